@@ -10,6 +10,7 @@ import numpy as np
 
 from gpufilt.backends.cuda import specs, tuning
 from gpufilt.backends.cuda.driver import Constant, Device
+from gpufilt.backends.cuda.layers import Layers, quickest_layers
 from gpufilt.backends.cuda.schedules import Step, along
 from gpufilt.backends.cuda.views import DeviceView
 from gpufilt.stencils.limits import WINDOW_AXIS
@@ -20,7 +21,8 @@ TABLE_REACH = WINDOW_AXIS // 2
 """How far past each end of its axis a border table goes."""
 
 _DATA_POINTERS = struct.Struct(f"P{8 * (len(specs.Source._fields) - 1)}sP")  # each leads its tuple
-_GRID_LIMITS = (65000, 65535, 2**31 - 1)  # less some layers for a taper
+_GRID_LIMITS = (65535, 65535, 2**31 - 1)
+_MOST_TILES = 2**27  # of a launch: cut into more layers, they still fit along a grid's X
 
 
 class Launch(NamedTuple):
@@ -43,7 +45,7 @@ class Kernel:
     def __init__(self, device: Device, function: int, step: Step, cval: Any, fixed_tile: bool) -> None:
         self.step, self._device, self._function, self._cval = step, device, function, cval
         spec = step.spec
-        self._adapts_depth = isinstance(spec, specs.Stepping) and not fixed_tile
+        self._fixed_tile = fixed_tile
         self._block = (spec.threads, 1, 1)
         self._shared_bytes = spec.shared_bytes
         self._slots = device.resident_blocks(function, spec.threads, spec.shared_bytes)
@@ -75,7 +77,7 @@ class Kernel:
         shape, tables = along(out.shape, axes), along(tuple(indices), axes)
         tile, block = self._geometry(shape)
         for start, size in _boxes(shape, tile, tuning.LAUNCH_OPERATIONS / self._operations):
-            depth, taper, layers = self._layers(size, tile)
+            grid, layers = self._grid(size, tile)
             offset = start[0] * strides[0] + start[1] * strides[1] + start[2] * strides[2]
             arguments = self._layout.pack(
                 source.address,
@@ -86,15 +88,11 @@ class Kernel:
                 counts,
                 *strides,
                 *size,
-                depth,
-                taper,
+                *layers,
                 *self._tail,
             )
-            y, x = -(-size[1] // tile[1]), -(-size[2] // tile[2])
             work = math.prod(size) * self._operations
-            yield Launch(
-                self._function, (x, y, layers), block, self._shared_bytes, arguments, work, (self, borders)
-            )
+            yield Launch(self._function, grid, block, self._shared_bytes, arguments, work, (self, borders))
 
     def _geometry(self, shape: Triple) -> tuple[Triple, Triple]:
         """The tile, and the thread block with X first."""
@@ -107,15 +105,16 @@ class Kernel:
             return (depth, height, width), (width, height, depth)
         return (self.step.tile_depth, spec.height, spec.width), self._block
 
-    def _layers(self, size: tuple[int, ...], tile: Triple) -> tuple[int, int, int]:
-        """A launch's depth of tile, its taper, and the layers of tiles that it then takes."""
-        depth, taper, spec = tile[0], 0, self.step.spec
-        if self._adapts_depth:
-            assert isinstance(spec, specs.Stepping)
-            across = -(-size[1] // tile[1]) * -(-size[2] // tile[2])
-            depth, taper = tuning.layering(spec, size[0], depth, across / self._slots)
-        tapered = depth - (depth >> taper)
-        return depth, taper, taper + -(-(size[0] - tapered) // depth)
+    def _grid(self, size: tuple[int, ...], tile: Triple) -> tuple[Triple, Layers]:
+        """The thread blocks of a launch, with X first, and how they share its depth."""
+        spec, layers = self.step.spec, Layers(tile[0])
+        z, y, x = (-(-length // side) for length, side in zip(size, tile, strict=True))
+        if not isinstance(spec, specs.Stepping):
+            return (x, y, z), layers
+        if not self._fixed_tile:
+            halo, step = tuning.halo_cost(spec), spec.planes * spec.lanes
+            layers = quickest_layers(size[0], x * y, self._slots, tile[0], halo, step)
+        return (layers.blocks(size[0], x * y), 1, 1), layers
 
 
 def _boxes(
@@ -125,8 +124,9 @@ def _boxes(
     size = [min(length, side * limit) for length, side, limit in zip(shape, tile, _GRID_LIMITS, strict=True)]
     most_voxels = max(most_voxels, 128 * math.prod(tile))  # a launch that leaves the GPU idle is no shorter
     for axis in range(3):
-        if (excess := math.prod(size) / most_voxels) > 1:
-            size[axis] = max(1, int(size[axis] / excess) // tile[axis]) * tile[axis]
+        tiles = math.prod(-(-length // side) for length, side in zip(size, tile, strict=True))
+        if (excess := max(math.prod(size) / most_voxels, tiles / _MOST_TILES)) > 1:
+            size[axis] = min(size[axis], max(1, int(size[axis] / excess) // tile[axis]) * tile[axis])
     for start in itertools.product(*map(range, (0, 0, 0), shape, size)):
         yield (
             start,

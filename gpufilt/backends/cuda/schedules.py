@@ -83,6 +83,10 @@ class _Planner:
     def offset_type(self) -> str:
         return "int64" if self.far else "int32"
 
+    @property
+    def prefetches(self) -> bool:
+        return self.gpu.capability >= (8, 0)
+
     def plain(self, stage: Stage, ends: Sums | Ranks) -> list[Step]:
         if isinstance(stage, Rank):
             assert isinstance(ends, Ranks)
@@ -149,8 +153,8 @@ class _Planner:
                 shape.run,
                 shape.stacked,
                 lanes=lanes,
+                prefetches=self.prefetches,
                 offset_type=self.offset_type,
-                registers=shape.registers,
             )
             if self._fits(spec) and tuning.suits_march(spec) and _state_fits(spec):
                 return Step(spec, part, axes, shape.depth)
@@ -199,6 +203,7 @@ class _Planner:
             chains,
             shape.rows,
             shape.band,
+            prefetches=self.prefetches,
             offset_type=self.offset_type,
             registers=tuning.PATCH_REGISTERS,
         )

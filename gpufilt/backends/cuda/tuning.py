@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufilt.backends.cuda.specs import Block, Chains, March, Ordinal, Ranks, Stepping, Sums, round_up
+from gpufilt.backends.cuda.specs import Block, Chains, March, Ordinal, Ranks, Stepping, Sums
 from gpufilt.stencils.types import Triple
 
 MAX_THREADS = 1024
-DEEPEST = 512  # planes of a tile; the halo of one this deep costs next to nothing
+DEEPEST = 4096  # planes of a tile that may span the volume; deeper ones would make long launches
 
 # The marching kernel unrolls its whole window, so code size and registers bound it.
 MARCH_LINE = 128  # taps along any one axis
@@ -44,7 +44,6 @@ class MarchShape(NamedTuple):
     rows: int
     columns: int = 1
     planes: int = 1
-    registers: int = 255
     run: int = 0
     stacked: bool = False
 
@@ -68,12 +67,11 @@ def march_shape(ends: Sums | Ranks, window: Triple, lanes: int, passes: int) -> 
     words = np.dtype(ends.work).itemsize // 4
     voxels, slots = math.prod(window) * words, depth * words
     if isinstance(ends, Ranks):
-        deep = max(64, 24 * (depth - 1)) * lanes
         if height == 1:
-            columns = 4 if voxels <= 12 else 2
+            deep, columns = max(64, 24 * (depth - 1)) * lanes, 4 if voxels <= 12 else 2
             return MarchShape(deep, 1, 64 * columns, rows=1, columns=columns, planes=2)
         rows = 4 if voxels <= 27 else 2
-        return MarchShape(deep, 4 * rows, 32, rows, planes=2)
+        return MarchShape(DEEPEST, 4 * rows, 32, rows, planes=2)
 
     deep = 16 * max(1, depth - 1)
     if height == 1:
@@ -87,13 +85,13 @@ def march_shape(ends: Sums | Ranks, window: Triple, lanes: int, passes: int) -> 
     if passes == 3:
         return MarchShape(deep, 16, 64, rows=8 // words)
     if voxels <= 80:
-        return MarchShape(64, 8, 64, rows=8, stacked=True)
+        return MarchShape(DEEPEST, 8, 64, rows=8, stacked=True)
     return MarchShape(DEEPEST, 16, 32, rows=8 if slots <= 9 and voxels * words <= 370 else 4, stacked=True)
 
 
 def _flat_shape(depth: int, width: int, slots: int, passes: int) -> MarchShape:
     """A tile is one row here. Long lines leave room for few threads, so each loads several rows a step."""
-    deep, voxels = 16 * max(1, depth - 1), slots * width
+    deep, voxels = DEEPEST if depth > 17 else 16 * max(1, depth - 1), slots * width
     columns = 4 if slots <= 17 else 2 if slots <= 75 else 1
     if passes == 2 and width > 7:
         return MarchShape(deep, 1, 256, rows=1, columns=columns, planes=8 // columns, run=8)
@@ -106,15 +104,17 @@ def _flat_shape(depth: int, width: int, slots: int, passes: int) -> MarchShape:
 
 
 def _shared_pass_shape(ends: Sums, slots: int, side: int) -> MarchShape:
-    """A thread takes as many rows as its registers hold, at `slots` for each."""
-    if np.dtype(ends.work).itemsize == 8:
-        return MarchShape(DEEPEST, 16 if max(slots, side) <= 18 else 32, 32, rows=4, run=8)
-    if max(slots, side) <= 13:
-        return MarchShape(DEEPEST, 24, 64, rows=6, registers=128, run=8)
-    if max(slots, side) <= 17 and np.dtype(ends.source).itemsize == 4:
-        return MarchShape(DEEPEST, 32, 64, rows=8, planes=2, run=16)  # twice the bytes in flight
-    if max(slots, side) <= 19:
-        return MarchShape(DEEPEST, 32, 32, rows=8, run=16)
+    """A thread takes as many rows as its registers hold, at `slots` for each.
+
+    That leaves room for few threads, so they load two planes a step to keep the memory busy.
+    """
+    work, longest = np.dtype(ends.work), max(slots, side)
+    if work.itemsize == 8:
+        return MarchShape(DEEPEST, 32, 32, rows=4, planes=2 if side <= 17 else 1, run=8)
+    # The optimiser regroups exact sums, which takes more registers.
+    for most, rows in ((13, 8), (17, 6)) if work.kind == "i" else ((17, 8), (21, 7)):
+        if longest <= most:
+            return MarchShape(DEEPEST, 4 * rows, 64, rows, planes=2, run=16)
     return MarchShape(DEEPEST, 48, 32, rows=6, run=8)
 
 
@@ -154,19 +154,9 @@ def patch_shape(ends: Sums, chains: Chains) -> PatchShape:
     return PatchShape(128, 32, 32 // words, planes=8, rows=8, band=band)
 
 
-def layering(spec: Stepping, depth: int, deepest: int, rounds: float) -> tuple[int, int]:
-    """The depth of a tile, and `Target.taper`, where one layer of tiles fills the GPU `rounds` times.
-
-    Deep tiles spend less on their halo, and shallow ones at the end keep the whole GPU busy to the last.
-    """
-    halo = spec.window[0] if isinstance(spec, March) else spec.planes // 2  # patches only load theirs
-    shallowest = min(deepest, spec.lanes * max(8, 2 * halo))
-    deepest = max(shallowest, min(deepest, int(depth * rounds / 2)))
-    thinnest = max(shallowest, 4 * spec.lanes * halo)
-    taper = max(0, min(min(deepest, depth // 2) // thinnest, 16).bit_length() - 1)
-    deep_layers = max(1, math.ceil(depth / deepest - 1 + 0.5**taper))
-    last = round_up(-(-depth // ((deep_layers + 1 << taper) - 1)), spec.planes * spec.lanes)
-    return last << taper, taper
+def halo_cost(spec: Stepping) -> int:
+    """The time that a tile takes to start, counted in planes of output. Patches only load their halo."""
+    return 1 + (spec.lanes * spec.lead_in if isinstance(spec, March) else spec.lead_in // 4)
 
 
 def rows_shape(ends: Sums) -> tuple[Triple, int]:

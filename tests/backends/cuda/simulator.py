@@ -19,7 +19,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from gpufilt.backends.cuda import specs
+from gpufilt.backends.cuda import launches, specs
 from gpufilt.backends.cuda import tuning as defaults
 from gpufilt.backends.cuda.backend import CudaBackend
 from gpufilt.backends.cuda.driver import Capacity, Constant, OutOfDeviceMemoryError
@@ -157,7 +157,8 @@ def _filter(tuning, capacity, memory, tuned, plan, block, out, origin):
     backend = SimulatedBackend(tuning, capacity, memory)
     with contextlib.ExitStack() as patches:
         for name, answer in tuned.items():
-            patches.enter_context(mock.patch.object(defaults, name, return_value=answer))
+            owner = launches if name == "quickest_layers" else defaults
+            patches.enter_context(mock.patch.object(owner, name, return_value=answer))
         outcome = backend.filter(plan, block, out, origin)
     assert not backend.device.allocated, "device memory leaked"
     return out, outcome
@@ -169,7 +170,7 @@ def _process():
 
 
 class Simulator:
-    """Stands in for a back end. `tuned` answers for functions of `tuning`, whose tiles are too large."""
+    """Stands in for a back end. `tuned` answers for the functions that choose tiles, which are too large."""
 
     def __init__(self, tuning, capacity=HOPPER, memory=2**30, **tuned):
         self._settings = tuning, capacity, memory, tuned

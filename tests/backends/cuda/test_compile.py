@@ -7,6 +7,7 @@ import pytest
 
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.cuda import toolchain
+from gpufilt.backends.cuda.specs import Stepping
 from tests.backends.cuda.kinds import KINDS, PATCH_KINDS, kernels_of
 from tests.backends.cuda.simulator import HOPPER, TURING, needs_numba_cuda
 
@@ -26,6 +27,7 @@ def first_kernel(name, variant, gpu):
             (name, "tiled")
             for name in (
                 "dense",
+                "wide separable mask",
                 "packed median",
                 "wide mask with zeros",
                 "large box",
@@ -47,6 +49,7 @@ def test_kernel_compiles_and_keeps_its_arrays_in_registers(name, variant, gpu):
     assert cubin.startswith(b"\x7fELF")
     assert re.search(r"\b0 stack", report), report
     assert (".shared" in ptx) == (variant == "tiled")
+    assert ("L2::256B" in ptx) == (isinstance(spec, Stepping) and gpu is HOPPER)
     assert ("u16x2" in ptx) == (name == "packed median" and gpu is HOPPER)
     assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")
 

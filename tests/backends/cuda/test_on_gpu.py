@@ -43,14 +43,17 @@ def same_bytes(request, image, *backends):
     return len({scenario.run(backend)[0].tobytes() for backend in backends}) == 1
 
 
+@pytest.mark.parametrize("slots", [1, 5, 1000])
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
 @pytest.mark.parametrize(
-    "mask", ["gauss:1", "gauss:2", "gauss:2.5", "gauss:10", (4, 4, 4), (31, 3, 3), (7, 7, 7)]
+    "mask",
+    ["gauss:1", "gauss:2", "gauss:2.5", "gauss:10", "box15", (4, 4, 4), (31, 3, 3), (7, 7, 7), "median"],
 )
-def test_deep_tiles_that_taper(mask, monkeypatch):
+def test_deep_tiles_however_they_are_cut(mask, dtype, slots, monkeypatch):
     rng, backend = np.random.default_rng(3), cuda()
-    monkeypatch.setattr(backend.device, "resident_blocks", lambda *kernel: 1)
-    image = rng.random((701, 50, 70), np.float32)
-    request = Convolve(mask if isinstance(mask, str) else rng.random(mask))
+    monkeypatch.setattr(backend.device, "resident_blocks", lambda *kernel: slots)
+    image = rng.uniform(-30000, 30000, (701, 70, 131)).astype(dtype)
+    request = Median() if mask == "median" else Convolve(mask if isinstance(mask, str) else rng.random(mask))
     assert same_bytes(request, image, backend, cuda("global"))
 
 

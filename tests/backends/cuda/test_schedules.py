@@ -115,6 +115,15 @@ def test_refusing_a_tile_builds_no_program_that_plainly_outgrows_the_registers(m
     assert max(len(program.carries) for program in built) <= tuning.MARCH_STATE
 
 
+def test_launch_of_a_thin_volume_has_no_more_tiles_than_a_grid_holds():
+    _, size = next(_boxes((60000, 60000, 1), (1, 1, 64), 1e12))
+    assert 2**26 < np.prod(size) < 2**31
+
+
+def test_tile_deeper_than_the_volume_does_not_shorten_launches():
+    assert len(list(_boxes((10, 4000, 4000), (4096, 8, 32), 1.4e8))) == 2
+
+
 @pytest.mark.parametrize("most", [1, 5000, 1e9])
 def test_launches_cover_a_volume_once(most):
     covered = np.zeros((30, 41, 500), int)

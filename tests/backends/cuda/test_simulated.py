@@ -7,6 +7,7 @@ from gpufilt.backends.base import Tuning
 from gpufilt.backends.choice import open_backend
 from gpufilt.backends.cuda import specs, tuning
 from gpufilt.backends.cuda.driver import OutOfDeviceMemoryError
+from gpufilt.backends.cuda.layers import Layers
 from tests.backends import scenarios
 from tests.backends.cuda.kinds import KINDS, PATCH_KINDS, kernels_of
 from tests.backends.cuda.simulator import HOPPER, TURING, Simulator, needs_numba_cuda
@@ -63,12 +64,17 @@ def test_stacked_rows_and_shares_too_short_for_them(voxel, rows):
     scenario.check(Simulator(Tuning(), march_shape=shape))
 
 
-@pytest.mark.parametrize("depth", [67, 150])
-def test_last_tiles_are_shallower(depth):
+@pytest.mark.parametrize("layers", [Layers(8, taper=2), Layers(6, uncut=3), Layers(4, taper=1, uncut=1)])
+@pytest.mark.parametrize("median", [False, True])
+def test_tiles_that_are_uncut_and_layers_that_taper(layers, median):
     shape = tuning.MarchShape(64, height=1, width=2, rows=1, planes=2)
     rng = np.random.default_rng(9)
-    scenario = scenarios.linear(scenarios.speckled(rng, (depth, 2, 2), "uint8"), rng.random((2, 2, 2)))
-    scenario.check(Simulator(Tuning(), HOPPER._replace(multiprocessors=1), march_shape=shape))
+    image = scenarios.speckled(rng, (17, 2, 3), "uint8")
+    if median:  # its count of replaced voxels shows a tile that ran twice
+        scenario = scenarios.ranking(image, np.ones((3, 3, 1)), threshold=9)
+    else:
+        scenario = scenarios.linear(image, rng.random((2, 2, 2)))
+    scenario.check(Simulator(Tuning(), march_shape=shape, quickest_layers=layers))
 
 
 @pytest.mark.parametrize("name", PATCH_KINDS)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufilt.backends.cuda.kernels.planes import own_planes, reader, writer
+from gpufilt.backends.cuda.kernels.planes import reader, tile_finder, writer
 from gpufilt.backends.cuda.kernels.primitives import advance, settled, split, wide_product
 from gpufilt.backends.cuda.kernels.unroll import unrolled
 from gpufilt.backends.cuda.kernels.vectors import store_vector
@@ -31,13 +31,15 @@ def build(spec: March) -> Callable[[Source, Target, Any], None]:
 
     register, locate, look_up, fetch, deposit = reader(spec, planes)
     nowhere, offset_of, store = writer(spec)
+    own_tile = tile_finder(spec)
     lead_in, stack = spec.lead_in, spec.stack
 
     shares_x = spec.run > 0
     step_cells, step_pitch = (
         (spec.filtered_cells, spec.filtered_pitch) if shares_x else (spec.plane_cells, spec.pitch)
     )
-    lag, filter_rows = spec.lag, _row_filter(spec)
+    lag, both_filtered = spec.lag, 2 * loaded_cells + filtered_cells
+    runs_size, find_runs, filter_runs = _shared_pass(spec)
     program = march_step(spec)
     run_step = unrolled(program, spec.ends.work, step_cells, step_pitch, lanes, vector=stack, stack=stack)
     state_size, results_size, fetched_size = max(1, len(program.carries)), 2 * step_outputs, parts * loads
@@ -45,17 +47,21 @@ def build(spec: March) -> Callable[[Source, Target, Any], None]:
 
     def march(source: Source, target: Target, weights: Any) -> None:
         shared = cuda.shared.array(0, cell_type)
-        front, back = own_planes(target)
+        top, left, front, back = own_tile(target)
         lane_depth = np.int32((back - front + lanes - 1) // lanes)
 
         reads = cuda.local.array(loads, offset_type)
-        bordered = locate(source, target, reads)
+        bordered = locate(source, target, top, left, reads)
         row, column = split(cuda.threadIdx.x, threads_across)
         corner = settled(np.int32(row * rows * step_pitch + column * stack))
         own_cell = settled(np.int32(cuda.threadIdx.x * stack))
         writes = cuda.local.array(plane_outputs, offset_type)
         for i in range(plane_outputs):
-            writes[i] = offset_of(target, row * rows + i // columns, column + i % columns * threads_across)
+            y, x = row * rows + i // columns, column + i % columns * threads_across
+            writes[i] = offset_of(target, top + y, left + x)
+
+        runs = cuda.local.array(runs_size, np.int32)
+        find_runs(runs)
 
         state = cuda.local.array(state_size, work)
         results = cuda.local.array(results_size, work)
@@ -67,12 +73,21 @@ def build(spec: March) -> Callable[[Source, Target, Any], None]:
         look_up(source, target, z + lag, lane_depth, indices)
         fetch(source, indices, bordered, reads, fetched)
         look_up(source, target, z + lag + planes, lane_depth, indices)
+        if shares_x:  # the loads stay a step ahead of that pass
+            deposit(fetched, shared, own_cell)
+            fetch(source, indices, bordered, reads, fetched)
+            look_up(source, target, z + 2 * lag + planes, lane_depth, indices)
         while z < stop:
+            if shares_x:  # for the next step, into the buffer that this one does not read
+                cuda.syncthreads()
+                filter_runs(shared, runs, buffer, np.int32(both_filtered - filtered), weights)
+            buffer = np.int32(buffer_cells - buffer)
             deposit(fetched, shared, buffer + own_cell)
-            if np.int32(z + lag + planes) < stop:
+            if np.int32(z + 2 * lag + planes) < stop:
                 fetch(source, indices, bordered, reads, fetched)
-            look_up(source, target, z + lag + 2 * planes, lane_depth, indices)
-            cuda.syncthreads()
+            look_up(source, target, z + 2 * lag + 2 * planes, lane_depth, indices)
+            if not shares_x:
+                cuda.syncthreads()
             run_step(shared, (filtered if shares_x else buffer) + corner, weights, state, results)
 
             for part in range(parts):
@@ -90,38 +105,46 @@ def build(spec: March) -> Callable[[Source, Target, Any], None]:
                             target, advance(data, writes[i]), writes[i] != nowhere, result, own
                         )
                         clipped, replaced = np.int32(clipped + was_clipped), np.int32(replaced + was_replaced)
-            if shares_x:  # for the next step, into the other of two buffers
-                filtered = np.int32(2 * loaded_cells + filtered_cells - filtered)
-                filter_rows(shared, own_cell, buffer, filtered, weights)
-            z, buffer = np.int32(z + planes), np.int32(buffer_cells - buffer)
+            z, filtered = np.int32(z + planes), np.int32(both_filtered - filtered)
         report(target, clipped, replaced)
 
     return march
 
 
-def _row_filter(spec: March) -> Any:
-    """A device function with which the block runs the pass along X once, from one buffer into another.
+def _shared_pass(spec: March) -> tuple[int, Any, Any]:
+    """The size of a local array of a thread's runs, and device functions that fill it and filter them.
 
-    Under a wide separable mask, threads that each filtered the rows they need would repeat most of them.
+    The block thus runs the pass along X once, from one buffer into another. Under a wide separable mask,
+    threads that each filtered the rows they need would repeat most of them.
     """
     if not spec.run:
-        return device_function(lambda shared, job, loaded, filtered, weights: None)
+        nothing = device_function(lambda shared, runs, loaded, filtered, weights: None)
+        return 1, device_function(lambda runs: None), nothing
     run, threads, pitch, filtered_pitch = spec.run, spec.threads, spec.pitch, spec.filtered_pitch
     rows, vector = spec.height + spec.window[1] - 1, spec.vector
     plane_cells, filtered_cells, plane_runs = spec.plane_cells, spec.filtered_cells, rows * spec.width // run
-    runs, work = spec.planes * plane_runs, np.dtype(spec.ends.work).type
+    turns, work = -(-spec.planes * plane_runs // threads), np.dtype(spec.ends.work).type
+    idle = turns * threads - spec.planes * plane_runs  # the first threads sit out the last turn
     filter_run = unrolled(shared_run(spec), spec.ends.work, 0, pitch, vector=vector)
 
     @device_function
-    def filter_rows(shared: Any, job: Any, loaded: int, filtered: int, weights: Any) -> None:
-        sums = cuda.local.array(run, work)
-        while job < runs:
-            plane, place = split(job, plane_runs) if runs > plane_runs else (np.int32(0), job)
+    def find_runs(runs: Any) -> None:
+        for turn in range(turns):
+            job = cuda.threadIdx.x if turn < turns - 1 else threads - 1 - cuda.threadIdx.x
+            plane, place = split(turn * threads + job, plane_runs)
             group, row = split(place, rows)
-            filter_run(shared, loaded + plane * plane_cells + row * pitch + group * run, weights, sums, sums)
-            first = filtered + plane * filtered_cells + row * filtered_pitch + group * run
-            for i in range(0, run, vector):
-                store_vector(shared, first, i, sums, i)
-            job = np.int32(job + threads if runs > threads else runs)
+            runs[2 * turn] = settled(np.int32(plane * plane_cells + row * pitch + group * run))
+            runs[2 * turn + 1] = settled(
+                np.int32(plane * filtered_cells + row * filtered_pitch + group * run)
+            )
 
-    return filter_rows
+    @device_function
+    def filter_runs(shared: Any, runs: Any, loaded: int, filtered: int, weights: Any) -> None:
+        sums = cuda.local.array(run, work)
+        for turn in range(turns):
+            if turn < turns - 1 or cuda.threadIdx.x >= idle:
+                filter_run(shared, loaded + runs[2 * turn], weights, sums, sums)
+                for i in range(0, run, vector):
+                    store_vector(shared, np.int32(filtered + runs[2 * turn + 1]), i, sums, i)
+
+    return 2 * turns, find_runs, filter_runs

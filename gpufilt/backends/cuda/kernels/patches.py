@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpufilt.backends.cuda.kernels.plain import row_closes_chain
-from gpufilt.backends.cuda.kernels.planes import own_planes, reader, writer
+from gpufilt.backends.cuda.kernels.planes import reader, tile_finder, writer
 from gpufilt.backends.cuda.kernels.primitives import advance, split, wide_product
 from gpufilt.backends.cuda.kernels.unroll import unrolled
 from gpufilt.backends.cuda.kernels.vectors import cell_at, skipping, store_vector
@@ -35,18 +35,18 @@ def build(spec: Patches) -> Callable[[Source, Target, Any], None]:
 
     register, locate, _, fetch, deposit = reader(spec, batch)
     nowhere, offset_of, store = writer(spec)
-    correlate = _correlator(spec)
+    own_tile, correlate = tile_finder(spec), _correlator(spec)
     cell_type, halo_z = np.dtype(work), spec.window[0] - 1
 
     def convolve(source: Source, target: Target, weights: Any) -> None:
         shared = cuda.shared.array(0, cell_type)
-        front, back = own_planes(target)
+        top, left, front, back = own_tile(target)
         reads = cuda.local.array(loads, offset_type)
-        bordered = locate(source, target, reads)
+        bordered = locate(source, target, top, left, reads)
         writes = cuda.local.array(stores, offset_type)
         for i in range(stores):
             row, column = split(cuda.threadIdx.x + i * threads, width)
-            writes[i] = offset_of(target, row, column)
+            writes[i] = offset_of(target, top + row, left + column)
         row, column = split(cuda.threadIdx.x, width // vector)
         own_plane, row = split(row, height // rows)
         corner = np.int32(unused_cells + own_plane * plane_cells + row * rows * pitch + column * vector)

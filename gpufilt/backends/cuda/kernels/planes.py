@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpufilt.backends.cuda.kernels.primitives import advance, settled, split, wide_product
+from gpufilt.backends.cuda.kernels.primitives import advance, plane_loader, settled, split, wide_product
 from gpufilt.backends.cuda.kernels.vectors import cell_at, store_vector
 from gpufilt.backends.cuda.kernels.voxels import finisher, loader
 from gpufilt.backends.cuda.runtime import cuda, device_function
@@ -24,15 +24,29 @@ class Reader(NamedTuple):
     deposit: Any
 
 
-@device_function
-def own_planes(target: Target) -> tuple[Any, Any]:
-    """The first output plane of this thread block, and the one after its last."""
-    later = np.int32(cuda.gridDim.z - 1 - cuda.blockIdx.z)
-    tapered, last_depth = min(later, target.taper), target.tile_depth >> target.taper
-    back = np.int32(
-        target.depth - (last_depth << tapered) + last_depth - (later - tapered) * target.tile_depth
-    )
-    return max(np.int32(back - (last_depth << tapered)), np.int32(0)), back
+def tile_finder(spec: Stepping) -> Any:
+    """A device function that gives a thread block's first row, column and plane, and the plane it stops at.
+
+    The blocks are in one line: the uncut tiles, then the layers of the others. See `layers.Layers`.
+    """
+    height, width = spec.height, spec.width
+
+    @device_function
+    def own_tile(target: Target) -> tuple[Any, Any, Any, Any]:
+        across = split(np.int32(target.width - 1), width)[0] + 1
+        tiles = np.int32(across * (split(np.int32(target.height - 1), height)[0] + 1))
+        later, after = split(np.int32(cuda.gridDim.x - 1 - cuda.blockIdx.x), np.int32(tiles - target.uncut))
+        tapered, last_depth = min(later, target.taper), target.tile_depth >> target.taper
+        back = np.int32(
+            target.depth - (last_depth << tapered) + last_depth - (later - tapered) * target.tile_depth
+        )
+        tile, front = np.int32(tiles - 1 - after), max(np.int32(back - (last_depth << tapered)), np.int32(0))
+        if cuda.blockIdx.x < target.uncut:
+            tile, front, back = np.int32(cuda.blockIdx.x), np.int32(0), target.depth
+        row, column = split(tile, np.int32(across))
+        return np.int32(row * height), np.int32(column * width), front, back
+
+    return own_tile
 
 
 def reader(spec: Stepping, planes: int) -> Reader:
@@ -45,12 +59,13 @@ def reader(spec: Stepping, planes: int) -> Reader:
     work, offset_type = np.dtype(spec.ends.work).type, np.dtype(spec.offset_type).type
     voxel, to_cell = np.dtype(spec.ends.source), loader(spec.ends)
     register = voxel.type if voxel.itemsize >= 4 else np.int32
+    load = plane_loader(register, spec.prefetches, shared_offsets=parts > 1)
     nowhere, everywhere = offset_type(np.iinfo(offset_type).min), offset_type(np.iinfo(offset_type).max)
 
     @device_function
-    def locate(source: Source, target: Target, reads: Any) -> bool:
+    def locate(source: Source, target: Target, top: int, left: int, reads: Any) -> bool:
         """Fill `reads` with this thread's offsets in a plane. True if a constant border takes any of them."""
-        top, left, bordered = cuda.blockIdx.y * height, cuda.blockIdx.x * width, False
+        bordered = False
         last_row = np.int32(min(np.int32(top + height), target.height) + halo_y - 1)
         last_column = np.int32(min(np.int32(left + width), target.width) + halo_x - 1)
         for i in range(loads):
@@ -81,18 +96,14 @@ def reader(spec: Stepping, planes: int) -> Reader:
                 wanted = i < whole_loads or cuda.threadIdx.x < last_loaders
                 for part in range(parts):
                     plane = advance(source.data, wide_product(indices[part], z_stride))
-                    fetched[part * loads + i] = (
-                        register(advance(plane, reads[i])[0]) if wanted else register(0)
-                    )
+                    fetched[part * loads + i] = load(plane, reads[i]) if wanted else register(0)
         else:
             cval = settled(register(source.cval))
             for part in range(parts):
                 plane = advance(source.data, wide_product(indices[part], z_stride))
                 floor = settled(nowhere if indices[part] >= 0 else everywhere)
                 for i in range(loads):
-                    fetched[part * loads + i] = (
-                        register(advance(plane, reads[i])[0]) if reads[i] > floor else cval
-                    )
+                    fetched[part * loads + i] = load(plane, reads[i]) if reads[i] > floor else cval
 
     @device_function
     def deposit_cells(fetched: Any, shared: Any, own: int) -> None:
@@ -118,7 +129,7 @@ def reader(spec: Stepping, planes: int) -> Reader:
 
 def writer(spec: Stepping) -> tuple[Any, Any, Any]:
     """The offset of an output beyond the image, and device functions that find an offset and store there."""
-    height, width, offset_type = spec.height, spec.width, np.dtype(spec.offset_type).type
+    offset_type = np.dtype(spec.offset_type).type
     nowhere, finish, divides = (
         offset_type(np.iinfo(offset_type).min),
         finisher(spec.ends, straight=True),
@@ -127,7 +138,7 @@ def writer(spec: Stepping) -> tuple[Any, Any, Any]:
 
     @device_function
     def offset_of(target: Target, row: int, column: int) -> Any:
-        y, x = np.int32(cuda.blockIdx.y * height + row), np.int32(cuda.blockIdx.x * width + column)
+        y, x = np.int32(row), np.int32(column)
         inside = (y < target.height) & (x < target.width)
         return settled(offset_type(y * target.y_stride + x * target.x_stride) if inside else nowhere)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from gpufilt.backends.cuda.runtime import primitive, types
+from gpufilt.backends.cuda.runtime import numba_type, primitive, types
 from gpufilt.backends.cuda.scalars import fused_multiply_add
 
 
@@ -92,6 +92,37 @@ def advance(context: Any, pointer: Any, count: Any) -> Any:
         return builder.addrspacecast(builder.inttoptr(address, in_global_space), values[0].type)
 
     return pointer(pointer, count), emit
+
+
+def plane_loader(register: type, prefetches: bool, shared_offsets: bool) -> Any:
+    """A device function `load(plane, offset)`, which is `register(advance(plane, offset)[0])`.
+
+    `shared_offsets` says that several planes are loaded at each offset. The assembler then makes three
+    instructions of a `mad.wide`, and one of a `mul.wide` and `add`; but that one holds up the multiply-adds.
+    """
+    result, hint = numba_type(np.dtype(register).name), ".L2::256B" if prefetches else ""
+
+    @primitive(lambda plane, offset: register(plane.advanced(offset)[0]))
+    def load(context: Any, plane: Any, offset: Any) -> Any:
+        voxel = np.dtype(str(plane.dtype))
+        width, operand = ("wide.s32", "r") if offset.bitwidth == 32 else ("lo.s64", "l")
+        address = (
+            f"mul.{width} at, $2, {voxel.itemsize}; add.s64 at, at, $1;"
+            if shared_offsets
+            else f"mad.{width} at, $2, {voxel.itemsize}, $1;"
+        )
+        kind = f"{'s' if voxel.kind == 'i' else 'u'}{8 * voxel.itemsize}"
+        code = f"{{ .reg .s64 at; {address} ld.global{hint}.{kind} $0, [at]; }}"
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            constraints = f"={'r' if result.bitwidth == 32 else 'l'},l,{operand}"
+            start = builder.ptrtoint(values[0], ir.IntType(64))
+            bits = ptx(builder, code, constraints, ir.IntType(result.bitwidth), start, values[1])
+            return builder.bitcast(bits, context.get_value_type(result))
+
+        return result(plane, offset), emit
+
+    return load
 
 
 @primitive(lambda count, stride: np.int64(count) * stride)

@@ -49,8 +49,9 @@ class Target(NamedTuple):
     depth: Any
     height: Any
     width: Any
-    tile_depth: Any
-    taper: Any  # this many of the last layers of tiles are each half as deep as the one before
+    tile_depth: Any  # this and the next two are those of `layers.Layers`
+    taper: Any
+    uncut: Any
     gain: Any
     centre_weight: Any
     bright: Any  # the thresholds; a side that is not wanted has one that nothing exceeds
@@ -168,7 +169,7 @@ class Spec:
             factor, threshold = "float32", ends.source if ends.floats else ends.work
         index, strides = Pointer("int32"), ("int64",) * 3
         source = Source(Pointer(ends.source), index, index, index, *strides, ends.source)
-        sizes = ("int32",) * 5
+        sizes = ("int32",) * 6
         numbers = factor, factor, threshold, threshold
         return (
             source,

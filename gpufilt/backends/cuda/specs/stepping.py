@@ -13,6 +13,7 @@ class Stepping(Tiled):
     planes: int  # in one step
     _: KW_ONLY
     lanes: int = 1  # 2: a register holds two 16-bit keys, from the two halves of the tile's depth
+    prefetches: bool = False  # a load also brings the 256 bytes around it into the cache
     offset_type: str = "int32"  # of voxels within a plane
 
     @property
