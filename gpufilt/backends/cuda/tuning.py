@@ -110,9 +110,10 @@ def _shared_pass_shape(ends: Sums, slots: int, side: int) -> MarchShape:
     """
     work, longest = np.dtype(ends.work), max(slots, side)
     if work.itemsize == 8:
-        return MarchShape(DEEPEST, 32, 32, rows=4, planes=2 if side <= 17 else 1, run=8)
+        height = 16 if work.kind == "i" and side <= 13 else 32
+        return MarchShape(DEEPEST, height, 32, rows=4, planes=2 if side <= 17 else 1, run=8)
     # The optimiser regroups exact sums, which takes more registers.
-    for most, rows in ((13, 8), (17, 6)) if work.kind == "i" else ((17, 8), (21, 7)):
+    for most, rows in ((13, 8), (19, 6), (21, 5)) if work.kind == "i" else ((17, 8), (21, 7)):
         if longest <= most:
             return MarchShape(DEEPEST, 4 * rows, 64, rows, planes=2, run=16)
     return MarchShape(DEEPEST, 48, 32, rows=6, run=8)
