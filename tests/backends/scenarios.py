@@ -96,6 +96,19 @@ def speckled(rng, shape, dtype):
     return image
 
 
+def rounding(source, target):
+    """Floats that pass through unchanged, on and beside the halves where they begin to be clipped."""
+    limits = np.iinfo(target)
+    halves = np.array([limits.min - 0.5, 0.5, 1.5, limits.max - 0.5, limits.max + 0.5], source)
+    beside = [np.nextafter(halves, halves + side) for side in (-1, 1)]
+    image = np.array([[halves, *beside, [np.nan, np.inf, -np.inf, 1e30, -1e30]]], source)
+
+    def verify(result):
+        np.testing.assert_array_equal(result, np.clip(np.rint(np.nan_to_num(image)), limits.min, limits.max))
+
+    return Scenario(plan_for(Convolve(np.array([[[0.0, 1.0, 0.0]]]), dtype=target), image), image, verify)
+
+
 def draw(seed, largest_shape, largest_window):
     """Families take turns; types, shapes, windows, borders and options are drawn."""
     rng = np.random.default_rng(seed)

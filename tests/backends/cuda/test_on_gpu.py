@@ -38,6 +38,12 @@ def test_each_kind_of_patch(name):
     PATCH_KINDS[name](np.random.default_rng(1), (21, 37, 45)).check(cuda(), cuda("global"))
 
 
+@pytest.mark.parametrize("source", ["float32", "float64"])
+@pytest.mark.parametrize("target", ["uint8", "int8", "uint16", "int16"])
+def test_rounding_at_the_ends_of_a_narrow_type(source, target):
+    scenarios.rounding(source, target).check(cuda(), cuda("global"))
+
+
 def same_bytes(request, image, *backends):
     scenario = scenarios.Scenario(scenarios.plan_for(request, image), image, None)
     return len({scenario.run(backend)[0].tobytes() for backend in backends}) == 1

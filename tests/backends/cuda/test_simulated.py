@@ -31,6 +31,12 @@ def test_each_kind_of_kernel(name):
     scenario.check(Simulator(choices))
 
 
+@pytest.mark.parametrize("source", ["float32", "float64"])
+@pytest.mark.parametrize("target", ["uint8", "int8", "uint16", "int16"])
+def test_rounding_at_the_ends_of_a_narrow_type(source, target):
+    scenarios.rounding(source, target).check(Simulator(Tuning(tile=(1, 2, 3))))
+
+
 def test_default_tile():
     scenarios.ranking(
         scenarios.speckled(np.random.default_rng(2), (3, 9, 5), "uint8"), np.ones((3, 3, 3))

@@ -63,15 +63,24 @@ def round_half_even(context: Any, value: Any) -> Any:
     return value(value), emit
 
 
-@primitive(lambda value: np.int32(np.clip(np.rint(np.nan_to_num(float(value))), -(2**31), 2**31 - 1)))
-def round_to_int32(context: Any, value: Any) -> Any:
-    """Half to even and saturating, for a value that is not NaN."""
+def _round_saturating(value: Any, like: Any) -> Any:
+    limits = np.iinfo(like)
+    return type(like)(np.clip(np.rint(np.nan_to_num(float(value))), limits.min, limits.max))
+
+
+@primitive(_round_saturating)
+def round_saturating(context: Any, value: Any, like: Any) -> Any:
+    """Half to even, into the 8- or 16-bit type of `like`. NaN gives 0."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        constraints = "=r,f" if value.bitwidth == 32 else "=r,d"
-        return ptx(builder, f"cvt.rni.s32.f{value.bitwidth} $0, $1;", constraints, ir.IntType(32), *values)
+        number, constraints = values[0], "=h,f"
+        if value.bitwidth == 64:  # the instruction turns only a float32's NaN into 0
+            is_number = builder.fcmp_ordered("ord", number, number)
+            number, constraints = builder.select(is_number, number, number.type(0)), "=h,d"
+        instruction = f"cvt.rni.{'s' if like.signed else 'u'}{like.bitwidth}.f{value.bitwidth} $0, $1;"
+        return builder.trunc(ptx(builder, instruction, constraints, ir.IntType(16), number), values[1].type)
 
-    return types.int32(value), emit
+    return like(value, like), emit
 
 
 @primitive(lambda pointer, count: pointer.advanced(count))

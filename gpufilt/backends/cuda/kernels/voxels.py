@@ -12,7 +12,7 @@ from gpufilt.backends.cuda.kernels.primitives import (
     numpy_nan,
     reinterpret,
     round_half_even,
-    round_to_int32,
+    round_saturating,
 )
 from gpufilt.backends.cuda.runtime import cuda, device_function
 from gpufilt.backends.cuda.specs import COUNTERS, Ranks, Source, Sums, Target
@@ -181,12 +181,12 @@ def _converter(source: np.dtype, target: np.dtype) -> Any:
         return saturate
 
     if target.itemsize <= 2:
+        # Halves round to even, which the least voxel is and the largest is not.
+        first, stop = source.type(limits.min - 0.5), source.type(limits.max + 0.5)
 
         @device_function
         def round_narrow(value: Any) -> tuple[Any, bool]:
-            whole = round_to_int32(value) if value == value else np.int32(0)
-            held = min(max(whole, np.int32(least)), np.int32(most))
-            return voxel(held), (held != whole) | (value != value)
+            return round_saturating(value, least), not (value >= first) & (value < stop)
 
         return round_narrow
 
