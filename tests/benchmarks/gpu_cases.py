@@ -249,7 +249,7 @@ def _neighbours():
     for mode in "mirror", "nearest", "wrap", "constant":
         yield row(f"median 3x3x3 uint16, {mode}", Job("uint16", size=(3, 3, 3), options={"mode": mode}))
         yield row(f"dense 5x5x5 float32, {mode}", Job("float32", mask=(5, 5, 5), options={"mode": mode}))
-    for ndim, masks in (3, ("gauss:4", "box31", "box63")), (2, ("gauss:2", "gauss:8")):
+    for ndim, masks in (3, ("gauss:2", "gauss:4", "box15", "box31", "box63")), (2, ("gauss:2", "gauss:8")):
         for mask in masks:
             yield row(f"{mask} {ndim}D uint16", Job("uint16", ndim, mask=mask))
     for window in (3, 7, 7), (5, 5, 7):

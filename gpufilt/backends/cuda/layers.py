@@ -38,11 +38,12 @@ def quickest_layers(depth: int, tiles: int, slots: int, deepest: int, halo: int,
     """
     uncut = (tiles - 1) // slots * slots if depth <= deepest else 0
     cut, fewest = tiles - uncut, -(-depth // deepest)
+    # Deep layers that just fill the GPU a few times, alone or with a taper after them.
     counts = {fewest, *(max(fewest, rounds * slots // cut) for rounds in (1, 2, 3, 4))}
     thinnest = min(max(8, halo), depth, deepest)
     candidates = {Layers(round_up(max(thinnest, -(-depth // count)), step), 0, uncut) for count in counts}
     for count, taper in itertools.product(counts, (1, 2, 3) if cut <= 4 * slots else ()):
-        if (last := round_up(-(-depth // ((count + 1 << taper) - 1)), step)) >= thinnest:
+        if (last := round_up(-(-depth // (((count + 1) << taper) - 1)), step)) >= thinnest:
             candidates.add(Layers(last << taper, taper, uncut))
     fitting = (each for each in sorted(candidates) if each.deep_count(depth) > 0)
     return min(fitting, key=lambda each: _duration(each, depth, cut, slots, halo))

@@ -164,8 +164,7 @@ class _Planner:
         if self.tile is None:
             yield tuned
             if tuned.run:
-                if tuned.height > 1:  # for a GPU with less shared memory
-                    yield tuned._replace(height=32, width=32, rows=tuned.rows // 4 * 4, planes=1)
+                yield from tuning.leaner_shapes(tuned)
                 return
             # The same threads with smaller shares, should the registers not suffice.
             while tuned.columns > 1:

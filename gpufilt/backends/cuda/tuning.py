@@ -9,7 +9,7 @@ from gpufilt.backends.cuda.specs import Block, Chains, March, Ordinal, Ranks, St
 from gpufilt.stencils.types import Triple
 
 MAX_THREADS = 1024
-DEEPEST = 4096  # planes of a tile that may span the volume; deeper ones would make long launches
+DEEPEST = 4096  # planes of a tile that may span the volume; a launch is never shorter than its tiles
 
 # The marching kernel unrolls its whole window, so code size and registers bound it.
 MARCH_LINE = 128  # taps along any one axis
@@ -117,6 +117,16 @@ def _shared_pass_shape(ends: Sums, slots: int, side: int) -> MarchShape:
         if longest <= most:
             return MarchShape(DEEPEST, 4 * rows, 64, rows, planes=2, run=16)
     return MarchShape(DEEPEST, 48, 32, rows=6, run=8)
+
+
+def leaner_shapes(tuned: MarchShape) -> list[MarchShape]:
+    """Stand-ins for a shape with a shared pass, on a GPU with less shared memory, the best first."""
+    if tuned.height == 1:
+        return []
+    lean = tuned._replace(height=32, width=32, rows=4, planes=1)
+    if tuned.planes == 1:  # the mask is too wide for more rows a thread, or for a lower tile
+        return [lean]
+    return [lean._replace(rows=8), lean] if tuned.width > 32 else [lean, lean._replace(height=16)]
 
 
 def suits_march(spec: March) -> bool:

@@ -81,7 +81,9 @@ def test_large_median_of_plateaus_and_slopes(dtype, footprint):
     assert same_bytes(Median(9, footprint=footprint), image, cuda(), open_backend("cpu", Tuning()))
 
 
-@pytest.mark.parametrize("name", ["packed median", "flat median", "large box", "large footprint"])
+@pytest.mark.parametrize(
+    "name", ["packed median", "flat median", "wide separable mask", "large box", "large footprint"]
+)
 def test_schedules_for_older_gpus(name, monkeypatch):
     # Only the choice of kernels is Turing's; they are compiled for the GPU that is here.
     monkeypatch.setattr(

@@ -84,7 +84,13 @@ def test_distant_planes_get_64_bit_offsets(plane_stride, far):
 
 @pytest.mark.parametrize("sigma", [1, 1.5, 2, 2.5])
 def test_gaussian_is_one_kernel_on_a_small_gpu_too(sigma):
-    assert len(kernels(Convolve(f"gauss:{sigma}"), "float32", TURING)) == 1
+    (spec,) = kernels(Convolve(f"gauss:{sigma}"), "float32", TURING)
+    assert spec.rows == (8 if sigma <= 2 else 4)
+
+
+@pytest.mark.parametrize("sigma", [1, 1.5, 2])
+def test_64_bit_gaussian_is_one_kernel_on_a_small_gpu(sigma):
+    assert len(kernels(Convolve(f"gauss:{sigma}"), "float64", TURING)) == 1
 
 
 def test_tile_that_fits_only_a_plane_at_a_time_runs():

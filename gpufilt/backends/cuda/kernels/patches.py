@@ -72,9 +72,9 @@ def build(spec: Patches) -> Callable[[Source, Target, Any], None]:
                 store_vector(shared, oldest + parking, i * width, patch, i * vector)
             cuda.syncthreads()
             own, z_stride = np.int32(oldest + cuda.threadIdx.x), offset_type(target.z_stride)
-            data, left = advance(target.data, wide_product(z, z_stride)), np.int32(back - z)
+            data, remaining = advance(target.data, wide_product(z, z_stride)), np.int32(back - z)
             for i in range(stores):
-                voxel, count = advance(data, writes[i]), left if writes[i] != nowhere else np.int32(0)
+                voxel, count = advance(data, writes[i]), remaining if writes[i] != nowhere else np.int32(0)
                 for plane in range(planes):
                     result = shared[cell_at(own, plane * plane_cells + i * threads)]
                     clipped = np.int32(clipped + store(target, voxel, plane < count, result, result)[0])

@@ -106,8 +106,9 @@ def advance(context: Any, pointer: Any, count: Any) -> Any:
 def plane_loader(register: type, prefetches: bool, shared_offsets: bool) -> Any:
     """A device function `load(plane, offset)`, which is `register(advance(plane, offset)[0])`.
 
-    `shared_offsets` says that several planes are loaded at each offset. The assembler then makes three
-    instructions of a `mad.wide`, and one of a `mul.wide` and `add`; but that one holds up the multiply-adds.
+    `prefetches` is that of `specs.Stepping`. `shared_offsets` says that several planes are loaded at each
+    offset, where the assembler makes three instructions of a `mad.wide`. It makes one of `mul.wide` and
+    `add`, but that competes with the filter's multiply-adds, so it is no gain otherwise.
     """
     result, hint = numba_type(np.dtype(register).name), ".L2::256B" if prefetches else ""
 

@@ -186,7 +186,7 @@ def _converter(source: np.dtype, target: np.dtype) -> Any:
 
         @device_function
         def round_narrow(value: Any) -> tuple[Any, bool]:
-            return round_saturating(value, least), not (value >= first) & (value < stop)
+            return round_saturating(value, least), not ((value >= first) & (value < stop))
 
         return round_narrow
 
