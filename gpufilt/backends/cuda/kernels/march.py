@@ -39,6 +39,7 @@ def build(spec: March) -> Callable[[Source, Target, Any], None]:
         (spec.filtered_cells, spec.filtered_pitch) if shares_x else (spec.plane_cells, spec.pitch)
     )
     lag, both_filtered = spec.lag, 2 * loaded_cells + filtered_cells
+    first_loads = 2 if shares_x else 1  # the loads stay a step ahead of that pass
     runs_size, find_runs, filter_runs = _shared_pass(spec)
     program = march_step(spec)
     run_step = unrolled(program, spec.ends.work, step_cells, step_pitch, lanes, vector=stack, stack=stack)
@@ -71,12 +72,11 @@ def build(spec: March) -> Callable[[Source, Target, Any], None]:
         filtered = np.int32(loaded_cells)
         z, stop = np.int32(front - lead_in), np.int32(front + lane_depth)
         look_up(source, target, z + lag, lane_depth, indices)
-        fetch(source, indices, bordered, reads, fetched)
-        look_up(source, target, z + lag + planes, lane_depth, indices)
-        if shares_x:  # the loads stay a step ahead of that pass
-            deposit(fetched, shared, own_cell)
+        for step in range(first_loads):  # a loop, since each call that Numba inlines slows the compile
+            if shares_x and step > 0:
+                deposit(fetched, shared, own_cell)
             fetch(source, indices, bordered, reads, fetched)
-            look_up(source, target, z + 2 * lag + planes, lane_depth, indices)
+            look_up(source, target, z + lag + planes + step * lag, lane_depth, indices)
         while z < stop:
             if shares_x:  # for the next step, into the buffer that this one does not read
                 cuda.syncthreads()
