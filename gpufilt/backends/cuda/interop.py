@@ -89,7 +89,7 @@ def empty_like(array: Any, source: DeviceArray, dtype: np.dtype) -> Any:
 class ResidentFilter:
     """Runs plans on one GPU's own arrays.
 
-    A gigabyte takes the GPU under a millisecond, and working out its launches takes Python a fifth of that.
+    A gigabyte takes the GPU under a millisecond, and working out its launches takes Python much of that.
     So they are kept for later arrays of the same layout, wherever in memory those lie.
     """
 

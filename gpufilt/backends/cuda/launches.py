@@ -3,7 +3,7 @@
 import itertools
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,13 +108,17 @@ class Kernel:
     def _grid(self, size: tuple[int, ...], tile: Triple) -> tuple[Triple, Layers]:
         """The thread blocks of a launch, with X first, and how they share its depth."""
         spec, layers = self.step.spec, Layers(tile[0])
-        z, y, x = (-(-length // side) for length, side in zip(size, tile, strict=True))
+        z, y, x = _tile_counts(size, tile)
         if not isinstance(spec, specs.Stepping):
             return (x, y, z), layers
         if not self._fixed_tile:
             halo, step = tuning.halo_cost(spec), spec.planes * spec.lanes
             layers = quickest_layers(size[0], x * y, self._slots, tile[0], halo, step)
         return (layers.blocks(size[0], x * y), 1, 1), layers
+
+
+def _tile_counts(size: Sequence[int], tile: Triple) -> list[int]:
+    return [-(-length // side) for length, side in zip(size, tile, strict=True)]
 
 
 def _boxes(
@@ -124,7 +128,7 @@ def _boxes(
     size = [min(length, side * limit) for length, side, limit in zip(shape, tile, _GRID_LIMITS, strict=True)]
     most_voxels = max(most_voxels, 128 * math.prod(tile))  # a launch that leaves the GPU idle is no shorter
     for axis in range(3):
-        tiles = math.prod(-(-length // side) for length, side in zip(size, tile, strict=True))
+        tiles = math.prod(_tile_counts(size, tile))
         if (excess := max(math.prod(size) / most_voxels, tiles / _MOST_TILES)) > 1:
             size[axis] = min(size[axis], max(1, int(size[axis] / excess) // tile[axis]) * tile[axis])
     for start in itertools.product(*map(range, (0, 0, 0), shape, size)):

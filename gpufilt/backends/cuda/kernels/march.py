@@ -39,7 +39,7 @@ def build(spec: March) -> Callable[[Source, Target, Any], None]:
         (spec.filtered_cells, spec.filtered_pitch) if shares_x else (spec.plane_cells, spec.pitch)
     )
     lag, both_filtered = spec.lag, 2 * loaded_cells + filtered_cells
-    first_loads = 2 if shares_x else 1  # the loads stay a step ahead of that pass
+    first_loads = 2 if shares_x else 1  # the loads stay a step ahead of the shared pass
     runs_size, find_runs, filter_runs = _shared_pass(spec)
     program = march_step(spec)
     run_step = unrolled(program, spec.ends.work, step_cells, step_pitch, lanes, vector=stack, stack=stack)
