@@ -12,10 +12,10 @@ A Zarr output has no sink: it is written in blocks, in any order, through `zarr.
 Importing this package loads NumPy only: tifffile, imagecodecs and Pillow wait for a file that needs them.
 """
 
-from gpufilt.formats.atomic import atomic_file
+from gpufilt.formats.files.atomic import atomic_file
 from gpufilt.formats.image import ImageInfo, Metadata, ReadOptions, SeriesInfo, SeveralImagesError
 from gpufilt.formats.inputs import batch_warning, open_source
-from gpufilt.formats.masks import read_mask
+from gpufilt.formats.masks.read import read_mask
 from gpufilt.formats.outputs import OutputPlan, open_sink, plan_output
 from gpufilt.formats.sink import Sink
 from gpufilt.formats.source import Source

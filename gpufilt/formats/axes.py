@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 
 from gpufilt.errors import InputError, OptionError
-from gpufilt.formats import units
 from gpufilt.formats.image import (
     MIN_IS_BLACK,
     MIN_IS_WHITE,
@@ -14,6 +13,7 @@ from gpufilt.formats.image import (
     SeriesInfo,
     shape_text,
 )
+from gpufilt.stencils import units
 
 UNLABELLED = "QI"  # tifffile's letters for an axis of unknown meaning, and for a mere sequence of pages
 _READABLE = re.compile(r"[^YXS]*(SYX|YX[SC]?)")

@@ -9,7 +9,7 @@ import numpy as np
 from gpufilt.errors import OutputError
 from gpufilt.formats import zarr
 from gpufilt.formats.image import MIN_IS_BLACK, MIN_IS_WHITE, RGB, VALUE_CALIBRATION, ImageInfo, shape_text
-from gpufilt.formats.slices_write import slice_info
+from gpufilt.formats.slices.write import slice_info
 from gpufilt.formats.targets import SUCCESSORS, Target, compression_problem
 
 OME_TYPES = {

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpufilt.errors import InputError
-from gpufilt.formats.units import Quantity
+from gpufilt.stencils.units import Quantity
 
 MIN_IS_WHITE, MIN_IS_BLACK, RGB, PALETTE, YCBCR = 0, 1, 2, 3, 6  # TIFF's photometric codes
 UNASSOCIATED_ALPHA = 2  # TIFF's extra-sample code

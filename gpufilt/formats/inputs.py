@@ -8,13 +8,13 @@ from pathlib import Path
 from gpufilt.errors import InputError
 from gpufilt.formats import zarr
 from gpufilt.formats.axes import interpret
+from gpufilt.formats.files.names import TIFF_KINDS, is_pattern, is_slice_name, kind_of
+from gpufilt.formats.files.stored import StoredFile, reading
 from gpufilt.formats.image import ImageInfo, ReadOptions, pick_series
-from gpufilt.formats.names import TIFF_KINDS, is_pattern, is_slice_name, kind_of
-from gpufilt.formats.numbering import are_numbered_alike
 from gpufilt.formats.planes import FileSource, StoredImage
-from gpufilt.formats.slices import read_slices
+from gpufilt.formats.slices.numbering import are_numbered_alike
+from gpufilt.formats.slices.read import read_slices
 from gpufilt.formats.source import Source
-from gpufilt.formats.stored import StoredFile, reading
 
 _SIGNATURES = {
     "tif": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
@@ -68,7 +68,7 @@ def read_file(path: Path, series: int | None) -> StoredImage:
 
             return read_npy(file)
         if kind == "png":
-            from gpufilt.formats.png import read_png
+            from gpufilt.formats.png.read import read_png
 
             return read_png(file)
         from gpufilt.formats.pictures import read_picture

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from gpufilt.errors import InputError
+from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import ImageInfo, shape_text
 from gpufilt.formats.planes import Planes, RawPlanes, StoredImage, WholePlanes, delivered_dtype
 from gpufilt.formats.sink import Encoding, WritePlanes
-from gpufilt.formats.stored import StoredFile
 
 
 def read_npy_header(file: StoredFile) -> tuple[tuple[int, ...], bool, np.dtype, int]:

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from gpufilt.errors import LimitError, OutputError
-from gpufilt.formats.atomic import atomic_file, writing
 from gpufilt.formats.capabilities import adapt, choose_format
+from gpufilt.formats.files.atomic import atomic_file, writing
 from gpufilt.formats.image import ImageInfo
 from gpufilt.formats.sink import Encoding, Sink, WritePlanes, Writer
-from gpufilt.formats.slices_write import check_slice_folder, slice_info, write_slices
+from gpufilt.formats.slices.write import check_slice_folder, slice_info, write_slices
 from gpufilt.formats.targets import Target, WriteOptions, refuse_writing_to_inputs
 
 ENCODER_MEMORY = 4 << 20  # for each thread that compresses
@@ -93,7 +93,7 @@ def _write_file(plan: OutputPlan, writer: Writer) -> Iterator[WritePlanes]:
 
 def _writer(file_format: str) -> Writer:
     if file_format == "png":
-        from gpufilt.formats.png_write import write_png
+        from gpufilt.formats.png.write import write_png
 
         return write_png
     if file_format == "npy":

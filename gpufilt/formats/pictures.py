@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 
+from gpufilt.formats.files.stored import StoredFile, reading
 from gpufilt.formats.image import MIN_IS_BLACK, RGB, UNASSOCIATED_ALPHA, ImageInfo, Metadata
 from gpufilt.formats.planes import StoredImage, WholePlanes
-from gpufilt.formats.stored import StoredFile, reading
-from gpufilt.formats.units import spacing_from_density
+from gpufilt.stencils.units import spacing_from_density
 
 ORIENTATION_TAG = 274
 _BEST_RATIO = 2048  # flat JPEG spends a bit on 64 pixels; run-length BMP two bytes on 255

@@ -11,10 +11,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpufilt.errors import InputError
+from gpufilt.formats.files.parallel import SMALLEST_SHARED_JOB, Task, run_tasks
+from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import ImageInfo
-from gpufilt.formats.parallel import SMALLEST_SHARED_JOB, Task, run_tasks
 from gpufilt.formats.source import Source
-from gpufilt.formats.stored import StoredFile
 
 _DIRECT_BYTES = 4 << 20  # one task's share of a read that goes straight into the caller's buffer
 _STAGED_BYTES = 1 << 19  # and of one that is converted on the way, small enough to stay in the cache

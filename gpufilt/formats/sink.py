@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from gpufilt.formats.atomic import writing
+from gpufilt.formats.files.atomic import writing
 from gpufilt.formats.image import ImageInfo
 from gpufilt.version import VERSION
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpufilt.errors import OptionError, OutputError
-from gpufilt.formats.names import (
+from gpufilt.formats.files.names import (
     is_pattern,
     kind_of,
     list_slices,
@@ -15,7 +15,7 @@ from gpufilt.formats.names import (
     split_suffix,
     would_be_listed,
 )
-from gpufilt.formats.slices_write import FILE_MANAGER_LITTER
+from gpufilt.formats.slices.write import FILE_MANAGER_LITTER
 from gpufilt.formats.zarr import is_zarr
 
 FORMATS = ("tif", "ome.tif", "png", "npy", "zarr")

@@ -17,7 +17,7 @@ from gpufilt.errors import InputError, OutputError
 from gpufilt.formats import open_source
 from gpufilt.formats.zarr import chunks
 from gpufilt.formats.zarr.array import Level
-from gpufilt.formats.zarr.regions import whole
+from gpufilt.stencils.regions import whole
 from tests import oracle
 from tests.cluster.stores import noise, save_ngff, save_plain, validated, voxels
 

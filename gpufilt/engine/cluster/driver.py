@@ -14,8 +14,8 @@ from gpufilt.engine.job import Job
 from gpufilt.engine.report import Listener, Report
 from gpufilt.formats.zarr.array import Level
 from gpufilt.formats.zarr.ngff_write import Ranges, widen
-from gpufilt.formats.zarr.regions import Region, Shape, grid_shape, tile_count, tiles, whole
 from gpufilt.formats.zarr.store import losses, open_store
+from gpufilt.stencils.regions import Region, Shape, grid_shape, tile_count, tiles, whole
 
 TICK_SECONDS = 0.1
 

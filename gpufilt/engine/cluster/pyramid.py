@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from gpufilt.errors import OutputError
-from gpufilt.formats.parallel import run_tasks
+from gpufilt.formats.files.parallel import run_tasks
 from gpufilt.formats.zarr.array import Level, Reader
-from gpufilt.formats.zarr.regions import Region, Shape, shape_of, tiles, within
+from gpufilt.stencils.regions import Region, Shape, shape_of, tiles, within
 
 
 def reduce_region(finer: Level, level: Level, region: Region, threads: int) -> None:

@@ -13,12 +13,12 @@ import numpy as np
 from gpufilt.backends.base import Backend, Outcome
 from gpufilt.engine.cluster.pyramid import reduce_region
 from gpufilt.formats import Source
-from gpufilt.formats.atomic import writing
+from gpufilt.formats.files.atomic import writing
 from gpufilt.formats.zarr.array import Level
 from gpufilt.formats.zarr.ngff_write import Ranges, channel_axes, widen
-from gpufilt.formats.zarr.regions import Region, shape_of, within
 from gpufilt.formats.zarr.source import MOST_CODEC_THREADS, ZarrSource
 from gpufilt.stencils.plans import COPY, Plan
+from gpufilt.stencils.regions import Region, shape_of, within
 
 Probe = tuple[np.ndarray, ...]
 """A grid of voxels that a preview shows: sorted positions along each axis of the image."""

@@ -9,9 +9,9 @@ from gpufilt.engine.memory import MIB
 from gpufilt.formats import Source
 from gpufilt.formats.zarr.array import COPIES_IN_CODEC
 from gpufilt.formats.zarr.ngff_write import channel_axes
-from gpufilt.formats.zarr.regions import Shape, tile_count
 from gpufilt.formats.zarr.source import MOST_CODEC_THREADS, ZarrSource
 from gpufilt.stencils.plans import Plan
+from gpufilt.stencils.regions import Shape, tile_count
 from gpufilt.stencils.types import Triple
 
 CHUNK_VOXELS = 1 << 20

@@ -19,9 +19,9 @@ from gpufilt.engine.memory import memory_allowance
 from gpufilt.engine.schedule import settle_budget
 from gpufilt.errors import BackendError, GpufiltError, InputError, OutputError
 from gpufilt.formats import ReadOptions, Source, open_source
-from gpufilt.formats.zarr.regions import Region, Shape
 from gpufilt.lazy import task_backend
 from gpufilt.stencils.plans import Plan
+from gpufilt.stencils.regions import Region, Shape
 from gpufilt.version import VERSION
 
 SHARE_FILES = (

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from gpufilt.formats.files.parallel import SMALLEST_SHARED_JOB, run_tasks
 from gpufilt.formats.image import ImageInfo
-from gpufilt.formats.parallel import SMALLEST_SHARED_JOB, run_tasks
 from gpufilt.formats.sink import Encoding, WritePlanes
 
 _STRIP_BYTES = 1 << 18

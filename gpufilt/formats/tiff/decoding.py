@@ -10,11 +10,11 @@ import numpy as np
 from tifffile import TiffFrame, TiffPage
 
 from gpufilt.errors import InputError
+from gpufilt.formats.files.parallel import Task
+from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import MIN_IS_BLACK, PALETTE, RGB, YCBCR
-from gpufilt.formats.parallel import Task
 from gpufilt.formats.pictures import ORIENTATION_TAG, allow_large_pictures
 from gpufilt.formats.planes import Planes, RawPlanes, WholePlanes, deliver, delivered_dtype, join_planes
-from gpufilt.formats.stored import StoredFile
 from gpufilt.formats.tiff.directory import Run
 
 _JPEG = (6, 7, 33007, 34892)

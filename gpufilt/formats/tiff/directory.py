@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from tifffile import TiffFile, TiffFrame, TiffPage
 
-from gpufilt.formats.stored import StoredFile
+from gpufilt.formats.files.stored import StoredFile
 
 # Pages that agree in these tags decode alike, so only the first of a run needs parsing.
 _STRUCTURE_TAGS = (

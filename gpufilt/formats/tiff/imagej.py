@@ -10,7 +10,7 @@ from tifffile import imagej_metadata_tag
 
 from gpufilt.formats.image import ImageInfo, Metadata
 from gpufilt.formats.sink import SOFTWARE, printable
-from gpufilt.formats.units import Quantity, quantities, spacings
+from gpufilt.stencils.units import Quantity, quantities, spacings
 from gpufilt.version import VERSION
 
 _BINARY_KEYS = ("Info", "Labels", "Ranges", "LUTs", "Plot", "ROI", "Overlays", "Properties")

@@ -14,9 +14,9 @@ from tifffile import TiffPage
 
 from gpufilt.errors import InputError
 from gpufilt.formats.axes import UNLABELLED, squeezed
+from gpufilt.formats.files.stored import COPY_AGAIN, StoredFile
 from gpufilt.formats.image import PALETTE
 from gpufilt.formats.planes import Planes, join_planes
-from gpufilt.formats.stored import COPY_AGAIN, StoredFile
 from gpufilt.formats.tiff.decoding import Pixels, continued_planes, page_pixels, run_planes
 from gpufilt.formats.tiff.directory import Directory, Run
 

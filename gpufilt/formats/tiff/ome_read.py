@@ -14,13 +14,13 @@ from xml.etree.ElementTree import Element
 from gpufilt.errors import InputError
 from gpufilt.formats.axes import describe_series
 from gpufilt.formats.capabilities import OME_MODULO_KINDS, OME_TYPES
+from gpufilt.formats.files.names import TIFF_KINDS, kind_of
+from gpufilt.formats.files.stored import StoredFile, reading
 from gpufilt.formats.image import Metadata, SeriesInfo
-from gpufilt.formats.names import TIFF_KINDS, kind_of
 from gpufilt.formats.planes import Planes
-from gpufilt.formats.stored import StoredFile, reading
 from gpufilt.formats.tiff.directory import Directory, Run
 from gpufilt.formats.tiff.layouts import Stack, lacks_planes, stack_of_runs
-from gpufilt.formats.units import quantities, spacings
+from gpufilt.stencils.units import quantities, spacings
 
 _NOT_REAL = ("thumbnail", "thumbnail image", "label image", "macro image")
 _KEEP_TOGETHER = "Keep all files of the set in one folder, under their original names"

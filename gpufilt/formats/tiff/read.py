@@ -9,6 +9,7 @@ import numpy as np
 from tifffile import TiffFile, TiffPage
 
 from gpufilt.formats.axes import describe_series
+from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import (
     MIN_IS_BLACK,
     MIN_IS_WHITE,
@@ -20,11 +21,10 @@ from gpufilt.formats.image import (
 )
 from gpufilt.formats.pictures import ORIENTATION_TAG, valid_orientation
 from gpufilt.formats.planes import StoredImage
-from gpufilt.formats.stored import StoredFile
 from gpufilt.formats.tiff import imagej, layouts, vendors
 from gpufilt.formats.tiff.directory import Directory
 from gpufilt.formats.tiff.layouts import Stack
-from gpufilt.formats.units import quantities, spacing_from_density
+from gpufilt.stencils.units import quantities, spacing_from_density
 
 _FORMATS = {"imagej": "imagej", "lsm": "lsm", "stk": "stk", "mmstack": "ome.tif"}
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "µm"}

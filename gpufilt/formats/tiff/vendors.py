@@ -12,13 +12,13 @@ import numpy as np
 from tifffile import TiffFile, TiffPageSeries
 
 from gpufilt.errors import InputError
+from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import Metadata
 from gpufilt.formats.planes import Planes
-from gpufilt.formats.stored import StoredFile
 from gpufilt.formats.tiff.decoding import continued_planes, page_pixels, page_planes
 from gpufilt.formats.tiff.directory import Directory
 from gpufilt.formats.tiff.layouts import Stack, lacks_planes
-from gpufilt.formats.units import quantities, spacings
+from gpufilt.stencils.units import quantities, spacings
 
 _OTHER_DIALECTS = ("fluoview", "sis", "scanimage", "nih", "svs", "scn", "qpi", "bif")
 _INDEX_MAP_MARK = (54773648).to_bytes(4, "little")

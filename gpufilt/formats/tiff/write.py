@@ -15,7 +15,7 @@ from gpufilt.formats.image import MIN_IS_BLACK, MIN_IS_WHITE, PALETTE, RGB, YCBC
 from gpufilt.formats.pictures import ORIENTATION_TAG
 from gpufilt.formats.sink import SOFTWARE, Encoding, WritePlanes, printable
 from gpufilt.formats.tiff import imagej
-from gpufilt.formats.units import voxel_size
+from gpufilt.stencils.units import voxel_size
 
 CLASSIC_LIMIT = 2**32 - 2**25  # bytes that 32-bit offsets reach, less room for metadata
 _BYTES_PER_PAGE = 512  # of tags, at most

@@ -7,7 +7,7 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
-from gpufilt.formats.names import kind_of
+from gpufilt.formats.files.names import kind_of
 
 INSTALL_EXTRA = "In gpufilt's source folder, run: pip install '.[cluster]'"
 NODE_FILES = ("zarr.json", ".zarray", ".zgroup")  # one of them makes a folder an array or a group

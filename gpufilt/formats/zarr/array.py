@@ -16,11 +16,11 @@ from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 from zarr.storage import LocalStore
 
 from gpufilt.errors import InputError
-from gpufilt.formats.parallel import Task, run_tasks
-from gpufilt.formats.stored import reading
+from gpufilt.formats.files.parallel import Task, run_tasks
+from gpufilt.formats.files.stored import reading
 from gpufilt.formats.zarr import is_node
 from gpufilt.formats.zarr.chunks import ChunkFiles
-from gpufilt.formats.zarr.regions import Region, Shape, tiles, within
+from gpufilt.stencils.regions import Region, Shape, tiles, within
 
 COPIES_IN_CODEC = 3  # of a chunk: as stored, unpacked, and the codec's own
 _CALL_BYTES = 1 << 20  # small chunks are asked for several at a time, since each call has its cost

@@ -11,8 +11,8 @@ import numpy as np
 import zarr
 
 from gpufilt.errors import InputError
-from gpufilt.formats.stored import COPY_AGAIN
-from gpufilt.formats.zarr.regions import Shape, grid_shape
+from gpufilt.formats.files.stored import COPY_AGAIN
+from gpufilt.stencils.regions import Shape, grid_shape
 
 _MOST_LOOKS = 1000  # before any work; reading finds the rest
 _REMEMBERED_FILES = 1024

@@ -10,8 +10,8 @@ import zarr
 from zarr.storage import LocalStore
 
 from gpufilt.errors import InputError
-from gpufilt.formats.names import split_numbers
-from gpufilt.formats.stored import COPY_AGAIN
+from gpufilt.formats.files.names import split_numbers
+from gpufilt.formats.files.stored import COPY_AGAIN
 from gpufilt.formats.zarr import is_node
 from gpufilt.formats.zarr.array import open_array
 

@@ -10,9 +10,9 @@ import numpy as np
 from gpufilt.formats.axes import UNLABELLED
 from gpufilt.formats.image import RGB, ImageInfo
 from gpufilt.formats.sink import printable
-from gpufilt.formats.units import Quantity
 from gpufilt.formats.zarr.array import Level
 from gpufilt.formats.zarr.ngff_read import Axis, Pyramid
+from gpufilt.stencils.units import Quantity
 from gpufilt.version import VERSION
 
 Ranges = dict[int, tuple[float, float]]

@@ -14,15 +14,15 @@ import zarr
 
 from gpufilt.errors import InputError
 from gpufilt.formats.axes import describe_series, interpret
+from gpufilt.formats.files.stored import COPY_AGAIN
 from gpufilt.formats.image import ImageInfo, Metadata, ReadOptions, SeriesInfo, pick_series
 from gpufilt.formats.planes import delivered_dtype
 from gpufilt.formats.source import Source
-from gpufilt.formats.stored import COPY_AGAIN
-from gpufilt.formats.units import Quantity, spacings
 from gpufilt.formats.zarr import is_node
 from gpufilt.formats.zarr.array import Reader, ZarrArray, open_array
 from gpufilt.formats.zarr.ngff_read import Pyramid, find_images
-from gpufilt.formats.zarr.regions import Region, Shape, boxes_of_run, shape_of, whole
+from gpufilt.stencils.regions import Region, Shape, boxes_of_run, shape_of, whole
+from gpufilt.stencils.units import Quantity, spacings
 
 MOST_CODEC_THREADS = 8
 _CODEC_MEMORY = 64 << 20  # decoding large chunks side by side must not multiply the memory

@@ -9,17 +9,17 @@ from functools import partial
 from pathlib import Path
 
 from gpufilt.errors import InputError, OutputError
-from gpufilt.formats.atomic import atomic_folder
+from gpufilt.formats.files.atomic import atomic_folder
+from gpufilt.formats.files.stored import reading
 from gpufilt.formats.image import MIN_IS_WHITE, ImageInfo
 from gpufilt.formats.outputs import OutputPlan
-from gpufilt.formats.slices_write import FILE_MANAGER_LITTER
+from gpufilt.formats.slices.write import FILE_MANAGER_LITTER
 from gpufilt.formats.source import Source
-from gpufilt.formats.stored import reading
 from gpufilt.formats.zarr import NODE_FILES, is_node, ngff_write
 from gpufilt.formats.zarr.array import Level
 from gpufilt.formats.zarr.ngff_read import find_images
-from gpufilt.formats.zarr.regions import Shape
 from gpufilt.formats.zarr.source import ZarrSource
+from gpufilt.stencils.regions import Shape
 
 _HARMLESS = (*NODE_FILES, ".zattrs", ".zmetadata", *FILE_MANAGER_LITTER)
 _CHUNK_NAME = re.compile(r"(c|[0-9]+)([./][0-9]+)*")

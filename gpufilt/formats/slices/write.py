@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from gpufilt.errors import InputError, OutputError
-from gpufilt.formats.atomic import atomic_folder
 from gpufilt.formats.axes import squeezed
+from gpufilt.formats.files.atomic import atomic_folder
+from gpufilt.formats.files.names import SLICE_KINDS, kind_of, split_numbers
+from gpufilt.formats.files.parallel import run_tasks
 from gpufilt.formats.image import ImageInfo, SeveralImagesError
 from gpufilt.formats.inputs import read_file
-from gpufilt.formats.names import SLICE_KINDS, kind_of, split_numbers
-from gpufilt.formats.parallel import run_tasks
 from gpufilt.formats.sink import Encoding, WritePlanes, Writer
 
 FILE_MANAGER_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")

@@ -8,9 +8,9 @@ from contextlib import suppress
 import numpy as np
 
 from gpufilt.errors import InputError, LimitError
+from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import shape_text
-from gpufilt.formats.mask_lines import BAD_CELL, NUMBER, Line, Plane, line_error, split_planes
-from gpufilt.formats.stored import StoredFile
+from gpufilt.formats.masks.lines import BAD_CELL, NUMBER, Line, Plane, line_error, split_planes
 
 _LONGEST_AXIS = 2049
 _MOST_WEIGHTS = 1 << 24  # more than any dense mask may have, since a separable one may be larger

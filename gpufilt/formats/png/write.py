@@ -10,11 +10,11 @@ from typing import BinaryIO
 
 import numpy as np
 
+from gpufilt.formats.files.parallel import run_tasks
 from gpufilt.formats.image import MIN_IS_WHITE, ImageInfo
-from gpufilt.formats.parallel import run_tasks
-from gpufilt.formats.png import SIGNATURE, VOXEL_SIZE_KEY
+from gpufilt.formats.png.read import SIGNATURE, VOXEL_SIZE_KEY
 from gpufilt.formats.sink import SOFTWARE, Encoding, WritePlanes, printable
-from gpufilt.formats.units import voxel_size
+from gpufilt.stencils.units import voxel_size
 
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by samples
 _STRIP_BYTES = 1 << 19

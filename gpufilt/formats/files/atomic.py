@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpufilt.errors import OutputError
-from gpufilt.formats.bulk import BulkFile
+from gpufilt.formats.files.bulk import BulkFile
 
 _HINTS = {
     errno.ENOSPC: "Free some space, or write to another disk",

@@ -9,11 +9,11 @@ from importlib.util import find_spec
 import numpy as np
 
 from gpufilt.errors import InputError
+from gpufilt.formats.files.stored import StoredFile, reading
 from gpufilt.formats.image import MIN_IS_BLACK, RGB, UNASSOCIATED_ALPHA, ImageInfo, Metadata
 from gpufilt.formats.pictures import ORIENTATION_TAG, decode_picture, valid_orientation
 from gpufilt.formats.planes import StoredImage, WholePlanes
-from gpufilt.formats.stored import StoredFile, reading
-from gpufilt.formats.units import Quantity, spacing_from_density, spacings
+from gpufilt.stencils.units import Quantity, spacing_from_density, spacings
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # The pHYs chunk is rounded to whole pixels a metre and has no Z, so the voxel size is also kept as text.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpufilt.errors import InputError
-from gpufilt.formats.stored import StoredFile
+from gpufilt.formats.files.stored import StoredFile
 
 NUMBER = r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?"
 # What a spreadsheet shows for a cell that is too narrow or in error, in any language: ####, #NV, #¡REF!

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from gpufilt.errors import InputError
+from gpufilt.formats.files.names import kind_of
+from gpufilt.formats.files.stored import StoredFile, reading
 from gpufilt.formats.image import ReadOptions, SeveralImagesError, shape_text
 from gpufilt.formats.inputs import open_source
-from gpufilt.formats.mask_text import check_mask_size, read_text_mask
-from gpufilt.formats.names import kind_of
+from gpufilt.formats.masks.text import check_mask_size, read_text_mask
 from gpufilt.formats.npy import read_npy_header
-from gpufilt.formats.stored import StoredFile, reading
 
 
 def read_mask(path: str | os.PathLike[str]) -> np.ndarray:

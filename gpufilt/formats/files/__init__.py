@@ -1,0 +1,1 @@
+"""Files on disk, whatever they hold: names, checked reading, and atomic writing."""

@@ -1,0 +1,1 @@
+"""Folders and patterns that hold a file for each plane."""
