@@ -39,13 +39,13 @@ def toolchain_digest(backend: str, *compilers: str) -> str:
     return digest.hexdigest()
 
 
-def cached(key: str, build: Callable[[], bytes]) -> bytes:
-    """The bytes stored under `key`, which must name everything that `build` depends on."""
+def cached(key: str, build: Callable[[], bytes], renew: bool = False) -> bytes:
+    """The bytes stored under `key`, which must name all that `build` depends on. `renew` replaces them."""
     path = folder() / hashlib.sha256(key.encode()).hexdigest()[:40]
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
         checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
-        if checksum == _checksum(key, content):
+        if checksum == _checksum(key, content) and not renew:
             return content
     content = build()
     with contextlib.suppress(OSError):

@@ -33,7 +33,7 @@ def test_with_no_gpu_auto_is_silent_and_cuda_fails(monkeypatch):
     [((9, 0), 13, "cuda13"), ((9, 0), 12, "cuda12"), ((7, 0), 13, "cuda12")],
 )
 def test_gpu_without_the_extra_says_which_to_install(monkeypatch, capability, version, extra):
-    gpu = SimpleNamespace(name="GPU", capacity=driver.Capacity(capability, 65536, 1), has_pools=True)
+    gpu = SimpleNamespace(name="GPU", capacity=driver.Capacity(capability, 65536, 1))
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(driver, "version", lambda: version)
     monkeypatch.setattr(driver, "device", lambda ordinal: gpu)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import os
 import sys
 import threading
 import weakref
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 LEGACY_STREAM = 1
 
 # From cuda.h.
-_OUT_OF_MEMORY, _STUB_LIBRARY, _NO_DEVICE = 2, 34, 100
+_OUT_OF_MEMORY, _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 2, 3, 34, 100
 _MULTIPROCESSORS, _MAJOR, _MINOR, _SHARED_BYTES_OPT_IN, _POOLS_SUPPORTED = 16, 75, 76, 97, 115
 _FUNCTION_DYNAMIC_SHARED_BYTES = 8
 _POINTER_DEVICE_ORDINAL = 9
@@ -40,6 +41,19 @@ class OutOfDeviceMemoryError(BackendError):
     """An allocation failed. The GPU is still usable."""
 
 
+_SPAWN = "Start processes with multiprocessing.get_context('spawn')"
+_started = _inherited = False  # whether the driver was started, and whether that was before a fork
+
+
+def _after_fork() -> None:
+    global _inherited
+    _inherited = _started
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 class Capacity(NamedTuple):
     """What kernels are chosen by."""
 
@@ -51,12 +65,15 @@ class Capacity(NamedTuple):
 
 @functools.cache
 def _library() -> ctypes.CDLL:
+    global _started
     try:
         library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         raise NoGpuError("no NVIDIA driver is installed") from None
+    _started = True
     status = library.cuInit(0)
     if status in (_NO_DEVICE, _STUB_LIBRARY):
+        _started = False
         raise NoGpuError("the NVIDIA driver sees no GPU")
     _check(library, "cuInit", status)
     return library
@@ -69,10 +86,16 @@ def _check(library: ctypes.CDLL, name: str, status: int) -> None:
         text = c_char_p(b"unknown error")
         library.cuGetErrorString(status, byref(text))
         cause = f"CUDA failed in {name}: {(text.value or b'').decode()} (error {status})"
-        raise BackendError(cause, "Check the GPU with nvidia-smi, or use --backend cpu")
+        hint = "Check the GPU with nvidia-smi, or use --backend cpu"
+        if status == _NOT_INITIALIZED:  # as after a fork, where another library had started CUDA
+            hint = f"CUDA does not survive a fork. {_SPAWN}. If there was no fork: {hint}"
+        raise BackendError(cause, hint)
 
 
 def _call(name: str, *arguments: Any) -> None:
+    # Every lock of this back end is taken after a call, so a child never waits for one that a thread held.
+    if _inherited:
+        raise BackendError("this process was forked from one that had used the GPU, so it cannot", _SPAWN)
     library = _library()
     if status := getattr(library, name)(*arguments):
         _check(library, name, status)
@@ -124,7 +147,7 @@ class Device:
         _call("cuDeviceGetName", name, len(name), self._handle)
         self.name = name.value.decode()
         self.memory = _get(c_size_t, "cuDeviceTotalMem_v2", self._handle)
-        major, minor, shared_bytes, multiprocessors, self.has_pools = (
+        major, minor, shared_bytes, multiprocessors, self._has_pools = (
             _get(c_int, "cuDeviceGetAttribute", attribute, self._handle)
             for attribute in (_MAJOR, _MINOR, _SHARED_BYTES_OPT_IN, _MULTIPROCESSORS, _POOLS_SUPPORTED)
         )
@@ -138,27 +161,35 @@ class Device:
 
     def open(self) -> None:
         """Make the context, unless that is done."""
-        with self._opening:
-            if self._constants_stream:
-                return
-            self._context = c_void_p(_get(c_void_p, "cuDevicePrimaryCtxRetain", self._handle))
-            with self.active():
-                # CUmemPoolProps: device-resident memory, no export, on this device; the rest is reserved.
-                properties = (c_int * 22)(1, 0, 1, self._ordinal)
-                self._pool = c_void_p(_get(c_void_p, "cuMemPoolCreate", properties))
-                # Enough is kept for the next call, and the rest goes back to the program's other libraries.
-                kept = byref(c_uint64(self.memory // 16))
-                _call("cuMemPoolSetAttribute", self._pool, _POOL_RELEASE_THRESHOLD, kept)
+        self._context = c_void_p(_get(c_void_p, "cuDevicePrimaryCtxRetain", self._handle))
+        with self._opening, self.active():
+            if not self._constants_stream:
+                self._pool = self._new_pool() if self._has_pools else None
                 self._constants_stream = self.new_stream()
+
+    def _new_pool(self) -> c_void_p:
+        # CUmemPoolProps: device-resident memory, no export, on this device; the rest is reserved.
+        properties = (c_int * 22)(1, 0, 1, self._ordinal)
+        pool = c_void_p(_get(c_void_p, "cuMemPoolCreate", properties))
+        # Enough is kept for the next call, and the rest goes back to the program's other libraries.
+        _call("cuMemPoolSetAttribute", pool, _POOL_RELEASE_THRESHOLD, byref(c_uint64(self.memory // 16)))
+        return pool
 
     def active(self) -> _Current:
         return _Current(self._context)
 
     def allocate(self, size: int, stream: int) -> int:
+        if self._pool is None:  # as under Windows' TCC driver, and on some virtual GPUs
+            return _get(c_uint64, "cuMemAlloc_v2", c_size_t(size))
         return _get(c_uint64, "cuMemAllocFromPoolAsync", c_size_t(size), self._pool, c_void_p(stream))
 
     def free(self, address: int, stream: int) -> None:
-        _call("cuMemFreeAsync", c_uint64(address), c_void_p(stream))
+        """After the work that is now queued on the stream."""
+        if self._pool is None:
+            self.synchronize(stream)
+            _call("cuMemFree_v2", c_uint64(address))
+        else:
+            _call("cuMemFreeAsync", c_uint64(address), c_void_p(stream))
 
     def constant(self, values: np.ndarray) -> Constant:
         constant = Constant(_get(c_uint64, "cuMemAlloc_v2", c_size_t(values.nbytes)))

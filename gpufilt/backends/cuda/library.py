@@ -103,8 +103,7 @@ class Library:
         )
 
     def _load(self, spec: specs.Spec) -> int:
-        code = toolchain.machine_code(spec, self.device.capacity.capability, self._on_compile)
-        return self.device.load(code, spec.shared_bytes)
+        return toolchain.load(spec, self.device, self._on_compile)
 
 
 def open_library(tuning: Tuning, ordinal: int, on_compile: Callable[[], None] = lambda: None) -> Library:

@@ -76,7 +76,9 @@ def compile_ptx(kernel: Callable[..., None], spec: Spec, capability: tuple[int, 
     resident_threads = min(1024, 65536 // spec.registers)
     bounds = spec.threads, max(1, min(16, resident_threads // (-(-spec.threads // 32) * 32)))
     with _numba_cuda_loading():
-        ptx, _ = cuda.compile_ptx(kernel, signature, cc=capability, launch_bounds=bounds)
+        ptx, _ = cuda.compile_ptx(
+            kernel, signature, cc=capability, launch_bounds=bounds, debug=False, opt=True
+        )
     return ptx
 
 

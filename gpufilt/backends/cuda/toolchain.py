@@ -1,50 +1,98 @@
 """Machine code for a kernel, from the disk cache or else from the compiler."""
 
+import functools
 import importlib.util
+import os
 import re
+import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from gpufilt.backends import cache
 from gpufilt.backends.cuda import driver
 from gpufilt.backends.cuda.specs import Spec
 from gpufilt.errors import BackendError
 
+# CUDA 12's packages have other names, so installing them leaves these in place, and in use.
+_CUDA_13_PACKAGES = ("nvidia-nvvm", "nvidia-nvjitlink", "nvidia-cuda-nvrtc", "nvidia-cuda-runtime")
+_PACKAGE = re.compile(
+    r"(cuda.bindings|nvidia.(?:nvvm|nvjitlink|cuda)[^-]*|cuda-nvvm\D*|libnvjitlink)-(\d[\d.]*\d)"
+)
+
+
+@functools.cache
+def _cuda_packages() -> dict[str, str]:
+    """The versions of NVIDIA's compiler packages, from the names of pip's and conda's records of them."""
+    folders = (Path(folder) for folder in (*sys.path, Path(sys.prefix, "conda-meta")))
+    records = (record.name for folder in folders for record in sorted(folder.glob("[cln]*-*")))
+    found = [match.groups() for match in map(_PACKAGE.match, records) if match]
+    return {name.replace("_", "-"): version for name, version in reversed(found)}  # the first is imported
+
 
 def check_installed(device: driver.Device) -> None:
     """Refuse a GPU that the installed packages cannot compile for, without importing them."""
     capability = device.capacity.capability
-    if capability < (6, 0) or driver.version() < 12 or not device.has_pools:
+    if capability < (6, 0) or driver.version() < 12:
         raise BackendError(
             f"the {device.name} or its driver is too old", "It needs Pascal and CUDA 12, or later"
         )
     newest = 12 if capability < (7, 5) else min(13, driver.version())
-    remedy = f"Install the cuda{newest} extra: pip install '.[cuda{newest}]' in gpufilt's source folder"
-    if importlib.util.find_spec("numba_cuda") is None:
-        raise BackendError(f"there is a GPU ({device.name}), but numba-cuda is not installed", remedy)
-    if newest == 12:
-        from importlib.metadata import version
+    too_new = [
+        name for name, version in _cuda_packages().items() if version.startswith("13.") and newest < 13
+    ]
+    steps = []
+    if leftovers := [name for name in _CUDA_13_PACKAGES if name in too_new]:
+        steps.append(f"pip uninstall {' '.join(leftovers)}")
+    missing = importlib.util.find_spec("numba_cuda") is None
+    if missing or "cuda-bindings" in too_new:
+        steps.append(f"pip install '.[cuda{newest}]' in gpufilt's source folder")
+    if steps:
+        cause = f"the {device.name} or its driver cannot run code from CUDA 13"
+        if missing:
+            cause = f"there is a GPU ({device.name}), but numba-cuda is not installed"
+        raise BackendError(cause, f"Run {', then '.join(steps)}")
 
-        if not version("cuda-bindings").startswith("12."):
-            raise BackendError(f"the {device.name} or its driver cannot run code from CUDA 13", remedy)
 
-
-def machine_code(spec: Spec, capability: tuple[int, int], on_compile: Callable[[], None]) -> bytes:
-    """The kernel's name, a NUL, and its cubin."""
+def load(spec: Spec, device: driver.Device, on_compile: Callable[[], None]) -> int:
+    """The kernel, ready to launch. Cached code that the driver refuses is compiled again."""
+    capability = device.capacity.capability
+    settings = sorted(item for item in os.environ.items() if _steers_compiler(item[0]))
+    digest = cache.toolchain_digest("cuda", "numba", "numba_cuda")
+    key = f"{digest} {sorted(_cuda_packages().items())} {settings} {capability} {spec!r}"
+    compiled = False
 
     def build() -> bytes:
+        nonlocal compiled
+        compiled = True
         on_compile()
-        try:
-            from gpufilt.backends.cuda import kernels, runtime
+        return _compile(spec, capability)
 
-            ptx = runtime.compile_ptx(kernels.build(spec), spec, capability)
-            cubin, _ = runtime.assemble(ptx, capability)
-        except Exception as error:
-            cause = f"a CUDA kernel could not be compiled: {type(error).__name__}: {str(error).strip()[:300]}"
-            raise BackendError(
-                cause, "Install gpufilt's cuda12 or cuda13 extra again, or use --backend cpu"
-            ) from error
-        (name,) = re.findall(r"\.entry (\S+)\(", ptx)
-        return name.encode() + b"\0" + cubin
+    try:
+        return device.load(cache.cached(key, build), spec.shared_bytes)
+    except BackendError:
+        if compiled:
+            raise
+        return device.load(cache.cached(key, build, renew=True), spec.shared_bytes)
 
-    digest = cache.toolchain_digest("cuda", "numba", "numba_cuda")
-    return cache.cached(f"{digest} {capability} {spec!r}", build)
+
+def _steers_compiler(variable: str) -> bool:
+    return variable in ("CUDA_HOME", "CUDA_PATH") or (
+        variable.startswith("NUMBA_") and variable not in ("NUMBA_NUM_THREADS", "NUMBA_CACHE_DIR")
+    )
+
+
+def _compile(spec: Spec, capability: tuple[int, int]) -> bytes:
+    """The kernel's name, a NUL, and its cubin."""
+    try:
+        from gpufilt.backends.cuda import kernels, runtime
+
+        ptx = runtime.compile_ptx(kernels.build(spec), spec, capability)
+        cubin, _ = runtime.assemble(ptx, capability)
+    except Exception as error:
+        cause = f"a CUDA kernel could not be compiled: {type(error).__name__}: {str(error).strip()[:300]}"
+        remedy = "Install gpufilt's cuda12 or cuda13 extra in a new environment"
+        if settings := [name for name in os.environ if name.startswith("NUMBA_") and _steers_compiler(name)]:
+            remedy = f"Unset {', '.join(settings)}"
+        raise BackendError(cause, f"{remedy}, or use --backend cpu") from error
+    (name,) = re.findall(r"\.entry (\S+)\(", ptx)
+    return name.encode() + b"\0" + cubin

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from gpufilt.backends.base import Tuning
-from gpufilt.backends.cuda import toolchain
 from gpufilt.backends.cuda.specs import Stepping
 from tests.backends.cuda.kinds import KINDS, PATCH_KINDS, kernels_of
 from tests.backends.cuda.simulator import HOPPER, TURING, needs_numba_cuda
@@ -52,11 +51,3 @@ def test_kernel_compiles_and_keeps_its_arrays_in_registers(name, variant, gpu):
     assert ("L2::256B" in ptx) == (isinstance(spec, Stepping) and gpu is HOPPER)
     assert ("u16x2" in ptx) == (name == "packed median" and gpu is HOPPER)
     assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")
-
-
-def test_second_request_comes_from_the_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("GPUFILT_CACHE_DIR", str(tmp_path))
-    compiles = []
-    spec = first_kernel("smooth26", "global", HOPPER)
-    first, second = (toolchain.machine_code(spec, (9, 0), lambda: compiles.append(1)) for _ in range(2))
-    assert first == second and len(compiles) == 1

@@ -1,0 +1,150 @@
+"""Installs, forks and unusual GPUs, under a stand-in for NVIDIA's driver."""
+
+import ctypes
+import functools
+import multiprocessing
+import sys
+
+import numpy as np
+import pytest
+
+from gpufilt.backends.base import Tuning
+from gpufilt.backends.choice import open_backend
+from gpufilt.backends.cuda import driver, toolchain
+from gpufilt.errors import BackendError
+from gpufilt.stencils.filters import Median
+from tests.backends.cuda.simulator import needs_numba_cuda
+from tests.backends.scenarios import plan_for
+
+pytestmark = needs_numba_cuda
+
+CUDA_13 = ("cuda_bindings-13.0.1", "nvidia_nvvm-13.0.88", "nvidia_nvjitlink-13.0.88")
+CUDA_12 = ("cuda_bindings-12.9.4", "nvidia_cuda_nvcc_cu12-12.9.86", "nvidia_nvjitlink_cu12-12.9.86")
+
+
+class FakeDriver:
+    """Every call succeeds and is noted, unless `failures` has statuses left for it."""
+
+    def __init__(self):
+        self.calls, self.failures, self.compiled = [], {}, 0
+        self.version, self.attributes = 13000, {16: 132, 75: 9, 76: 0, 97: 227 * 1024, 115: 1}
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            self.calls.append(name)
+            result = getattr(arguments[0], "_obj", None) if arguments else None
+            if name == "cuDeviceGetAttribute":
+                result.value = self.attributes[arguments[1]]
+            elif result is not None:
+                result.value = {"cuDriverGetVersion": self.version, "cuDeviceGet": 0}.get(name, 8)
+            return self.failures[name].pop() if self.failures.get(name) else 0
+
+        return call
+
+    def compile(self, spec, capability):
+        self.compiled += 1
+        return b"name\0code"
+
+
+@pytest.fixture
+def gpu(monkeypatch, tmp_path):
+    fake = FakeDriver()
+    monkeypatch.setenv("GPUFILT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: fake)
+    monkeypatch.setattr(driver, "_library", functools.cache(driver._library.__wrapped__))
+    monkeypatch.setattr(driver, "_started", False)
+    monkeypatch.setattr(driver, "device", driver.Device)
+    monkeypatch.setattr(driver.Device, "_release_with", lambda *arguments: None)
+    monkeypatch.setattr(toolchain, "_compile", fake.compile)
+    return fake
+
+
+@pytest.fixture
+def install(monkeypatch, tmp_path):
+    def install(*packages):
+        site = tmp_path / "-".join(packages)
+        for package in packages:
+            (site / f"{package}.dist-info").mkdir(parents=True)
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "path", [str(site)])
+            found = find()
+        monkeypatch.setattr(toolchain, "_cuda_packages", lambda: found)
+
+    find = toolchain._cuda_packages.__wrapped__
+    return install
+
+
+def filter_once(backend=None):
+    image = np.zeros((3, 4, 5), np.uint8)
+    backend = backend or open_backend("cuda", Tuning())
+    backend.filter(plan_for(Median(), image), image, image.copy())
+    return backend
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("reuses", [True, False])
+def test_forked_child_is_told_to_spawn_whatever_locks_are_held(gpu, reuses):
+    def child():
+        with pytest.raises(BackendError, match="spawn"):
+            filter_once(backend if reuses else None)
+
+    backend = filter_once()
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    with backend.library._loading, backend.device._opening, backend._gathering:
+        process.start()
+    process.join(30)
+    assert process.exitcode == 0
+    filter_once(backend)
+
+
+def test_driver_that_another_library_started_before_a_fork_advises_spawn(gpu):
+    gpu.failures["cuInit"] = [3]
+    with pytest.raises(BackendError, match="spawn"):
+        filter_once()
+
+
+def test_gpu_without_memory_pools_frees_only_after_its_work(gpu):
+    gpu.attributes[115] = 0
+    filter_once()
+    assert not [name for name in gpu.calls if "Pool" in name or name == "cuMemFreeAsync"]
+    after_launch = gpu.calls[gpu.calls.index("cuLaunchKernel") :]
+    assert after_launch.index("cuStreamSynchronize") < after_launch.index("cuMemFree_v2")
+
+
+def test_each_compiler_and_setting_has_its_own_cached_code(gpu, install, monkeypatch):
+    def compiles():
+        before = gpu.compiled
+        filter_once()
+        return gpu.compiled > before
+
+    for packages in CUDA_13, CUDA_12, (*CUDA_13[:2], "nvidia_nvjitlink-13.1.0"):
+        install(*packages)
+        assert compiles() and not compiles()
+    monkeypatch.setenv("NUMBA_OPT", "0")
+    assert compiles()
+    monkeypatch.delenv("NUMBA_OPT")
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
+    assert not compiles()
+
+
+def test_cached_code_that_does_not_load_is_compiled_again_once(gpu):
+    filter_once()
+    gpu.failures["cuModuleLoadData"] = [200]
+    filter_once()
+    assert gpu.compiled == 2
+    gpu.failures["cuModuleLoadData"] = [200, 200]
+    with pytest.raises(BackendError, match="cuModuleLoadData"):
+        filter_once()
+
+
+def test_advice_for_an_older_driver_leads_from_cuda_13_to_a_working_install(gpu, install):
+    gpu.version = 12040
+    install(*CUDA_13)
+    with pytest.raises(BackendError, match=r"uninstall nvidia-nvvm nvidia-nvjitlink, then .*\[cuda12\]"):
+        filter_once()
+    install(*CUDA_12, *CUDA_13[1:])
+    with pytest.raises(BackendError, match=r"Run pip uninstall nvidia-nvvm nvidia-nvjitlink$"):
+        filter_once()
+    install(*CUDA_12)
+    filter_once()
