@@ -1,16 +1,16 @@
 """What each output format can hold: which one a result gets, what is refused, and what is lost."""
 
-import re
-from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
 
 from gpufilt.errors import OutputError
 from gpufilt.formats import zarr
-from gpufilt.formats.image import MIN_IS_BLACK, MIN_IS_WHITE, RGB, VALUE_CALIBRATION, ImageInfo, shape_text
+from gpufilt.formats.image import MIN_IS_BLACK, MIN_IS_WHITE, RGB, ImageInfo, shape_text
 from gpufilt.formats.slices.write import slice_info
 from gpufilt.formats.targets import SUCCESSORS, Target, compression_problem
+from gpufilt.formats.tiff.limits import hyperstack_problem
+from gpufilt.formats.values import adapt_values
 
 OME_TYPES = {
     **{name: name for name in ("uint8", "uint16", "uint32", "int8", "int16", "int32")},
@@ -19,8 +19,6 @@ OME_TYPES = {
 }
 # OME has only Z, C and T. A further axis is folded into one of them, and annotated as one of these kinds.
 OME_MODULO_KINDS = {"R": "tile", "A": "angle", "P": "phase", "H": "lifetime", "E": "lambda"}
-_IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
-_DISPLAY_RANGE = ("min", "max", "Ranges")
 
 
 def choose_format(info: ImageInfo, target: Target, compression: str | None) -> str:
@@ -52,23 +50,8 @@ def adapt(
     info: ImageInfo, input_dtype: np.dtype, file_format: str, keeps_scale: bool
 ) -> tuple[ImageInfo, tuple[str, ...]]:
     """The result without the metadata that no longer holds, and warnings about what is lost."""
-    metadata, warnings = info.metadata, []
-    imagej = {
-        key: value for key, value in metadata.imagej.items() if keeps_scale or key not in _DISPLAY_RANGE
-    }
-    reason = None
-    if not keeps_scale:
-        reason = "the filter does not keep the scale"
-    elif "cf" in imagej and file_format != "imagej":
-        reason = "only an ImageJ TIFF can hold it"
-    elif "cf" in imagej and info.dtype.kind != input_dtype.kind:
-        # ImageJ applies none to 32 bits, and to signed 16 bits only after adding 32768.
-        reason = f"ImageJ would not apply it to {info.dtype} values as it does to {input_dtype}"
-    if reason and "cf" in imagej:
-        unit = f" ({imagej['vunit']})" if "vunit" in imagej else ""
-        warnings.append(f"The value calibration{unit} is dropped: {reason}")
-    if reason:
-        imagej = {key: value for key, value in imagej.items() if not VALUE_CALIBRATION.fullmatch(key)}
+    info, warnings = adapt_values(info, input_dtype, file_format, keeps_scale)
+    metadata = info.metadata
     if file_format == "npy":
         if info.voxel_size:
             warnings.append("A .npy file cannot hold the voxel size")
@@ -82,7 +65,7 @@ def adapt(
         )
         if not all(map(_is_ramp, metadata.channel_luts)) and not (fits_palette and info.dtype.kind == "u"):
             warnings.append("OME-TIFF holds one colour for each channel: a LUT is reduced to its last colour")
-    return replace(info, metadata=replace(metadata, imagej=imagej)), tuple(warnings)
+    return info, tuple(warnings)
 
 
 def _is_ramp(lut: np.ndarray) -> bool:
@@ -96,19 +79,15 @@ def _tiff_flavour(info: ImageInfo) -> str:
     if info.format in ("ome.tif", "lsm", "stk"):
         return "ome.tif" if fits_ome else "tif"
     keeps_unit_axes = bool(metadata.shaped) and metadata.stored_shape != info.shape
-    needs_more_than_tags = bool(set(metadata.spacing) & set("ZT") or metadata.channel_names)
     is_calibrated_json = "spacing" in metadata.shaped or "finterval" in metadata.shaped
+    needs_more_than_tags = (
+        set(metadata.spacing) & set("ZT") or metadata.channel_names or metadata.channel_luts
+    )
+    fits_imagej = hyperstack_problem(info) is None
     if info.format == "imagej" or (needs_more_than_tags and not keeps_unit_axes and not is_calibrated_json):
-        return "imagej" if _fits_imagej(info) else "ome.tif" if fits_ome else "tif"
-    return "tif"
-
-
-def _fits_imagej(info: ImageInfo) -> bool:
-    if not re.fullmatch("T?Z?C?YXS?", info.axes) or info.dtype.name not in _IMAGEJ_TYPES:
-        return False
-    if "S" in info.axes:
-        return info.metadata.photometric == RGB and info.size("S") in (3, 4) and info.dtype.kind == "u"
-    return True
+        return "imagej" if fits_imagej else "ome.tif" if fits_ome else "tif"
+    # ImageJ takes all pages of a plain file for Z.
+    return "imagej" if fits_imagej and info.format != "tif" and set(info.axes) & set("TC") else "tif"
 
 
 def _ome_problem(info: ImageInfo) -> str | None:

@@ -1,7 +1,6 @@
 """What is known of an image before a voxel is read."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +13,6 @@ from gpufilt.stencils.units import Quantity
 
 MIN_IS_WHITE, MIN_IS_BLACK, RGB, PALETTE, YCBCR = 0, 1, 2, 3, 6  # TIFF's photometric codes
 UNASSOCIATED_ALPHA = 2  # TIFF's extra-sample code
-VALUE_CALIBRATION = re.compile(r"cf|c\d+|vunit|zeroclip")  # ImageJ's keys for it
 
 
 @dataclass(frozen=True)
@@ -94,6 +92,8 @@ class ImageInfo:
     series: tuple[SeriesInfo, ...] = ()  # all real images of the file, the one that is read among them
     notes: tuple[str, ...] = ()  # for the report: how the file was understood
     warnings: tuple[str, ...] = ()
+    # Gain and offset of a linear calibration that is not the identity: value = gain * voxel + offset.
+    value_scale: tuple[float, float] | None = None
 
     @property
     def leading_axes(self) -> str:

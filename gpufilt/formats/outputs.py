@@ -16,6 +16,7 @@ from gpufilt.formats.image import ImageInfo
 from gpufilt.formats.sink import Encoding, Sink, WritePlanes, Writer
 from gpufilt.formats.slices.write import check_slice_folder, slice_info, write_slices
 from gpufilt.formats.targets import Target, WriteOptions, refuse_writing_to_inputs
+from gpufilt.formats.tiff.limits import imagej_warnings
 
 ENCODER_MEMORY = 4 << 20  # for each thread that compresses
 
@@ -54,6 +55,8 @@ def plan_output(
         warnings += _check_free_space(target.path, expected_bytes, is_compressed)
 
     one_file = slice_info(result, file_format) if target.is_slices else result
+    if file_format in ("tif", "imagej", "ome.tif"):
+        warnings += (*imagej_warnings(one_file, file_format, compression, target.format == "ome.tif"),)
     extra_memory = options.threads * ENCODER_MEMORY + result.plane_bytes if is_compressed else 0
     if (target.is_slices or file_format == "png") and one_file.leading_axes:  # planes are gathered into files
         extra_memory += 2 * one_file.plane_count * one_file.plane_bytes

@@ -1,7 +1,7 @@
 """Where each input's result goes, decided from names alone."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -161,19 +161,21 @@ def _paths_read(name: str) -> list[Path]:
     return [Path(name)]
 
 
-def _identity(path: Path | str) -> tuple[int, int] | None:
+def _identity(path: Path) -> Hashable:
+    """Equal for all names of one file; None if there is none."""
     try:
-        status = os.stat(path)  # noqa: PTH116
+        status = path.stat()
     except OSError:
         return None
-    return status.st_dev, status.st_ino
+    # WebDAV and sshfs number every file 0, and may or may not tell capitals from small letters.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path).casefold()
 
 
-def _identities(paths: Iterable[Path]) -> dict[tuple[int, int], Path]:
+def _identities(paths: Iterable[Path]) -> dict[Hashable, Path]:
     return {identity: path for path in paths if (identity := _identity(path))}
 
 
-def _refuse_overlap(path: Path, inputs: dict[tuple[int, int], Path]) -> None:
+def _refuse_overlap(path: Path, inputs: dict[Hashable, Path]) -> None:
     place = Path(os.path.realpath(path))
     if (identity := _identity(place)) in inputs:
         raise OutputError(f"The output {path} is the input {inputs[identity]}", _NEVER_WRITTEN)

@@ -234,3 +234,21 @@ def test_what_skip_existing_skips(source):
     for target in targets:
         copy(source, target.path)
         assert target.exists()
+
+
+def test_a_rerun_on_a_drive_that_numbers_every_file_0(tmp_path, monkeypatch):
+    def unnumbered(stat):
+        def call(*args, **options):
+            mode, _, *rest = (real := stat(*args, **options))
+            return os.stat_result((mode, 0, *rest), {"st_mtime_ns": real.st_mtime_ns})
+
+        return call
+
+    layouts.imagej(tmp_path / "in.tif", STACK)
+    monkeypatch.setattr(os, "stat", unnumbered(os.stat))
+    monkeypatch.setattr(os, "lstat", unnumbered(os.lstat))
+    info = read(tmp_path / "in.tif")[1]
+    for name in ("out.tif", "slices") * 2:
+        copy(tmp_path / "in.tif", tmp_path / name, overwrite=True)
+    with pytest.raises(OutputError, match="is the input"):
+        plan(info, tmp_path / "slices" / ".." / "in.tif")

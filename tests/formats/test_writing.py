@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from gpufilt.errors import OutputError
 from gpufilt.formats import open_source
-from gpufilt.formats.tiff import write
+from gpufilt.formats.tiff import limits
 from gpufilt.version import VERSION
 from tests.formats import layouts
 from tests.formats.helpers import copy, noise, read
@@ -56,7 +56,7 @@ def test_imagej_stays_imagej_with_all_its_metadata(hyperstack, tmp_path, compres
 
 @pytest.mark.parametrize(("name", "dtype"), [("out.ome.tif", "uint16"), ("out.tif", "float64")])
 def test_imagej_into_ome(hyperstack, tmp_path, name, dtype):
-    assert copy(hyperstack, tmp_path / name, dtype=dtype).warnings == ()
+    assert len(copy(hyperstack, tmp_path / name, dtype=dtype).warnings) == (dtype == "float64")
     pixels = valid_ome(tmp_path / name).pixels
     assert (pixels.physical_size_x, pixels.physical_size_z, pixels.physical_size_z_unit.value) == (
         100,
@@ -174,11 +174,38 @@ def test_value_calibration_survives_or_warns(tmp_path):
     assert copy(path, tmp_path / "out.tif").warnings == ()
     assert read(tmp_path / "out.tif")[1].metadata.imagej["c0"] == -1024
     assert "only an ImageJ" in copy(path, tmp_path / "out.ome.tif").warnings[0]
-    for dtype in "float32", "int16":
-        assert f"not apply it to {dtype}" in copy(path, tmp_path / "out.tif", dtype=dtype).warnings[0]
-        assert not {"cf", "c0", "vunit"} & set(read(tmp_path / "out.tif")[1].metadata.imagej)
-    assert "(HU)" in copy(path, tmp_path / "out.tif", keeps_scale=False, dtype="float32").warnings[0]
+    assert "not apply it to int16" in copy(path, tmp_path / "out.tif", dtype="int16").warnings[0]
+    assert not {"cf", "c0", "vunit"} & set(read(tmp_path / "out.tif")[1].metadata.imagej)
+    assert "(HU)" in copy(path, tmp_path / "out.tif", keeps_scale=False).warnings[0]
     assert not {"cf", "c0", "vunit", "min"} & set(read(tmp_path / "out.tif")[1].metadata.imagej)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "c0", "c1", "scale", "shown"),
+    [
+        ("uint16", -1024, 1, (1, -1024), (-1019, -934)),
+        ("uint8", 10, 0.5, (0.5, 10), (12.5, 55)),
+        ("int16", -32768, 1, None, (-32763, -32678)),
+        ("int16", -65536 - 7, 2, (2, -7), (-65533, -65363)),
+    ],
+)
+def test_a_float_result_is_taken_to_hold_calibrated_values(tmp_path, dtype, c0, c1, scale, shown):
+    path = layouts.imagej(
+        tmp_path / "ct.tif", STACK.astype(dtype), cf=0, c0=c0, c1=c1, vunit="HU", min=5, max=90
+    )
+    assert read(path)[1].value_scale == scale
+    for name in "out.ome.tif", "out.tif":
+        assert copy(path, tmp_path / name, dtype="float32").warnings == ()
+    header = read(tmp_path / "out.tif")[1].metadata.imagej
+    assert (header["vunit"], header["min"], header["max"]) == ("HU", *shown)
+    assert not {"cf", "c0", "c1"} & set(header)
+
+
+@pytest.mark.parametrize("keys", [{"cf": 1, "c2": 3}, {"cf": 0, "zeroclip": True}, {"cf": 0, "c1": "x"}])
+def test_a_calibration_that_is_no_straight_line_is_dropped_from_floats(tmp_path, keys):
+    path = layouts.imagej(tmp_path / "in.tif", STACK, **{"c0": -50, "c1": 2, "vunit": "OD"} | keys)
+    assert read(path)[1].value_scale is None
+    assert "(OD) is dropped" in copy(path, tmp_path / "out.tif", dtype="float32").warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -272,7 +299,7 @@ def test_the_command_stays_text_elsewhere(tmp_path):
 @pytest.mark.parametrize("compression", [None, "zlib"])
 @pytest.mark.parametrize("layout", ["shaped", "imagej", "ome"])
 def test_the_layouts_for_over_4_gb(tmp_path, monkeypatch, layout, compression):
-    monkeypatch.setattr(write, "CLASSIC_LIMIT", 1000)
+    monkeypatch.setattr(limits, "CLASSIC_LIMIT", 1000)
     copy(layouts.stack_in(layout, tmp_path, STACK), tmp_path / "out.tif", compression=compression)
     with tifffile.TiffFile(tmp_path / "out.tif") as tiff:
         assert tiff.is_bigtiff != (layout == "imagej" and compression is None)

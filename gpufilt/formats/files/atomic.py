@@ -47,6 +47,19 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
             raise
 
 
+def check_movable_folder(path: Path, what: str, example: str) -> None:
+    """Raise OutputError unless `path` is a folder whose place `what` can take, such as "a Zarr"."""
+    if not path.is_dir():
+        raise OutputError(f"{path} is a file, and cannot be replaced by {what}", "Choose another name")
+    # Not samefile and ismount: they trust file numbers, which are all 0 on WebDAV and sshfs.
+    place, working = (Path(os.path.realpath(folder)) for folder in (path, os.curdir))
+    if place in (working, place.parent) or place.stat().st_dev != place.parent.stat().st_dev:
+        raise OutputError(
+            f"{path} is the working folder or a mount point, and cannot be replaced by {what}",
+            f"Name {what} inside it, such as {path / example}, or use -d for a batch",
+        )
+
+
 @contextmanager
 def atomic_folder(path: Path, check_replaceable: Callable[[Path], None]) -> Iterator[Path]:
     """A folder that takes `path`'s place on a clean exit.

@@ -9,9 +9,10 @@ from pathlib import Path
 from gpufilt.errors import InputError
 from gpufilt.formats.axes import squeezed
 from gpufilt.formats.files.names import is_pattern, list_slices, split_suffix
-from gpufilt.formats.image import MIN_IS_WHITE, VALUE_CALIBRATION, ImageInfo, ReadOptions, shape_text
+from gpufilt.formats.image import MIN_IS_WHITE, ImageInfo, ReadOptions, shape_text
 from gpufilt.formats.planes import StoredImage, join_planes
 from gpufilt.formats.slices.numbering import PICK_A_PATTERN, order_slices
+from gpufilt.formats.values import VALUE_CALIBRATION
 from gpufilt.stencils.units import voxel_size
 
 

@@ -1,6 +1,5 @@
 """Writing a folder with a file for each slice."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,7 +10,7 @@ import numpy as np
 
 from gpufilt.errors import InputError, OutputError
 from gpufilt.formats.axes import squeezed
-from gpufilt.formats.files.atomic import atomic_folder
+from gpufilt.formats.files.atomic import atomic_folder, check_movable_folder
 from gpufilt.formats.files.names import SLICE_KINDS, kind_of, split_numbers
 from gpufilt.formats.files.parallel import run_tasks
 from gpufilt.formats.image import ImageInfo, SeveralImagesError
@@ -43,15 +42,7 @@ def check_slice_folder(path: Path, overwrite: bool) -> None:
     """Refuse to put a folder of slices in place of anything but slices, and those only when asked."""
     if not path.exists():
         return
-    if not path.is_dir():
-        raise OutputError(
-            f"{path} is a file, and cannot be replaced by a folder of slices", "Choose another name"
-        )
-    if path.samefile(Path.cwd()) or os.path.ismount(path):
-        raise OutputError(
-            f"{path} is the working folder or a mount point, and cannot be replaced by a folder of slices",
-            f"Name a folder inside it, such as {path / 'filtered'}/, or use -d for a batch",
-        )
+    check_movable_folder(path, "a folder of slices", "filtered")
     members = sorted(member for member in path.iterdir() if member.name not in FILE_MANAGER_LITTER)
     if members and not overwrite:
         raise OutputError(

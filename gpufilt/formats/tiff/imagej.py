@@ -10,6 +10,7 @@ from tifffile import imagej_metadata_tag
 
 from gpufilt.formats.image import ImageInfo, Metadata
 from gpufilt.formats.sink import SOFTWARE, printable
+from gpufilt.formats.tiff.limits import is_deep_colour
 from gpufilt.stencils.units import Quantity, quantities, spacings
 from gpufilt.version import VERSION
 
@@ -105,9 +106,15 @@ def description(info: ImageInfo, command: str) -> bytes:
     skipped = _BINARY_KEYS + _REWRITTEN_KEYS + (UNIT_KEYS if "unit" in own else ())
     keys |= {key: value for key, value in header.items() if key not in skipped} | own
     keys |= {"gpufilt": VERSION, "gpufilt_command": _escaped(command.replace("\\", "\\\\"), also="=")}
-    lines = (
+    is_split = is_deep_colour(info) and info.plane_count > 1
+    if is_split:
+        del keys["images"]
+        keys["mode"] = "composite"
+    lines = [
         f"{key}={str(value).lower() if isinstance(value, bool) else value}" for key, value in keys.items()
-    )
+    ]
+    if is_split:  # ImageJ makes a channel of each colour. Other readers do not, and skip a line with a colon.
+        lines.append(f"channels: {3 * info.size('C')}")
     return "".join(_escaped(line) + "\n" for line in lines).encode("ascii")
 
 

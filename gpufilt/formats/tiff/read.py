@@ -24,6 +24,7 @@ from gpufilt.formats.planes import StoredImage
 from gpufilt.formats.tiff import imagej, layouts, vendors
 from gpufilt.formats.tiff.directory import Directory
 from gpufilt.formats.tiff.layouts import Stack
+from gpufilt.formats.values import value_scale
 from gpufilt.stencils.units import quantities, spacing_from_density
 
 _FORMATS = {"imagej": "imagej", "lsm": "lsm", "stk": "stk", "mmstack": "ome.tif"}
@@ -185,6 +186,7 @@ def _stored_image(
         metadata=metadata,
         series=tuple(series),
         warnings=warnings,
+        value_scale=None if "S" in stack.axes else value_scale(metadata.imagej, stack.pixels.dtype),
     )
     planes = stack.planes()
     if planes.count * planes.size != math.prod(stack.shape):

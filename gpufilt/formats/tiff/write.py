@@ -14,11 +14,9 @@ from gpufilt.formats.axes import UNLABELLED
 from gpufilt.formats.image import MIN_IS_BLACK, MIN_IS_WHITE, PALETTE, RGB, YCBCR, ImageInfo
 from gpufilt.formats.pictures import ORIENTATION_TAG
 from gpufilt.formats.sink import SOFTWARE, Encoding, WritePlanes, printable
-from gpufilt.formats.tiff import imagej
+from gpufilt.formats.tiff import imagej, limits
 from gpufilt.stencils.units import voxel_size
 
-CLASSIC_LIMIT = 2**32 - 2**25  # bytes that 32-bit offsets reach, less room for metadata
-_BYTES_PER_PAGE = 512  # of tags, at most
 _COLOURS = {RGB: 3, 5: 4, YCBCR: 3, 8: 3, 9: 3, 10: 3}  # samples, by photometric code: CMYK and Lab too
 _DESCRIPTION_TAG, _COLORMAP_TAG = 270, 320
 _NO_UNIT, _CENTIMETRE = 1, 3
@@ -31,18 +29,12 @@ def write_tiff(file: BinaryIO, info: ImageInfo, encoding: Encoding) -> Iterator[
     pages = math.prod(info.shape) // math.prod(page_shape)
     options = _page_options(info, encoding.format)
     options["extratags"] += _description_tags(info, encoding)
-    is_compressed = encoding.compression != "none"
-    growth = 1.5 if is_compressed else 1  # LZW can enlarge noise
-    is_large = growth * info.plane_count * info.plane_bytes + pages * _BYTES_PER_PAGE > CLASSIC_LIMIT
-    # ImageJ reads no BigTIFF. Past 4 GB it expects one page of tags, followed by the pixels of all.
-    is_continued = (
-        is_large and encoding.format == "imagej" and not is_compressed and info.plane_bytes < CLASSIC_LIMIT
-    )
-    shape = page_shape if is_continued or pages == 1 else (pages, *page_shape)
+    layout = limits.layout(info, encoding.format, encoding.compression)
+    shape = page_shape if layout == "continued" or pages == 1 else (pages, *page_shape)
 
-    with TiffWriter(file, bigtiff=is_large and not is_continued, ome=False, shaped=False) as tiff:
+    with TiffWriter(file, bigtiff=layout == "big", ome=False, shaped=False) as tiff:
         write_pages = partial(tiff.write, shape=shape, dtype=info.dtype, **options)
-        if is_compressed:
+        if encoding.compression != "none":
             from gpufilt.formats.tiff.compressing import compressed_strips
 
             with compressed_strips(write_pages, info, encoding) as write:

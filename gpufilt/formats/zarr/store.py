@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from gpufilt.errors import InputError, OutputError
-from gpufilt.formats.files.atomic import atomic_folder
+from gpufilt.formats.files.atomic import atomic_folder, check_movable_folder
 from gpufilt.formats.files.stored import reading
 from gpufilt.formats.image import MIN_IS_WHITE, ImageInfo
 from gpufilt.formats.outputs import OutputPlan
@@ -34,13 +34,7 @@ def check_store(path: Path, overwrite: bool) -> None:
         raise OutputError(f"{path} is a URL, and cannot be written", "Write to a mounted file system")
     if not path.exists():
         return
-    if not path.is_dir():
-        raise OutputError(f"{path} is a file, and cannot be replaced by a Zarr", "Choose another name")
-    if path.samefile(Path.cwd()) or os.path.ismount(path):
-        raise OutputError(
-            f"{path} is the working folder or a mount point, and cannot be replaced by a Zarr",
-            f"Name a Zarr inside it, such as {path / 'filtered.zarr'}",
-        )
+    check_movable_folder(path, "a Zarr", "filtered.zarr")
     if not overwrite and any(member.name not in FILE_MANAGER_LITTER for member in path.iterdir()):
         raise OutputError(
             f"The output {path} is not empty", "Pass --overwrite to replace it, or choose another name"

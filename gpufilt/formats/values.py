@@ -1,0 +1,73 @@
+"""ImageJ's value calibration and display range: what they mean, and what a result inherits of them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpufilt.formats.image import ImageInfo
+from gpufilt.stencils.units import quantities
+
+VALUE_CALIBRATION = re.compile(r"cf|c\d+|vunit|zeroclip")  # ImageJ's keys for it
+_DISPLAY_RANGE = ("min", "max", "Ranges")
+_STRAIGHT_LINE = 0  # ImageJ's code for c0 + c1 * value
+_IDENTITY = (1.0, 0.0)
+
+
+def value_scale(header: Mapping[str, Any], dtype: np.dtype) -> tuple[float, float] | None:
+    """The value of `ImageInfo.value_scale` for voxels of this type under ImageJ's header."""
+    line = _line(header, dtype)
+    return None if line == _IDENTITY else line
+
+
+def _line(header: Mapping[str, Any], dtype: np.dtype) -> tuple[float, float] | None:
+    """Gain and offset. ImageJ ignores a calibration without a unit, and any of 32-bit values."""
+    terms = quantities(gain=(header.get("c1"), ""), offset=(header.get("c0"), ""))
+    is_linear = header.get("cf") == _STRAIGHT_LINE and len(terms) == 2 and not header.get("zeroclip")
+    if not is_linear or "vunit" not in header or dtype.itemsize > 2:
+        return None
+    gain = terms["gain"].value
+    return gain, terms["offset"].value + gain * _shift(dtype)
+
+
+def _shift(dtype: np.dtype) -> int:
+    """ImageJ makes signed 16-bit voxels unsigned by adding this. Its header speaks of the sums."""
+    return 32768 if dtype == np.int16 else 0
+
+
+def adapt_values(
+    result: ImageInfo, input_dtype: np.dtype, file_format: str, keeps_scale: bool
+) -> tuple[ImageInfo, list[str]]:
+    """The result with the calibration and display range that fit its values, and a warning of a loss."""
+    header = dict(result.metadata.imagej)
+    line = None if "S" in result.axes else _line(header, input_dtype)
+    applied = line if result.dtype.kind == "f" else None  # the engine gives floats calibrated values
+
+    gain, offset = applied or _IDENTITY
+    shown = {key: header.pop(key) for key in _DISPLAY_RANGE if key in header}
+    for key, ends in shown.items():
+        if keeps_scale and gain > 0 and not isinstance(ends, str):
+            header[key] = (
+                gain * (np.array(ends) - _shift(input_dtype)) + offset + _shift(result.dtype)
+            ).tolist()
+
+    reason = None
+    if not keeps_scale:
+        reason = "the filter does not keep the scale"
+    elif "cf" in header and file_format != "imagej":
+        reason = "only an ImageJ TIFF can hold it"
+    elif "cf" in header and result.dtype.kind != input_dtype.kind:
+        reason = f"ImageJ would not apply it to {result.dtype} values as it does to {input_dtype}"
+
+    warnings = []
+    if reason and "cf" in header and not applied:
+        unit = f" ({header['vunit']})" if "vunit" in header else ""
+        way_out = ". --dtype float32 gives calibrated values" if result.value_scale else ""
+        warnings.append(f"The value calibration{unit} is dropped: {reason}{way_out}")
+    if reason:
+        kept = {"vunit": header["vunit"]} if applied else {}
+        header = {key: value for key, value in header.items() if not VALUE_CALIBRATION.fullmatch(key)} | kept
+        result = replace(result, value_scale=None)
+    return replace(result, metadata=replace(result.metadata, imagej=header)), warnings
