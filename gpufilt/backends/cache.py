@@ -9,10 +9,21 @@ import hashlib
 import importlib.util
 import os
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+compiler_lock = threading.RLock()
+"""Held while a compiler works. A fork waits for it, or the child would find the compiler locked."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compiler_lock.acquire,
+        after_in_parent=compiler_lock.release,
+        after_in_child=compiler_lock.release,
+    )
 
 
 def folder() -> Path:
@@ -47,7 +58,8 @@ def cached(key: str, build: Callable[[], bytes], renew: bool = False) -> bytes:
         checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
         if checksum == _checksum(key, content) and not renew:
             return content
-    content = build()
+    with compiler_lock:
+        content = build()
     with contextlib.suppress(OSError):
         _store(path, _checksum(key, content) + content)
     return content

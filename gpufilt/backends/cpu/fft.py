@@ -12,14 +12,15 @@ import numpy as np
 from gpufilt.backends.cpu import crossovers
 from gpufilt.backends.cpu.linear import linear_method
 from gpufilt.backends.cpu.runners import Tiled
+from gpufilt.backends.cpu.spectra import Correlator
 from gpufilt.backends.cpu.tiling import affordable_threads, parts, tile_counts
 from gpufilt.backends.cpu.workers import Counts, Signals, Workers
 from gpufilt.stencils.plans import Linear, Pass
 from gpufilt.stencils.types import Triple
 
-_AXES = 0, 1, 2
 _BLOCK_VOXELS = 1 << 18
 _NANOSECONDS = 20
+_VOXEL_BYTES = 56  # a thread holds several copies of its block, most of them in float64
 _QUICK_LENGTHS = sorted(odd << power for odd in (1, 3, 5, 9, 15) for power in range(14))
 
 
@@ -57,10 +58,6 @@ class Fourier:
     def __init__(self, stage: Linear, voxel: np.dtype, output: np.dtype, workers: Workers) -> None:
         self.stage = stage
         self.workers = workers
-        self.weights = stage.passes[0].weights
-        # Transforms see only numbers of about 1, so they neither overflow nor underflow.
-        self.magnitude = float(np.abs(self.weights).sum(dtype=np.float64))
-        self.total = 1.0 if stage.centred else float(self.weights.sum(dtype=np.float64))
         copy = Linear(
             (Pass(np.ones((1, 1, 1), stage.compute), (0, 0, 0)),), stage.compute, stage.mode, stage.cval
         )
@@ -68,10 +65,8 @@ class Fourier:
         self.store = Tiled(
             linear_method(replace(copy, mode="nearest", cval=0), stage.compute, output), workers, threads=1
         )
-        # For each voxel of a block, a thread holds a few copies; those that count infinities are float64.
-        self.voxel_bytes = 6 * (8 if voxel.kind == "f" else stage.compute.itemsize)
         self._lengths = functools.lru_cache(8)(functools.partial(_lengths, stage.window))
-        self._spectrum = functools.lru_cache(3)(self._mask_spectrum)
+        self._correlator = functools.lru_cache(1)(functools.partial(Correlator, stage))
 
     def load(self, on_compile: Callable[[], None]) -> None:
         self.read.load(on_compile)
@@ -81,7 +76,7 @@ class Fourier:
         # A part of the block may be given a larger transform than the whole, within the same bounds.
         padded = math.prod(size + side for size, side in zip(shape, self.stage.window, strict=True))
         voxels = max(math.prod(self._lengths(shape)), min(_moderate_size(self.stage.window), 8 * padded))
-        each = voxels * self.voxel_bytes
+        each = voxels * _VOXEL_BYTES
         copies = self.read.scratch(shape) + self.store.scratch(shape)
         return (affordable_threads(self.workers.threads, each) + 1) * (each + min(each, copies))
 
@@ -90,7 +85,7 @@ class Fourier:
         z, y, x = (length - side + 1 for length, side in zip(lengths, self.stage.window, strict=True))
         waiting, turn = parts(out, origin, (z, y, x)), threading.Lock()
         blocks = math.prod(tile_counts(out.shape, (z, y, x)))
-        self._spectrum(lengths, "weights")
+        correlator = self._correlator(lengths)
 
         def work(signals: Signals) -> Counts:
             counts = Counts()
@@ -100,11 +95,11 @@ class Fourier:
                 if part is None:
                     break
                 with np.errstate(all="ignore"):
-                    sums = self._correlate(self._padded(source, corner, part.shape), lengths, part.shape)
+                    sums = correlator.correlate(self._padded(source, corner, part.shape))
                 counts = Counts.total([counts, self.store.run(sums, part, (0, 0, 0))])
             return counts
 
-        threads = affordable_threads(min(self.workers.threads, blocks), math.prod(lengths) * self.voxel_bytes)
+        threads = affordable_threads(min(self.workers.threads, blocks), math.prod(lengths) * _VOXEL_BYTES)
         return self.workers.share(work, threads, _NANOSECONDS * out.size)
 
     def _padded(self, source: np.ndarray, corner: Triple, shape: Triple) -> np.ndarray:
@@ -116,53 +111,3 @@ class Fourier:
         padded = np.empty(sizes, self.stage.compute)
         self.read.run(source, padded, (z, y, x))
         return padded
-
-    def _mask_spectrum(self, lengths: Triple, part: str) -> np.ndarray:
-        """Of the `weights`, of their `signs`, or of 1 wherever a weight is `used`."""
-        weights = self.weights.astype(np.float64)
-        if part == "weights":
-            spectrum = np.fft.rfftn(weights / self.magnitude, lengths, _AXES)
-            return spectrum.conj().astype(np.result_type(self.stage.compute, np.complex64))
-        return np.fft.rfftn(np.sign(weights if part == "signs" else abs(weights)), lengths, _AXES).conj()
-
-    def _correlate(self, padded: np.ndarray, lengths: Triple, shape: Triple) -> np.ndarray:
-        low, high = float(padded.min()), float(padded.max())
-        if not (math.isfinite(low) and math.isfinite(high)):
-            return self._with_non_finite(padded, lengths, shape)
-        # Only the departure from a middle value is transformed, so a flat block stays exactly flat.
-        number = self.stage.compute.type
-        middle = number(low / 2 + high / 2)
-        reach = max(number(high / 2 - low / 2), np.finfo(number).tiny)
-        padded -= middle
-        padded /= reach
-        sums = self._apply("weights", padded, lengths, shape)
-        sums *= number(self.magnitude)
-        sums *= reach
-        sums += number(float(middle) * self.total)
-        return sums
-
-    def _with_non_finite(self, padded: np.ndarray, lengths: Triple, shape: Triple) -> np.ndarray:
-        """Count the infinite terms of each sum, and their balance of signs. A NaN is one of each sign."""
-        nan, infinite = np.isnan(padded), np.isinf(padded)
-        terms = self._apply("used", 2.0 * nan + infinite, lengths, shape).round().astype(np.int32)
-        balance = np.zeros_like(terms)
-        if infinite.any():
-            signs = np.where(infinite, np.sign(padded), np.float64(0))
-            balance[...] = self._apply("signs", signs, lengths, shape).round()
-        padded[nan | infinite] = 0
-        sums = self._correlate(padded, lengths, shape)
-        sums[balance > 0], sums[balance < 0], sums[abs(balance) < terms] = np.inf, -np.inf, np.nan
-        return sums
-
-    def _apply(self, part: str, block: np.ndarray, lengths: Triple, shape: Triple) -> np.ndarray:
-        """Correlate with that part of the mask, skipping the lines that hold only zeros or no outputs."""
-        axes = [axis for axis in (0, 1) if lengths[axis] > 1]
-        # Scaled transforms stay in float32, where NumPy would run unscaled ones in float64.
-        spectrum = np.fft.rfft(block, lengths[2], norm="ortho")
-        for axis in reversed(axes):
-            spectrum = np.fft.fft(spectrum, lengths[axis], axis, norm="ortho")
-        spectrum *= self._spectrum(lengths, part)
-        for axis in axes:
-            np.fft.ifft(spectrum, axis=axis, norm="ortho", out=spectrum)
-            spectrum = spectrum[: shape[0]] if axis == 0 else spectrum[:, : shape[1]]
-        return np.fft.irfft(spectrum, lengths[2], norm="ortho")[..., : shape[2]]

@@ -80,10 +80,10 @@ def linear_method(
 
     if work.kind != "f" and sum(stage.window) >= crossovers.SLIDING_BOX_SIDES:
         block = Block(1, 1, lanes)
-        kernels["add"] = Kernel("vectors.copies:load", (voxel, reading, work, 1))
-        kernels["subtract"] = Kernel("vectors.copies:load", (voxel, reading, work, -1))
+        for name, factor in ("add", 1), ("subtract", -1), ("add_times", "times"):
+            kernels[name] = Kernel("vectors.copies:load", (voxel, reading, work, factor))
         kernels["finish"] = Kernel("vectors.boxes:slide_rows", (block, ending, work))
-        skeleton = Kernel("skeletons.march:box")
+        skeleton = Kernel("skeletons:build", ("march", "march_box"))
         return SlidingBox(stage, voxel, work, block, ending, skeleton, kernels, 1, (0.3, 0.5, 0.7))
 
     if lines and max(stage.window) <= crossovers.SHORT_LINE and not stage.centred:

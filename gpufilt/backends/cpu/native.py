@@ -3,7 +3,6 @@
 import ctypes
 import hashlib
 import importlib
-import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -33,7 +32,6 @@ class Loaded(NamedTuple):
     state_vectors: int  # how many a marching kernel carries from step to step
 
 
-_lock = threading.Lock()
 _loaded: dict[tuple[Target, Kernel], Loaded] = {}
 _engines: dict[Target, llvm.ExecutionEngine] = {}
 
@@ -41,7 +39,7 @@ _engines: dict[Target, llvm.ExecutionEngine] = {}
 def load(kernel: Kernel, on_compile: Callable[[], None]) -> Loaded:
     target = host_target()
     if (target, kernel) not in _loaded:
-        with _lock:
+        with cache.compiler_lock:
             if (target, kernel) not in _loaded:
                 _loaded[target, kernel] = _link(kernel, target, on_compile)
     return _loaded[target, kernel]

@@ -110,7 +110,7 @@ def rank_method(stage: Rank, voxel: np.dtype, output: np.dtype) -> Method:
     box_axes = 0 if not _is_box(stage) else 3 if stage.window[0] > 1 else 2
     kernels["first_pass"] = Kernel("vectors.sliding:slide", (key, box_axes, voxel.kind == "f"))
     kernels["finish"] = Kernel("vectors.sweep:store_medians", (block, ending))
-    skeleton = Kernel("skeletons.ranking:ranked_tiles")
+    skeleton = Kernel("skeletons:build", ("ranking", "ranked_tiles"))
     nanoseconds = sliding_nanoseconds + stage.count / max(stage.window) / (8 if box_axes else 1)
     share = (7 + 2 * key.itemsize) / nanoseconds
     return SlidingRanks(stage, voxel, key, block, ending, skeleton, kernels, nanoseconds, (share,) * 3)

@@ -11,7 +11,7 @@ from gpufilt.backends.cpu.task import warm_up_steps
 from gpufilt.stencils.borders import OUTSIDE
 from gpufilt.stencils.types import Triple
 
-RING = Kernel("skeletons.march:ring")
+RING = Kernel("skeletons:build", ("march", "march_ring"))
 
 
 @dataclass(eq=False)

@@ -1,7 +1,6 @@
-"""The processor that kernels are compiled for. Numba's variables for overriding it are honoured."""
+"""The processor that kernels are compiled for."""
 
 import functools
-import os
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -29,11 +28,7 @@ class Target(NamedTuple):
 def host_target() -> Target:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    cpu = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
-    features = os.environ.get("NUMBA_CPU_FEATURES", "" if cpu == "generic" else _host_features())
-    if os.environ.get("NUMBA_ENABLE_AVX") == "0":
-        features = features.replace("+avx", "-avx") + ",-avx"
-    return Target(llvm.get_process_triple(), cpu, features.lstrip(","))
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), _host_features())
 
 
 def _host_features() -> str:

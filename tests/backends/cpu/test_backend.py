@@ -1,4 +1,5 @@
 import math
+import os
 import subprocess
 import sys
 import threading
@@ -43,6 +44,40 @@ def test_a_warm_run_compiles_nothing_and_imports_no_numba():
     command = [sys.executable, "-c", f"{EVERY_SKELETON}\nprint(*sys.modules)"]
     modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert not {"numba", "gpufilt.backends.cpu.vectors"} & set(modules)
+
+
+def run_cold(script, folder, **variables):
+    environment = {**os.environ, "GPUFILT_CACHE_DIR": str(folder), **variables}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, timeout=200)
+    assert (done.returncode, done.stdout) == (0, b""), done.stderr.decode()
+
+
+def test_numbas_settings_change_nothing(tmp_path):
+    script = "import numpy, gpufilt; assert gpufilt.median(numpy.ones((3, 3), 'u1'), backend='cpu').all()"
+    settings = {"OPT": "0", "DISABLE_JIT": "1", "DUMP_IR": "1", "NUM_THREADS": "0", "CPU_NAME": "none"}
+    run_cold(script, tmp_path, **{f"NUMBA_{name}": value for name, value in settings.items()})
+    entries = set(tmp_path.iterdir())
+    run_cold(script, tmp_path)
+    assert set(tmp_path.iterdir()) == entries
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_during_a_compilation_can_filter(tmp_path):
+    script = """
+import os, signal, threading, time, numpy, gpufilt
+from gpufilt.backends.cpu.native import Kernel
+
+compiling, module = threading.Event(), Kernel.module
+Kernel.module = lambda *arguments: (compiling.set(), time.sleep(0.2), module(*arguments))[-1]
+median = lambda: gpufilt.median(numpy.ones((3, 3), "u1"), backend="cpu")
+threading.Thread(target=median).start()
+compiling.wait()
+if os.fork() == 0:
+    signal.alarm(100)
+    os._exit(not median().all())
+assert os.wait()[1] == 0
+"""
+    run_cold(script, tmp_path)
 
 
 def test_only_a_new_structure_compiles(tmp_path, monkeypatch):

@@ -11,6 +11,8 @@ from tests.backends.cpu.trials import in_random_layout, plan_for
 
 FLAT_MASK = np.random.default_rng(0).standard_normal((26, 27))
 DEEP_MASK = np.random.default_rng(0).standard_normal((11, 12, 13))
+DISC = (np.hypot(*np.ogrid[-15:16, -15:16]) <= 15) / 800
+SPIKE = np.pad([[0.5]], 13, constant_values=1e-5)  # it averages none of the error away
 
 
 @pytest.fixture(autouse=True)
@@ -18,8 +20,14 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(fft, "_BLOCK_VOXELS", 1)
 
 
-def allowance(image, mask):
-    return 1e-5 * np.abs(mask).sum() * np.abs(image[np.isfinite(image)].astype(float)).max()
+def check(image, mask):
+    """Only voxels under a weight that is not 0 widen a window's tolerance."""
+    assert fft.suits(plan_for(Convolve(mask), image.dtype).stage)
+    result = gpufilt.convolve(image, mask, backend="cpu")
+    under = oracle.windows(image, mask.shape, flipped=True)[..., np.flip(mask) != 0]
+    allowed = 1e-5 * abs(mask).sum() * np.fmax.reduce(abs(under), axis=-1).astype(float)
+    oracle.assert_close(result, oracle.convolve(image, mask), allowed)
+    return result
 
 
 @pytest.mark.parametrize("mode", oracle.MODES)
@@ -39,26 +47,59 @@ def test_a_part_matches_the_oracle(dtype, shape, mask, mode):
     expected = oracle.convolve(image, mask, mode, 7)[:, 1:, 2:]
     out, _ = in_random_layout(rng, np.zeros(expected.shape, plan.output_dtype))
     CpuBackend(Tuning(threads=3)).filter(plan, in_random_layout(rng, image)[0], out, (0, 1, 2))
-    oracle.assert_close(out, expected, allowance(image, mask))
+    oracle.assert_close(out, expected, oracle.tolerance(image, mask, mode, 7)[:, 1:, 2:])
 
 
 @pytest.mark.parametrize("odd", [[np.nan], [np.inf], [np.nan, np.inf, -np.inf, np.inf]])
 def test_nan_and_infinity_reach_only_the_voxels_whose_weights_touch_them(odd):
     rng = np.random.default_rng(2)
     mask = FLAT_MASK * (rng.random(FLAT_MASK.shape) < 0.9)
-    assert fft.suits(plan_for(Convolve(mask), "float32").stage)
     image = oracle.random_image(rng, (70, 90), "float32")
     image[rng.integers(0, 40, len(odd)), rng.integers(0, 40, len(odd))] = odd
-    result, expected = gpufilt.convolve(image, mask, backend="cpu"), oracle.convolve(image, mask)
-    oracle.assert_close(result, expected, allowance(image, mask))
+    image[60, 80] = -3e37
+    result, expected = check(image, mask), oracle.convolve(image, mask)
     np.testing.assert_array_equal(result[np.isinf(expected)], expected[np.isinf(expected)])
 
 
 @pytest.mark.parametrize("scale", [1e-36, 1e33])
 def test_tiny_and_huge_voxels_keep_the_tolerance(scale):
     image = oracle.random_image(np.random.default_rng(3), (40, 50), "float32") * np.float32(scale)
-    result = gpufilt.convolve(image, FLAT_MASK, backend="cpu")
-    oracle.assert_close(result, oracle.convolve(image, FLAT_MASK), allowance(image, FLAT_MASK))
+    check(image, FLAT_MASK)
+
+
+@pytest.mark.parametrize("mask", [FLAT_MASK / 4, DISC, SPIKE], ids=["signed", "disc", "spike"])
+@pytest.mark.parametrize(
+    ("dtype", "extremes"),
+    [
+        ("float32", [-3.4e38]),
+        ("float32", [1e9]),
+        ("float32", [1e30, -1e20, 1e10, 1e4]),
+        ("float64", [-1.79e308]),
+        ("uint16", [60_000]),
+        ("int64", [-(2**62)]),
+    ],
+)
+def test_an_extreme_voxel_changes_only_its_own_windows(dtype, extremes, mask):
+    rng = np.random.default_rng(4)
+    image = (rng.random((70, 90)) * 100).astype(dtype)
+    image[30, 25 : 25 + 15 * len(extremes) : 15] = extremes
+    check(image, mask)
+
+
+@pytest.mark.parametrize("contrast", [9, 30, 1e3, 6e7, 1e12])
+def test_a_dim_part_beside_a_bright_one_keeps_its_own_tolerance(contrast):
+    image = np.random.default_rng(5).choice(np.float32([-1, 1]), (70, 90))
+    image[:, :55] *= contrast
+    check(image, SPIKE)
+
+
+@pytest.mark.parametrize("mask", [abs(FLAT_MASK), DISC, SPIKE], ids=["solid", "disc", "spike"])
+def test_a_spot_that_fades_to_zero_gives_zeros_and_no_negative_value(mask):
+    y, x = np.ogrid[-20:60, -20:70]
+    image = (6e4 * np.exp(-(y**2 + x**2) / 4)).astype(np.float32)
+    image[image < 1e-30] = 0
+    result = check(image, mask)
+    assert result.min() == 0 and not result[55:].any()
 
 
 @pytest.mark.parametrize(("dtype", "value"), [("uint16", 65535), ("int32", -(2**31)), ("uint64", 2**53 - 1)])

@@ -118,6 +118,16 @@ def test_an_image_of_many_tiles_matches_the_oracle(mode):
     oracle.assert_close(result, oracle.convolve(image, mask, mode), oracle.tolerance(image, mask, mode))
 
 
+@pytest.mark.parametrize("mode", oracle.MODES)
+def test_a_box_far_larger_than_the_image(mode):
+    image = oracle.random_image(np.random.default_rng(2), (3, 4, 5), "uint16")
+    expected = image - 7.0
+    for line in (1025, 1, 1), (1, 301, 1), (1, 1, 301):
+        expected = oracle.convolve(expected, np.full(line, 1 / max(line)), mode)
+    result = gpufilt.convolve(image, "box1025x301x301", mode=mode, cval=7, dtype="float32", backend="cpu")
+    np.testing.assert_allclose(result, expected + 7, rtol=1e-6)
+
+
 def test_long_axes_and_large_divisors_go_in_parts(monkeypatch):
     monkeypatch.setattr(runners, "_LONGEST_AXIS", 20)
     monkeypatch.setattr(runners, "_DIVISOR_VOXELS", 300)

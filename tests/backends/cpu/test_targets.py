@@ -32,20 +32,21 @@ only_on_x86 = pytest.mark.skipif(
 
 @pytest.fixture
 def overridden(monkeypatch):
-    """Sets Numba's variables. The skeletons have no vectors of their own, so the host's will do."""
-    load, notify = native.load, lambda: None
-    skeletons = [Kernel(f"skeletons.{name}") for name in ("march:ring", "march:box", "ranking:ranked_tiles")]
-    of_host = {kernel: load(kernel, notify) for kernel in skeletons}
-    monkeypatch.setattr(native, "load", lambda kernel, _: of_host.get(kernel) or load(kernel, notify))
+    """Stands another processor in. The skeletons have no vectors of their own, so the host's will do."""
+    load, host = native.load, host_target()
+    skeletons = [("march", "march_ring"), ("march", "march_box"), ("ranking", "ranked_tiles")]
+    of_host = {each: load(Kernel("skeletons:build", each), lambda: None) for each in skeletons}
+    monkeypatch.setattr(
+        native, "load", lambda kernel, notify: of_host.get(kernel.structure) or load(kernel, notify)
+    )
 
-    def override(**variables):
-        for name, value in variables.items():
-            monkeypatch.setenv(f"NUMBA_{name}", value)
-        host_target.cache_clear()
-        return host_target()
+    def override(**changes):
+        other = host._replace(**changes)
+        for module in linear, native, rank:
+            monkeypatch.setattr(module, "host_target", lambda: other)
+        return other
 
-    yield override
-    host_target.cache_clear()
+    return override
 
 
 def check_all_filters():
@@ -58,7 +59,7 @@ def check_all_filters():
 def test_older_processors_give_the_same_bytes(overridden, features, vector_bytes):
     if features and "+avx2" not in host_target().features:
         pytest.skip("needs AVX2")
-    assert overridden(CPU_NAME="x86-64", CPU_FEATURES=features).vector_bytes == vector_bytes
+    assert overridden(cpu="x86-64", features=features).vector_bytes == vector_bytes
     check_all_filters()
 
 
@@ -66,13 +67,8 @@ def test_the_widest_vectors_give_the_same_bytes(overridden, monkeypatch):
     """LLVM splits them where the processor has none so wide."""
     monkeypatch.setattr(Target, "vector_bytes", 64)
     # The comma makes it a target of its own in the cache.
-    overridden(CPU_FEATURES=host_target().features + ",")
+    overridden(features=host_target().features + ",")
     check_all_filters()
-
-
-@only_on_x86
-def test_avx_can_be_turned_off(overridden):
-    assert overridden(ENABLE_AVX="0").vector_bytes == 16
 
 
 @pytest.mark.parametrize("name", FILTERS)

@@ -1,13 +1,11 @@
 """Marches through tiles plane by plane, so that a source plane is read once and stays in the cache."""
 
-import llvmlite.binding as llvm
 from numba import int64
 
 from gpufilt.backends.cpu.skeletons.support import (
     Task,
     at,
     call,
-    compiled,
     finish_planes,
     helper,
     is_set,
@@ -15,20 +13,11 @@ from gpufilt.backends.cpu.skeletons.support import (
     next_tile,
     task_at,
 )
-from gpufilt.backends.cpu.target import Target
 
 _NO_PLANE = -2
 
 
-def ring(target: Target, symbol: str) -> llvm.ModuleRef:
-    return compiled(_march_ring, target, symbol)
-
-
-def box(target: Target, symbol: str) -> llvm.ModuleRef:
-    return compiled(_march_box, target, symbol)
-
-
-def _march_ring(address: int) -> None:
+def march_ring(address: int) -> None:
     """The planes that a step needs are kept in a ring, after their passes along X and Y if there are any."""
     task = task_at(address)
     planes, held = at(task.planes, int64), at(task.held, int64)
@@ -64,19 +53,32 @@ def _prepare_plane(task: Task, z: int, slot: int) -> None:
             call(task.second_pass, task, (*arguments, task.height, task.width))
 
 
-def _march_box(address: int) -> None:
+def march_box(address: int) -> None:
     """Keeps the sum of a box's planes: one enters at each step, and the one that leaves is read anew."""
     task = task_at(address)
     at(task.planes, int64)[0] = task.ring
     while next_tile(task):
-        for z in range(task.depth + task.halo_z):
+        for z in range(task.depth):
+            if z == 0 or task.halo_z == 0:
+                _sum_planes(task, z)
+            else:
+                load_plane(task, task.add, z + task.halo_z, task.ring)
+                load_plane(task, task.subtract, z - 1, task.ring)
             if is_set(task.stop):
                 return
-            if z == 0 or task.halo_z == 0:
-                load_plane(task, task.load, z, task.ring)
-            else:
-                load_plane(task, task.add, z, task.ring)
-                if z > task.halo_z:
-                    load_plane(task, task.subtract, z - task.halo_z - 1, task.ring)
-            if z >= task.halo_z:
-                finish_planes(task, z - task.halo_z)
+            finish_planes(task, z)
+
+
+@helper
+def _sum_planes(task: Task, z: int) -> None:
+    """Sum the box's planes from `z` on. One that the border repeats is read once, and multiplied."""
+    index = at(task.index_z + 8 * (task.z + z), int64)
+    load_plane(task, task.load, z, task.ring)
+    for i in range(1, task.halo_z + 1):
+        times = earlier = 0
+        for other in range(1, task.halo_z + 1):
+            times += index[other] == index[i]
+            earlier += index[other] == index[i] and other < i
+        if not earlier and not is_set(task.stop):
+            task.times = times
+            load_plane(task, task.add if times == 1 else task.add_times, z + i, task.ring)

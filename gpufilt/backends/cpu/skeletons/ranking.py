@@ -2,32 +2,25 @@
 
 from typing import Any
 
-import llvmlite.binding as llvm
 from numba import int64, uint8, uint16, uint32
 
 from gpufilt.backends.cpu.skeletons.support import (
     Task,
     at,
     call,
-    compiled,
     finish_planes,
     helper,
     load_plane,
     next_tile,
     task_at,
 )
-from gpufilt.backends.cpu.target import Target
 from gpufilt.backends.cpu.task import DIGIT_BITS, RANKS_PER_BLOCK
 
 # An item of the sort has 32 bits of a key above the voxel's coordinates.
 _LOW_HALF = 2**32 - 1
 
 
-def ranked_tiles(target: Target, symbol: str) -> llvm.ModuleRef:
-    return compiled(_ranked_tiles, target, symbol)
-
-
-def _ranked_tiles(address: int) -> None:
+def ranked_tiles(address: int) -> None:
     task = task_at(address)
     planes = at(task.planes, int64)
     while next_tile(task):

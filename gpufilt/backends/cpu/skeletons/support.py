@@ -1,41 +1,22 @@
-"""What every skeleton needs: memory by address, the vector routines, the next tile, and its compilation."""
+"""What every skeleton needs: memory by address, the vector routines, and the next tile."""
 
-from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding as llvm
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import int64, types
 from numba.extending import intrinsic
 
-from gpufilt.backends.cpu.target import Target
 from gpufilt.backends.cpu.task import ARGUMENTS, TASK
 
 # With no reference counts and no exceptions, the object code needs nothing of Numba's to run.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False}
-helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False}
+helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
 _WORD = ir.IntType(64)
 
 Task = Any
 """A record of the type `TASK`."""
-
-
-def compiled(skeleton: Callable[..., None], target: Target, symbol: str) -> llvm.ModuleRef:
-    """A module whose one public function, `symbol`, takes the address of a task."""
-    function = numba.cfunc(types.void(int64), **_OPTIONS)(skeleton)
-    module = llvm.parse_assembly(function.inspect_llvm())
-    for each in (*module.functions, *module.global_variables):
-        if each.name == function.native_name:
-            each.name = symbol
-        elif not each.is_declaration:
-            each.linkage = "internal"
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_ipsccp_pass()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, llvm.create_pass_builder(target.machine(), llvm.create_pipeline_tuning_options()))
-    return module
 
 
 @intrinsic

@@ -18,11 +18,11 @@ _READINGS: dict[str, Callable[[Value], Value]] = {
 
 
 def load(
-    target: Target, symbol: str, voxel: np.dtype, reading: str, work: np.dtype, sign: int = 0
+    target: Target, symbol: str, voxel: np.dtype, reading: str, work: np.dtype, factor: int | str = 0
 ) -> llvm.ModuleRef:
     """Adds the halo and borders. `planes` and `targets` are the planes themselves; 0 is outside the image.
 
-    With a `sign`, the plane is added to the target or taken from it.
+    With a `factor`, a number or the name of a field, that multiple of the plane is added to the target.
     """
     code = Routine(target, symbol)
     lanes = target.vector_bytes // work.itemsize
@@ -30,6 +30,7 @@ def load(
     def read(address: Value, count: int = 1) -> Value:
         return _READINGS[reading](address.load(voxel, count)).astype(work)
 
+    times = code.field(factor, work) if isinstance(factor, str) else factor
     cval = code.address_of("cval")
     step = code.field("source_x")
     columns = code.field("index_x") + code.field("x") * 8
@@ -48,7 +49,7 @@ def load(
 
         def updated(x: Value, value: Value) -> tuple[Value, Value]:
             address = copy + x * work.itemsize
-            return address, address.load(work, value.lanes) + value * sign if sign else value
+            return address, address.load(work, value.lanes) + value * times if factor else value
 
         with code.builder.if_else(outside.ir) as (border, inside):
             with border, code.loop(0, code.width, lanes) as x:
