@@ -18,9 +18,10 @@ from gpufilt.backends.cpu.workers import Counts, Signals, Workers
 from gpufilt.stencils.plans import Linear, Pass
 from gpufilt.stencils.types import Triple
 
-_BLOCK_VOXELS = 1 << 18
+_BLOCK_VOXELS = 384 * 384
+_LARGE_BLOCK_VOXELS = 1 << 22
 _NANOSECONDS = 20
-_VOXEL_BYTES = 56  # a thread holds several copies of its block, most of them in float64
+_VOXEL_BYTES = 48  # a thread holds several copies of its block, most of them in float64
 _QUICK_LENGTHS = sorted(odd << power for odd in (1, 3, 5, 9, 15) for power in range(14))
 
 
@@ -33,7 +34,7 @@ def suits(stage: Linear) -> bool:
 
 def _moderate_size(window: Triple) -> int:
     taps = math.prod(window)
-    return max(_BLOCK_VOXELS, min(16 * taps, 16 * _BLOCK_VOXELS), 3 * taps)
+    return max(_BLOCK_VOXELS, min(16 * taps, _LARGE_BLOCK_VOXELS), 3 * taps)
 
 
 def _lengths(window: Triple, region: Triple) -> Triple:

@@ -126,7 +126,7 @@ def _solid_box(weights: np.ndarray) -> tuple[slice, ...]:
     """A box of the mask in which no weight is 0, grown from the largest weight until it meets one."""
     if weights.all():
         return tuple(slice(0, side) for side in weights.shape)
-    box = [slice(at, at + 1) for at in np.unravel_index(abs(weights).argmax(), weights.shape)]
+    box = [slice(at, at + 1) for at in map(int, np.unravel_index(abs(weights).argmax(), weights.shape))]
     for _, axis, (down, up) in product(range(_CORE_REACH), range(3), [(1, 0), (0, 1)]):
         wider = box.copy()
         wider[axis] = slice(max(box[axis].start - down, 0), min(box[axis].stop + up, weights.shape[axis]))

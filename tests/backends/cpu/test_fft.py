@@ -17,7 +17,7 @@ SPIKE = np.pad([[0.5]], 13, constant_values=1e-5)  # it averages none of the err
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(fft, "_BLOCK_VOXELS", 1)
+    monkeypatch.setattr(fft, "_moderate_size", lambda window: 3 * np.prod(window))
 
 
 def check(image, mask):
