@@ -1,5 +1,6 @@
 import functools
 import os
+import re
 
 import pytest
 
@@ -15,6 +16,9 @@ def why_no_gpu():
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and why_no_gpu():
+        # Whoever asks for the GPU tests with -m must not take a row of skips for a pass.
+        if re.search(r"(?<!not )\bgpu\b", item.config.getoption("markexpr")):
+            pytest.fail(f"no usable GPU: {why_no_gpu()}", pytrace=False)
         pytest.skip(why_no_gpu())
 
 

@@ -48,7 +48,7 @@ def tolerance(image, mask, mode="reflect", cval=0, correlate=False):
     """How far each voxel of a linear filter may be from `convolve`, before rounding."""
     mask = np.asarray(mask, np.float64)
     view = np.abs(windows(image, mask.shape, mode, cval, not correlate).astype(np.float64))
-    largest = np.fmax.reduce(view, axis=tuple(range(image.ndim, view.ndim)))
+    largest = view.max(axis=tuple(range(image.ndim, view.ndim)), where=np.isfinite(view), initial=0)
     return 1e-5 * np.abs(mask).sum() * largest
 
 
@@ -93,15 +93,19 @@ def with_margin(result, image, shape, margin, flipped=False):
 
 
 def assert_close(result, expected, allowed):
-    """`result` is `expected` within `allowed`, and rounded and saturated if it holds integers."""
+    """`result` is `expected` within `allowed`, and rounded and saturated if it holds integers.
+
+    An infinity or NaN must be met exactly, and an allowance that is not finite allows nothing.
+    """
     assert result.shape == expected.shape
+    allowed = np.where(np.isfinite(expected) & np.isfinite(allowed), allowed, 0)
     if result.dtype.kind != "f":
         limits = np.iinfo(result.dtype)
         expected = np.nan_to_num(expected, nan=0).clip(limits.min, limits.max)
-        allowed = np.nan_to_num(allowed) + 0.5
-    np.testing.assert_array_equal(np.isnan(result), np.isnan(expected))
+        allowed = allowed + 0.5
+    same = (result == expected) | (np.isnan(result) & np.isnan(expected))
     with np.errstate(invalid="ignore"):
-        wrong = np.abs(result - expected) > allowed
+        wrong = ~(same | (np.abs(result - expected) <= allowed))
     assert not wrong.any(), f"{wrong.sum()} voxels are wrong, first at {np.argwhere(wrong)[0]}"
 
 

@@ -18,7 +18,7 @@ from tests import oracle
 from tests.formats.helpers import copy, read
 
 CORPUS = Path(os.environ.get("GPUFILT_CORPUS", ""))
-pytestmark = pytest.mark.skipif(not (CORPUS / "MANIFEST.tsv").exists(), reason="GPUFILT_CORPUS is not set")
+pytestmark = pytest.mark.skipif("GPUFILT_CORPUS" not in os.environ, reason="GPUFILT_CORPUS is not set")
 
 SEVERAL_IMAGES = "shapes_multi_color.tif"
 IMAGES = [

@@ -1,0 +1,4 @@
+import pytest
+
+pytest.importorskip("dask")
+pytest.importorskip("zarr")
