@@ -150,5 +150,10 @@ def pick_series(name: str, series: Sequence[SeriesInfo], wanted: int | None) -> 
     raise error
 
 
+def colour_ramp(rgb: Sequence[int]) -> np.ndarray:
+    """The LUT from black to a colour."""
+    return np.linspace(0, list(rgb), 256, axis=1).round().astype(np.uint8)
+
+
 def shape_text(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))

@@ -1,7 +1,8 @@
 """ImageJ's value calibration and display range: what they mean, and what a result inherits of them."""
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +36,27 @@ def _line(header: Mapping[str, Any], dtype: np.dtype) -> tuple[float, float] | N
 def _shift(dtype: np.dtype) -> int:
     """ImageJ makes signed 16-bit voxels unsigned by adding this. Its header speaks of the sums."""
     return 32768 if dtype == np.int16 else 0
+
+
+def display_ranges(info: ImageInfo) -> list[list[float]]:
+    """The voxel values that are shown as black and as white, for each channel that has such a pair."""
+    header = info.metadata.imagej
+    ends = _numbers(header.get("Ranges", (header.get("min"), header.get("max"))))
+    return [] if len(ends) % 2 else (ends - _shift(info.dtype)).reshape(-1, 2).tolist()
+
+
+def display_keys(ranges: Sequence[Sequence[Any]], dtype: np.dtype) -> dict[str, Any]:
+    """The inverse of `display_ranges`."""
+    ends = (_numbers([end for pair in ranges for end in pair]) + _shift(dtype)).tolist()
+    if len(ends) == 2:
+        return {"min": ends[0], "max": ends[1]}
+    return {"Ranges": ends} if ends else {}
+
+
+def _numbers(values: Sequence[Any]) -> np.ndarray:
+    """All of them, or none if one is not a finite number."""
+    are_numbers = all(isinstance(value, int | float) and math.isfinite(value) for value in values)
+    return np.array(values if are_numbers else (), float)
 
 
 def adapt_values(

@@ -68,6 +68,13 @@ class Quantity(NamedTuple):
             return None
         return float(f"{self.value * _LENGTHS[symbol][0]:.15g}")  # 100 nm is 0.1, not 0.10000000000000002
 
+    def value_in(self, unit: str) -> float:
+        """A length in another unit. Where either unit is unknown, they are taken to be the same."""
+        one = Quantity(1, unit)
+        if self.symbol == one.symbol or self.micrometres is None or one.micrometres is None:
+            return self.value
+        return self.micrometres / one.micrometres
+
     @property
     def seconds(self) -> float | None:
         symbol = self.symbol

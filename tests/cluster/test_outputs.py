@@ -2,11 +2,13 @@
 
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 import zarr
 
+from gpufilt.cli.signals import Interrupted
 from tests.cli.support import finish, launch, save_noise
 from tests.cluster.clusters import await_chunks
 from tests.cluster.stores import contents, entries, noise, save_ngff, save_plain, validated
@@ -81,6 +83,25 @@ def test_a_run_that_is_ended_leaves_no_image(gpufilt, number):
         assert not Path(name, "zarr.json").exists()
         gpufilt("info", name, status=1)
         assert "unfinished" in gpufilt("info", f"{name}/0", status=1).stderr
+
+
+def test_a_signal_while_an_array_is_created_leaves_nothing(gpufilt, monkeypatch):
+    """Only the wait for the library's own thread is interrupted. That thread goes on."""
+    create, released, threads = zarr.create_array, threading.Event(), []
+
+    def interrupted(*args, **options):
+        threads.append(threading.Thread(target=lambda: (released.wait(), create(*args, **options))))
+        threads[0].start()
+        raise Interrupted(signal.SIGTERM)
+
+    monkeypatch.setattr(zarr, "create_array", interrupted)
+    try:
+        with pytest.raises(Interrupted):
+            gpufilt("median in.zarr -o out.zarr")
+    finally:
+        released.set()
+    threads[0].join()
+    assert entries() == ["in.zarr"]
 
 
 def test_the_base_install_names_the_extra(gpufilt, monkeypatch):

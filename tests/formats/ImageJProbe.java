@@ -34,10 +34,12 @@ public class ImageJProbe {
         seen.printf("Z=%s %s%nT=%s %s%n", c.pixelDepth, c.getZUnit(), c.frameInterval, c.getTimeUnit());
         seen.printf("origin=%s %s %s%n", c.getZ(0), c.getY(0), c.getX(0));
         seen.printf("unit=%s%nlabel=%s%n", c.getValueUnit(), image.getStack().getShortSliceLabel(1));
-        seen.printf("display=%s %s%n", c.getCValue(image.getDisplayRangeMin()), c.getCValue(image.getDisplayRangeMax()));
         StringJoiner colours = new StringJoiner(" ");
         for (LUT lut : image.getLuts()) colours.add(String.format("%06X", lut.getRGB(255) & 0xFFFFFF));
         seen.println("colours=" + colours);
+        // After the LUTs, since asking for those makes a composite image set its ranges.
+        double black = c.getCValue(image.getDisplayRangeMin()), white = c.getCValue(image.getDisplayRangeMax());
+        seen.println("display=" + black + " " + white);
     }
 
     /** Calibrated values as big-endian floats, plane by plane. Each colour of an RGB image is a plane. */

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import imagecodecs
 import numpy as np
@@ -326,3 +327,18 @@ def test_a_uint8_stack_whose_result_is_float32_over_4_gb(tmp_path, options):
     finally:
         for path in tmp_path.iterdir():
             path.unlink()
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "compression", "expected"),
+    [
+        (4.1, "zlib", "classic"),
+        (4.1, "zstd", "classic"),
+        (4.3, "zlib", "big"),
+        (2.8, "lzw", "classic"),
+        (2.9, "lzw", "big"),
+    ],
+)
+def test_only_lzw_makes_a_bigtiff_before_4_gb(hyperstack, gigabytes, compression, expected):
+    info = replace(read(hyperstack)[1], axes="ZYX", shape=(int(gigabytes * 500), 1000, 1000))
+    assert limits.layout(info, "imagej", compression) == expected

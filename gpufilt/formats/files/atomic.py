@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+import stat
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,6 +28,8 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         hint = _HINTS.get(error.errno or 0, "Choose a place that you can write to")
+        if sys.platform == "win32" and isinstance(error, PermissionError) and os.path.lexists(path):
+            hint = "If it is open in another program, close it there. If it is read-only, choose another name"
         raise OutputError(f"{path} cannot be written: {error.strerror or error}", hint) from error
 
 
@@ -35,6 +39,7 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     with writing(path), _beside(path) as (place, temporary):
         file = BulkFile(temporary, will_be_flushed=place.exists())
         try:
+            _inherit_access(temporary, place)
             yield file
             file.flush()
             if place.exists():  # a crash must not trade the earlier output for unwritten blocks
@@ -68,6 +73,7 @@ def atomic_folder(path: Path, check_replaceable: Callable[[Path], None]) -> Iter
     """
     with writing(path), _beside(path) as (place, temporary):
         temporary.mkdir()
+        _inherit_access(temporary, place)
         yield temporary
         try:
             temporary.rename(place)  # succeeds only onto nothing, or onto an empty folder
@@ -83,6 +89,7 @@ def _replace_folder(place: Path, new: Path) -> None:
         if member.is_file():
             with member.open("r+b") as file:
                 os.fsync(file.fileno())
+        _inherit_access(member, place / member.relative_to(new))
     old = _temporary_name(place, "old")
     try:
         place.rename(old)
@@ -93,10 +100,29 @@ def _replace_folder(place: Path, new: Path) -> None:
         shutil.rmtree(old, ignore_errors=True)
 
 
+def _inherit_access(new: Path, old: Path) -> None:
+    """Give `new` the group and mode of what it replaces, if anything, as far as the system allows."""
+    if sys.platform != "win32" and old.exists() and old.is_dir() == new.is_dir():
+        status = old.stat()
+        with suppress(OSError):
+            os.chown(new, -1, status.st_gid)
+        with suppress(OSError):
+            new.chmod(status.st_mode | (stat.S_IRWXU if new.is_dir() else 0))  # a folder is yet to be filled
+
+
+def _check_not_in_use(place: Path) -> None:
+    """Windows replaces nothing that is open or read-only. These two attempts tell, and change nothing."""
+    for path in filter(Path.is_file, (place, *place.rglob("*"))):
+        path.open("r+b").close()
+        path.rename(path)
+
+
 @contextmanager
 def _beside(path: Path) -> Iterator[tuple[Path, Path]]:
     """The place that `path` leads to and an unused name beside it, of which a failure leaves nothing."""
     place = Path(os.path.realpath(path))  # a link stays a link, to the new output
+    if sys.platform == "win32":
+        _check_not_in_use(place)
     temporary = _temporary_name(place, "partial")
     new_folders = [folder for folder in place.parents if not folder.exists()]
     try:

@@ -101,6 +101,9 @@ def description(info: ImageInfo, command: str) -> bytes:
         keys["hyperstack"] = True
     if "C" in info.axes and "S" not in info.axes:
         keys["mode"] = "color" if info.metadata.channel_luts else "grayscale"
+    for axis, place in info.metadata.origin.items():
+        if step := info.metadata.spacing.get(axis):
+            keys[f"{axis.lower()}origin"] = -place.value_in(step.unit) / step.value
     is_as_read = info.format == "imagej" and info.metadata.resolution
     own = {} if is_as_read else calibration_keys(info.metadata.spacing)
     skipped = _BINARY_KEYS + _REWRITTEN_KEYS + (UNIT_KEYS if "unit" in own else ())
@@ -134,10 +137,12 @@ def binary_tags(info: ImageInfo, command: str) -> tuple[Any, ...]:
     entries["Info"] = f"{earlier}\n{SOFTWARE}: {printable(command)}\n".lstrip("\n")
     if len(_as_list(entries.get("Labels", []))) != info.plane_count:
         entries.pop("Labels", None)
-        if len(metadata.channel_names) == info.size("C") > 1:
+        if len(metadata.channel_names) == info.size("C"):
             entries["Labels"] = list(metadata.channel_names) * (info.plane_count // info.size("C"))
     if len(_as_list(entries.get("LUTs", []))) != info.size("C"):
         entries.pop("LUTs", None)
+        if len(metadata.channel_luts) == info.size("C") > 1:
+            entries["LUTs"] = list(metadata.channel_luts)
     if len(entries.get("Ranges", ())) != 2 * info.size("C"):
         entries.pop("Ranges", None)
     return imagej_metadata_tag(entries, "<" if np.little_endian else ">")

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -11,12 +11,14 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+import numpy as np
+
 from gpufilt.errors import InputError
 from gpufilt.formats.axes import describe_series
 from gpufilt.formats.capabilities import OME_MODULO_KINDS, OME_TYPES
 from gpufilt.formats.files.names import TIFF_KINDS, kind_of
 from gpufilt.formats.files.stored import StoredFile, reading
-from gpufilt.formats.image import Metadata, SeriesInfo
+from gpufilt.formats.image import Metadata, SeriesInfo, colour_ramp
 from gpufilt.formats.planes import Planes
 from gpufilt.formats.tiff.directory import Directory, Run
 from gpufilt.formats.tiff.layouts import Stack, lacks_planes, stack_of_runs
@@ -116,6 +118,7 @@ class OmeSet:
                 **{a: (first.get(f"Position{a}"), first.get(f"Position{a}Unit")) for a in "ZYX"}
             ),
             channel_names=names if any(names) else (),
+            channel_luts=tags.channel_luts or _colours(channels),
             title=image.get("Name", ""),
             description=image.findtext("{*}Description", ""),
             ome_channels=channels,
@@ -239,6 +242,15 @@ def _plane_axes(pixels: Element, samples: int | None = None) -> tuple[str, tuple
     lengths = {axis: int(pixels.attrib[f"Size{axis}"]) for axis in axes}
     lengths["C"] = max(1, lengths["C"] // (samples or _samples(pixels)))
     return axes, tuple(lengths.values())
+
+
+def _colours(channels: Sequence[Mapping[str, str]]) -> tuple[np.ndarray, ...]:
+    """A colour is RGBA in a signed integer, and white unless stated."""
+    codes = [channel.get("Color", "") for channel in channels]
+    stated = [int(code) if code.removeprefix("-").isdecimal() else None for code in codes]
+    if all(code is None for code in stated):
+        return ()
+    return tuple(colour_ramp(((-1 if code is None else code) % 2**32).to_bytes(4)[:3]) for code in stated)
 
 
 def _attributes(element: Element, keys: tuple[str, ...]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from tifffile import TiffFile, TiffPageSeries
 
 from gpufilt.errors import InputError
 from gpufilt.formats.files.stored import StoredFile
-from gpufilt.formats.image import Metadata
+from gpufilt.formats.image import Metadata, colour_ramp
 from gpufilt.formats.planes import Planes
 from gpufilt.formats.tiff.decoding import continued_planes, page_pixels, page_planes
 from gpufilt.formats.tiff.directory import Directory
@@ -112,13 +112,12 @@ def _lsm(header: dict[str, Any], tags: Metadata) -> Metadata:
     channels = header.get("ChannelColors") or {}
     steps = {axis: micrometres(f"VoxelSize{axis}") for axis in "ZYX"}
     origin = quantities(**{axis: micrometres(f"Origin{axis}") for axis in "ZYX"})
-    ramps = (np.linspace(0, colour[:3], 256, axis=1).round() for colour in channels.get("Colors", ()))
     return replace(
         tags,
         spacing=spacings(**steps, T=(header.get("TimeIntervall"), "s")),
         origin=origin if any(position.value for position in origin.values()) else {},
         channel_names=tuple(channels.get("ColorNames", ())),
-        channel_luts=tuple(ramp.astype(np.uint8) for ramp in ramps) or tags.channel_luts,
+        channel_luts=tuple(colour_ramp(rgba[:3]) for rgba in channels.get("Colors", ())) or tags.channel_luts,
         resolution=None,
     )
 

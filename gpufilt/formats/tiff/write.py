@@ -70,6 +70,9 @@ def _page_options(info: ImageInfo, file_format: str) -> dict[str, Any]:
     if metadata.orientation != 1:
         options["extratags"].append((ORIENTATION_TAG, "H", 1, metadata.orientation, False))
     colormap = metadata.colormap
+    if colormap is None and file_format == "imagej" and len(metadata.channel_luts) == info.size("C") == 1:
+        lut = metadata.channel_luts[0]  # ImageJ takes that of a lone channel from the palette
+        colormap = None if (lut == range(256)).all() else lut.astype("uint16") * 257
     if (
         colormap is not None and samples == 1 and file_format != "tif"
     ):  # in a plain file it would mean colours

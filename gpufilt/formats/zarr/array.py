@@ -11,9 +11,9 @@ from pathlib import Path
 import numcodecs
 import numpy as np
 import zarr
-from zarr.buffer.cpu import NDBuffer
+from zarr.buffer.cpu import Buffer, NDBuffer
 from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
-from zarr.storage import LocalStore
+from zarr.storage import LocalStore, MemoryStore
 
 from gpufilt.errors import InputError
 from gpufilt.formats.files.parallel import Task, run_tasks
@@ -126,8 +126,11 @@ class Level(ZarrArray):
             "zlib": GzipCodec(level=_LEVEL),
             "none": None,
         }
+        # The library writes on a thread of its own, which would go on after a signal and make the removed
+        # folder anew. So it writes to memory.
+        files: dict[str, Buffer] = {}
         zarr.create_array(
-            LocalStore(self.path),
+            MemoryStore(files),
             shape=self.stored_shape(self.shape),
             chunks=self.stored_shape(self.chunks),
             dtype=self.dtype,
@@ -137,6 +140,8 @@ class Level(ZarrArray):
             chunk_key_encoding={"name": "default", "separator": "/"},
             zarr_format=3,
         )
+        self.path.mkdir()
+        (self.path / "zarr.json").write_bytes(files["zarr.json"].to_bytes())
 
     def write(self, region: Region, block: np.ndarray, threads: int = 1) -> None:
         """Store the whole chunks that make up the region."""

@@ -10,9 +10,9 @@ import numpy as np
 from gpufilt.formats.axes import UNLABELLED
 from gpufilt.formats.image import RGB, ImageInfo
 from gpufilt.formats.sink import printable
+from gpufilt.formats.values import display_ranges
 from gpufilt.formats.zarr.array import Level
 from gpufilt.formats.zarr.ngff_read import Axis, Pyramid
-from gpufilt.stencils.units import Quantity
 from gpufilt.version import VERSION
 
 Ranges = dict[int, tuple[float, float]]
@@ -59,16 +59,9 @@ def describe_axes(info: ImageInfo, original: Pyramid | None) -> list[Axis]:
             unit = _UNITS.get(step.symbol or "", axis.unit)
             axis = replace(axis, scale=step.value, unit=unit)
         if origin := info.metadata.origin.get(letter):
-            axis = replace(axis, shift=_in_unit(origin, axis.unit))
+            axis = replace(axis, shift=origin.value_in(axis.unit or ""))
         axes.append(axis)
     return axes
-
-
-def _in_unit(place: Quantity, unit: str | None) -> float:
-    one = Quantity(1, unit or "")
-    if place.symbol == one.symbol or place.micrometres is None or one.micrometres is None:
-        return place.value
-    return place.micrometres / one.micrometres
 
 
 def group_attributes(
@@ -152,8 +145,8 @@ def _channel(info: ImageInfo, place: Mapping[str, int]) -> dict[str, Any]:
         channel["label"], channel["color"] = _PRIMARIES[place["S"]]
     elif len(metadata.channel_luts) == count:
         channel["color"] = bytes(metadata.channel_luts[index][:, -1].tolist()).hex().upper()
-    elif len(metadata.ome_channels) == count and "Color" in metadata.ome_channels[index]:
-        channel["color"] = f"{int(metadata.ome_channels[index]['Color']) >> 8 & 0xFFFFFF:06X}"
+    if "S" not in place and len(shown := display_ranges(info)) == count:
+        channel["window"] = dict(zip(("start", "end"), shown[index], strict=True))
     if len(metadata.channel_names) == count and metadata.channel_names[index]:
         channel["label"] = printable(metadata.channel_names[index])
     return channel

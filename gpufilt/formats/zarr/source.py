@@ -15,9 +15,10 @@ import zarr
 from gpufilt.errors import InputError
 from gpufilt.formats.axes import describe_series, interpret
 from gpufilt.formats.files.stored import COPY_AGAIN
-from gpufilt.formats.image import ImageInfo, Metadata, ReadOptions, SeriesInfo, pick_series
+from gpufilt.formats.image import ImageInfo, Metadata, ReadOptions, SeriesInfo, colour_ramp, pick_series
 from gpufilt.formats.planes import delivered_dtype
 from gpufilt.formats.source import Source
+from gpufilt.formats.values import display_keys
 from gpufilt.formats.zarr import is_node
 from gpufilt.formats.zarr.array import Reader, ZarrArray, open_array
 from gpufilt.formats.zarr.ngff_read import Pyramid, find_images
@@ -154,7 +155,7 @@ def open_zarr(name: str, options: ReadOptions) -> ZarrSource:
         delivered_dtype(stored.dtype, name),
         (path,),
         alpha=tuple(pyramid.own.get("alpha", ())) if "S" in letters else (),
-        metadata=_metadata(pyramid, shown),
+        metadata=_metadata(pyramid, shown, stored.dtype.newbyteorder("=")),
         series=series if len(series) > 1 else (),
     )
     info = interpret(info, options)
@@ -202,7 +203,7 @@ def _array(info: ImageInfo, path: Path, shown: list[_Shown], stored: zarr.Array)
     return ZarrArray(path, info.axes, info.shape, chunks, info.dtype, tuple(dims))
 
 
-def _metadata(pyramid: Pyramid, shown: list[_Shown]) -> Metadata:
+def _metadata(pyramid: Pyramid, shown: list[_Shown], dtype: np.dtype) -> Metadata:
     steps, origin = {}, {}
     for letter, axis in zip(pyramid.letters, pyramid.axes, strict=True):
         unit = Quantity(1, axis.unit or "").symbol or axis.unit or ""
@@ -230,13 +231,11 @@ def _metadata(pyramid: Pyramid, shown: list[_Shown]) -> Metadata:
     if "S" in sizes:  # the samples of a channel without a name are labelled by their colours
         names = tuple("" if name == "red" else name for name in names)
     colours = [re.fullmatch("#?([0-9a-fA-F]{6})", str(channel.get("color"))) for channel in channels]
-    luts = tuple(_ramp(colour[1]) for colour in colours if colour and "S" not in sizes)
+    luts = tuple(colour_ramp(bytes.fromhex(colour[1])) for colour in colours if colour and "S" not in sizes)
+    windows = [channel.get("window") or {} for channel in channels if "S" not in sizes]
     return replace(
         metadata,
         channel_names=names if any(names) else (),
         channel_luts=luts if len(luts) == len(names) else (),
+        imagej=display_keys([(w.get("start"), w.get("end")) for w in windows], dtype),
     )
-
-
-def _ramp(colour: str) -> np.ndarray:
-    return np.linspace(0, list(bytes.fromhex(colour)), 256, axis=1).round().astype(np.uint8)
