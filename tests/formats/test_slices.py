@@ -38,6 +38,41 @@ def test_slices_are_in_numeric_order_without_hidden_files_and_non_images(folder)
         assert_array_equal(found, STACK)
 
 
+@pytest.mark.parametrize(
+    ("name", "axis"),
+    [
+        ("img_channel000_position000_time{:09}_z000", "T"),
+        ("t{}", "T"),
+        ("embryo Time_{}_c1", "T"),
+        ("z01t{:03}", "T"),
+        ("t0.{}", "T"),
+        ("t3_ch{:02}", "C"),
+        ("plate_s1_w{}", "C"),
+        ("run_Pos{}_t0", "R"),
+        ("slice_t000_r{:03}", "R"),
+        ("CT{:04}", "Z"),
+        ("µct_{}", "Z"),
+        ("t3_z{}_c1", "Z"),
+        ("t1-{:03}", "Z"),
+        ("sample_C_{:03}", "Z"),
+        ("z_pos_{}", "Z"),
+        ("{:03}", "Z"),
+    ],
+)
+def test_a_whole_word_before_the_number_names_the_axis(tmp_path, name, axis):
+    found, info = read(save(tmp_path / "time", [name.format(n) + ".png" for n in range(3)]))
+    assert info.axes == axis + "YX"
+    assert_array_equal(found, STACK[:3])
+
+
+@pytest.mark.parametrize("preview", ["jaw2_rec_spr.bmp", "Overview.png", "jaw2.png"])
+def test_an_unnumbered_preview_is_left_out_with_a_note(tmp_path, preview):
+    save(tmp_path, [f"jaw2_rec{n:04}.bmp" for n in range(7, 19)])
+    found, info = read(save(tmp_path, [preview], [STACK[0, :2]]))
+    assert_array_equal(found, STACK)
+    assert preview in info.notes[0]
+
+
 def test_a_gap_is_named_unless_allowed(folder):
     (folder / "s7.png").unlink()
     with pytest.raises(InputError, match=r"slice 7 is missing between .*s6.png and .*s8.png.*--allow-gaps"):
@@ -52,7 +87,8 @@ def test_a_gap_is_named_unless_allowed(folder):
     [
         (["z1_c1.tif", "z1_c2.tif", "z2_c1.tif", "z2_c2.tif"], "More than one number.*z1_c1.*z1_c2.*z2_c1"),
         (["dapi1.tif", "dapi2.tif", "gfp1.tif", "gfp2.tif"], "dapi1.tif and .*gfp1.tif do not belong"),
-        (["s1.tif", "s2.tif", "overview.png"], "overview.png and .*s1.tif do not belong"),
+        (["s.tif", "s1.tif", "s2.tif"], "s.tif and .*s1.tif do not belong"),
+        (["s1.tif", "s2.tif", "s2b.tif"], "s1.tif and .*s2b.tif do not belong"),
         (["s1.tif", "s01.png", "s2.tif"], "same number"),
         ([], "holds no TIFF, PNG, BMP, JPEG or .npy"),
         (["z1_a3f.tif", "z2_bb7.tif", "z4_9cd.tif"], "slice 3 is missing"),

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +12,13 @@ from gpufilt.errors import InputError
 from gpufilt.formats.files.names import split_numbers, without_suffix
 
 PICK_A_PATTERN = "Pick one stack with a pattern in quotes, such as 'folder/name_z*.tif'"
+
+# A label is a whole word just before the number. A lone letter must touch it: sample_C_001 is no channel.
+_LABELS = {
+    "T": r"(t|tp|tm|time|time[ _-]?point)[ _=-]*(0\.)?",
+    "C": r"[cw]|(ch|chan|channel|wavelength)[ _=-]*",
+    "R": r"(?<!z[ _-])(pos|position|xy|site|tile|field|fov|well)[ _=-]*",
+}
 
 Number = TypeVar("Number", int, float)
 
@@ -42,6 +49,35 @@ def order_slices(paths: list[Path], allow_gaps: bool) -> tuple[list[Path], tuple
     return paths, (*warnings, message)
 
 
+def unnumbered_extras(paths: list[Path]) -> list[Path]:
+    """The few pictures without a number beside a numbered series, such as a scanner's preview."""
+    names = [without_suffix(path).lower() for path in paths]
+    words = [split_numbers(name)[0] for name in names]
+    usual, count = Counter(words).most_common(1)[0]
+    start = _before_number([name for name, own in zip(names, words, strict=True) if own == usual])
+    extras = []
+    for path, name, own in zip(paths, names, words, strict=True):
+        rest = name[len(_common_start([name, start])) :]
+        # scan.tif may be the slice before scan_1.tif.
+        may_be_first = not rest and path.suffix == paths[words.index(usual)].suffix
+        if own != usual and not may_be_first and not re.search(r"\d", rest):
+            extras.append(path)
+    return extras if len(extras) < count else []
+
+
+def labelled_axis(paths: list[Path]) -> str | None:
+    """The axis other than Z that the label of the varying number names, as in img_time003_z000."""
+    names = [without_suffix(path).lower() for path in paths]
+    start = _before_number(names)
+    if len(names) == 1 or not all(re.match(r"[+-]?\d", name[len(start) :]) for name in names):
+        return None
+    if own := re.search(r"\bslice(_[a-z]\d{3,})*_([raphe])$", start):  # as gpufilt names slices
+        return own[2].upper()
+    return next(
+        (axis for axis, label in _LABELS.items() if re.search(rf"(?<![^\W\d_])({label})$", start)), None
+    )
+
+
 def are_numbered_alike(paths: Sequence[Path]) -> bool:
     """Whether some of the names differ only in one number, which counts by one or in equal steps."""
     runs = defaultdict(set)
@@ -59,6 +95,10 @@ def _sorted_by(keys: list[Number], paths: list[Path]) -> tuple[list[Number], lis
 
 def _common_start(names: list[str]) -> str:
     return os.path.commonprefix(names)  # noqa: RUF071 - letters are meant, not folders
+
+
+def _before_number(names: list[str]) -> str:
+    return _common_start(names).rstrip("0123456789")
 
 
 def _positions(names: list[str], paths: list[Path]) -> list[float] | None:
@@ -106,7 +146,7 @@ def _counter_beside_hash(names: list[str]) -> list[int] | None:
     """The number before, or else after, a part that is different in every name."""
     for step in 1, -1:
         texts = [name[::step] for name in names]
-        start = len(_common_start(texts).rstrip("0123456789"))
+        start = len(_before_number(texts))
         matches = [match for text in texts if (match := re.match(r"(\d+)(.*)", text[start:]))]
         if len({match[2] for match in matches}) == len(names):
             counter = [int(match[1][::step]) for match in matches]

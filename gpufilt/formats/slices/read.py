@@ -1,7 +1,6 @@
 """A folder or pattern of slices, read as one stack."""
 
 import math
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from gpufilt.formats.axes import squeezed
 from gpufilt.formats.files.names import is_pattern, list_slices, split_suffix
 from gpufilt.formats.image import MIN_IS_WHITE, ImageInfo, ReadOptions, shape_text
 from gpufilt.formats.planes import StoredImage, join_planes
-from gpufilt.formats.slices.numbering import PICK_A_PATTERN, order_slices
+from gpufilt.formats.slices.numbering import PICK_A_PATTERN, labelled_axis, order_slices, unnumbered_extras
 from gpufilt.formats.values import VALUE_CALIBRATION
 from gpufilt.stencils.units import voxel_size
 
@@ -23,6 +22,8 @@ def read_slices(
     if not paths:
         problem = "matches" if is_pattern(name) else "holds"
         raise InputError(f"{name} {problem} no TIFF, PNG, BMP, JPEG or .npy slices", "Check the name")
+    extras = unnumbered_extras(paths)
+    paths = [path for path in paths if path not in extras]
     first = read_file(paths[0], options.series)
     if len(first.info.files) > 1 and first.info.identity >= {path.resolve() for path in paths}:
         return first  # one multi-file image, whose own metadata orders its planes
@@ -60,7 +61,9 @@ def read_slices(
     if not options.voxel_size:
         warnings += _voxel_size_warnings(infos)
     stems, notes = tuple(split_suffix(path.name)[0] for path in paths), first.info.notes
-    axis = _named_axis(stems)
+    if extras:
+        notes += (f"Left out, for having no slice number: {', '.join(path.name for path in extras)}",)
+    axis = labelled_axis(paths)
     if axis is None or axis in axes or options.axes:
         axis = "I"
     else:
@@ -115,11 +118,3 @@ def _voxel_size_warnings(infos: list[ImageInfo]) -> tuple[str, ...]:
                 "The first is taken for all, unless --voxel-size gives another",
             )
     return ()
-
-
-def _named_axis(stems: tuple[str, ...]) -> str | None:
-    """The axis other than Z that varies in names of our own making, such as slice_t002_z007."""
-    if not all(re.fullmatch(r"slice(_[a-z]\d{3,})+", stem) for stem in stems):
-        return None
-    differing = {part[0] for part in set(stems[0].split("_")) ^ set(stems[-1].split("_"))}
-    return next((axis for axis in "TCRAPHE" if differing == {axis.lower()}), None)

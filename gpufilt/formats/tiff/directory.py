@@ -13,33 +13,18 @@ from tifffile import TiffFile, TiffFrame, TiffPage
 
 from gpufilt.formats.files.stored import StoredFile
 
-# Pages that agree in these tags decode alike, so only the first of a run needs parsing.
-_STRUCTURE_TAGS = (
-    *range(254, 260),
-    262,
-    266,
-    274,
-    277,
-    278,
-    284,
-    292,
-    317,
-    320,
-    322,
-    323,
-    338,
-    339,
-    530,
-    32997,
-    32998,
-)
+# Pages that agree in these tags decode alike and have one resolution, so only the first needs parsing.
+_SIZE_TAGS = (256, 257, 278, 282, 283, 296, 322, 323, 32997, 32998)
+_SAMPLE_TAGS = (254, 255, 258, 259, 262, 266, 274, 277, 284, 292, 317, 320, 338, 339, 530)
+_STRUCTURE_TAGS = _SIZE_TAGS + _SAMPLE_TAGS
 _STRUCTURE_COLUMN = np.zeros(1 << 16, np.uint8)
 _STRUCTURE_COLUMN[list(_STRUCTURE_TAGS)] = np.arange(1, len(_STRUCTURE_TAGS) + 1)
 # Tags that must lie within the file: TIFF's own, MetaMorph's and ImageJ's. Stray private ones do no harm.
 _IS_NEEDED = np.zeros(1 << 16, bool)
 _IS_NEEDED[:348] = _IS_NEEDED[33628:33632] = _IS_NEEDED[50838:50840] = True
 _TYPE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8, 0], np.float64)
-_STRIP_OFFSETS = 273
+_DESCRIPTION, _STRIP_OFFSETS = 270, 273
+_LONGEST_PALETTE = 6 << 16  # bytes
 _MOST_TAGS = 4096
 
 
@@ -94,6 +79,12 @@ class Directory:
         self._seek(index)
         return TiffFrame(self.tiff, index, keyframe=key)
 
+    def description(self, index: int) -> str:
+        """A page's last description, without the cost of parsing its tags."""
+        offset, length = self._descriptions[index].tolist()
+        self.tiff.filehandle.seek(offset)
+        return self.tiff.filehandle.read(length).rstrip(b"\0").decode(errors="replace")
+
     def runs(self, pages: range) -> Iterator[Run]:
         start = pages.start
         while start < pages.stop:
@@ -136,6 +127,17 @@ class Directory:
                 (offset,) = offset_field.unpack_from(block, end)
         return list(tag_lists), list(tag_lists.values())
 
+    def _content_numbers(self, offsets: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Equal numbers for equal bytes: an appended page has its own copy of each longer value."""
+        places, first, place = np.unique(offsets, return_index=True, return_inverse=True)
+        known: dict[bytes, int] = {}
+        numbers = np.empty(len(places), np.uint64)
+        with self.file.open() as handle:
+            for index, length in enumerate(lengths[first].clip(max=_LONGEST_PALETTE)):
+                handle.seek(min(int(places[index]), self.file.size))
+                numbers[index] = known.setdefault(handle.read(int(length)), 2**63 + len(known))
+        return numbers[place]
+
     def _index_tags(self, tag_lists: list[bytes]) -> None:
         """Look at the tags of all pages at once, for a stack may have a hundred thousand."""
         word = self._order + ("u8" if self._is_big else "u4")
@@ -149,14 +151,22 @@ class Directory:
         code, value, word_bytes = tags["code"], tags["value"], entry["value"].itemsize
 
         length = _TYPE_BYTES.take(tags["type"], mode="clip") * tags["count"]
-        ends = np.where((length > word_bytes) & _IS_NEEDED[code], value + length, 0)
+        is_apart = length > word_bytes  # so `value` is an offset
+        ends = np.where(is_apart & _IS_NEEDED[code], value + length, 0)
         last = ends.argmax()
         self.file.require(int(ends[last]), f"the metadata of page {page[last] + 1}")
 
         structure = np.zeros((len(tag_lists), len(_STRUCTURE_TAGS) + 1), np.uint64)
         structure[page, _STRUCTURE_COLUMN[code]] = value + np.uint64(1)
+        apart = is_apart & (_STRUCTURE_COLUMN[code] > 0)
+        contents = self._content_numbers(value[apart], length[apart])
+        structure[page[apart], _STRUCTURE_COLUMN[code[apart]]] = contents
         changes = (structure[1:, 1:] != structure[:-1, 1:]).any(axis=1).nonzero()[0] + 1
         self._run_starts = [0, *changes.tolist(), len(tag_lists)]
+
+        texts = is_apart & (code == _DESCRIPTION)
+        self._descriptions = np.zeros((len(tag_lists), 2), np.int64)
+        self._descriptions[page[texts]] = np.column_stack([value[texts], length[texts]])
 
         # Where each page's pixels start if they are one strip, else 0.
         is_single = (code == _STRIP_OFFSETS) & (tags["count"] == 1) & (length == word_bytes)

@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
@@ -19,6 +19,7 @@ from gpufilt.formats.image import PALETTE
 from gpufilt.formats.planes import Planes, join_planes
 from gpufilt.formats.tiff.decoding import Pixels, continued_planes, page_pixels, run_planes
 from gpufilt.formats.tiff.directory import Directory, Run
+from gpufilt.stencils.units import Quantity
 
 _REDUCED_OR_MASK = 0b101  # bits of NewSubfileType
 _IMAGEJ_ORDERS = ("czt", "ctz", "zct", "ztc", "tcz", "tzc")  # fastest axis first
@@ -27,7 +28,7 @@ _CALIBRATION_KEYS = ("spacing", "unit", "finterval")  # of a JSON description
 
 
 @dataclass
-class Stack:
+class PageStack:
     """One image of a file."""
 
     axes: str
@@ -38,6 +39,9 @@ class Stack:
     name: str = ""
     shaped: dict[str, Any] = field(default_factory=dict)
     files: tuple[StoredFile, ...] = ()  # if there are others than the one opened
+    repeats: int = 1  # `parts` hold this many arrays of `shape`, which were appended to each other
+    spacing: Mapping[str, Quantity] = field(default_factory=dict)  # if it is known with the layout
+    notes: tuple[str, ...] = ()
 
     def planes(self) -> Planes:
         return join_planes([part() for part in self.parts])
@@ -47,7 +51,7 @@ def lacks_planes(path: object, declared: int, found: int) -> InputError:
     return InputError(f"{path} lacks planes: it declares {declared:,}, but holds {found:,}", COPY_AGAIN)
 
 
-def stack_of_runs(runs: list[Run], axes: str, lengths: tuple[int, ...], shows_palette: bool) -> Stack:
+def stack_of_runs(runs: list[Run], axes: str, lengths: tuple[int, ...], shows_palette: bool) -> PageStack:
     """The pages of `runs`, which must be equal, along the leading `axes`."""
     key = runs[0].key
     pixels = page_pixels(key, shows_palette, runs[0].directory.path)
@@ -57,17 +61,12 @@ def stack_of_runs(runs: list[Run], axes: str, lengths: tuple[int, ...], shows_pa
                 f"page {run.pages.start + 1} differs from the other planes of its stack"
             )
     parts = [partial(run_planes, run, shows_palette) for run in runs]
-    return Stack(axes + pixels.axes, lengths + pixels.shape, key, pixels, list(parts))
+    return PageStack(axes + pixels.axes, lengths + pixels.shape, key, pixels, list(parts))
 
 
-def plain_stacks(directory: Directory, pages: range, shows_palette: bool = True) -> Iterator[Stack]:
+def plain_stacks(directory: Directory, pages: range, shows_palette: bool = True) -> Iterator[PageStack]:
     for run in directory.runs(pages):
-        start, stop = run.pages.start, run.pages.stop
-        # To parse every page is slow, so only a run whose ends differ in resolution is taken apart.
-        is_even = _resolution(run.key) == _resolution(directory.page(stop - 1))
-        for part in [run.pages] if is_even else (range(index, index + 1) for index in range(start, stop)):
-            stack = stack_of_runs([run._replace(pages=part)], "I", (len(part),), shows_palette)
-            yield stack if is_even else replace(stack, key=directory.page(part.start))
+        yield stack_of_runs([run], "I", (len(run.pages),), shows_palette)
 
 
 def _resolution(page: TiffPage) -> tuple[object, ...]:
@@ -84,7 +83,7 @@ def _declared_stack(
     lengths: tuple[int, ...],
     shows_palette: bool,
     is_continued: bool,
-) -> Stack:
+) -> PageStack:
     """A stack whose pages begin at `start`; if `is_continued`, one page stands for all."""
     count = math.prod(lengths)
     if not is_continued and start + count > len(directory):
@@ -105,7 +104,7 @@ def _declared_stack(
     return stack
 
 
-def imagej_stacks(directory: Directory, header: dict[str, Any]) -> Iterator[Stack]:
+def imagej_stacks(directory: Directory, header: dict[str, Any]) -> Iterator[PageStack]:
     lengths = {
         axis: int(header.get(key, 1))
         for axis, key in zip("TZC", ("frames", "slices", "channels"), strict=True)
@@ -134,7 +133,7 @@ def imagej_stacks(directory: Directory, header: dict[str, Any]) -> Iterator[Stac
     yield from plain_stacks(directory, range(start, len(directory)), shows_palette=False)
 
 
-def stk_stack(directory: Directory) -> Stack:
+def stk_stack(directory: Directory) -> PageStack:
     count = directory.first.tags[_STK_PLANES_TAG].count
     if len(directory) < count and directory.first.compression != 1:
         raise InputError(
@@ -150,12 +149,12 @@ def stk_stack(directory: Directory) -> Stack:
     return _declared_stack(directory, 0, axis, (count,), False, is_continued=len(directory) < count)
 
 
-def shaped_stacks(directory: Directory) -> Iterator[Stack]:
+def shaped_stacks(directory: Directory) -> Iterator[PageStack]:
     """The arrays that tifffile wrote, each with its shape in a JSON description."""
     start = 0
     while start < len(directory):
         page = directory.page(start)
-        header = _shaped_header(page)
+        header = _shaped_header(page.shaped_description or "")
         shape = tuple(map(int, header.get("shape", ())))
         count, remainder = divmod(math.prod(shape), max(page.size, 1))
         if not shape or remainder or not count or not _ends_in_page(shape, page):  # stale, or absent
@@ -163,24 +162,35 @@ def shaped_stacks(directory: Directory) -> Iterator[Stack]:
             start += 1
             continue
         is_continued = count > 1 and (bool(header.get("truncated")) or len(directory) == 1)
-        stack = _declared_stack(directory, start, "I", (count,), True, is_continued)
+        repeats = 1 if is_continued else _repeats(directory, header, range(start, start + count))
+        stack = _declared_stack(directory, start, "I", (repeats * count,), True, is_continued)
         axes = str(header.get("axes", "")).upper()
         if len(axes) != len(shape) or len(shape) < 2:
             axes, shape = _unlabelled_axes(shape, page)
         if stack.pixels.shape != page.shape:  # a palette became colours
             axes, shape = axes + "S", (*shape, 3)
-        yield replace(
-            stack, key=page, axes=axes, shape=shape, name=str(header.get("name", "")), shaped=header
-        )
-        start += 1 if is_continued else count
+        name = str(header.get("name", ""))
+        yield replace(stack, key=page, axes=axes, shape=shape, name=name, shaped=header, repeats=repeats)
+        start += 1 if is_continued else repeats * count
 
 
-def _shaped_header(page: TiffPage) -> dict[str, Any]:
-    text = page.shaped_description or "{}"
+def _repeats(directory: Directory, header: dict[str, Any], pages: range) -> int:
+    """How many arrays in a row are like the one in `pages`. To parse each one's tags would take minutes."""
+    stop = next(directory.runs(range(pages.start, len(directory)))).pages.stop
+    keys = ("shape", "axes", "name", "truncated", *_CALIBRATION_KEYS)
+    expected = list(map(header.get, keys))
+    starts = range(pages.stop, stop - len(pages) + 1, len(pages))
+    alike = (
+        list(map(_shaped_header(directory.description(start)).get, keys)) == expected for start in starts
+    )
+    return 1 + sum(itertools.takewhile(bool, alike))
+
+
+def _shaped_header(text: str) -> dict[str, Any]:
     if text.startswith("shape="):  # before 2015
         return {"shape": [length for length in text[7:-1].split(",") if length.strip()]}
     try:
-        return json.loads(text)
+        return json.loads(text) if text.startswith("{") else {}
     except ValueError:
         return {}
 
@@ -197,30 +207,30 @@ def _unlabelled_axes(shape: tuple[int, ...], page: TiffPage) -> tuple[str, tuple
     return "Q" * split + page.axes, shape[:split] + page.shape
 
 
-def real_images(stacks: list[Stack]) -> tuple[list[Stack], list[Stack]]:
+def real_images(stacks: list[PageStack]) -> tuple[list[PageStack], list[PageStack]]:
     """Join what was appended and drop thumbnails. Returns the images, and what seem to be their levels."""
     full_size = [stack for stack in stacks if not stack.key.subfiletype & _REDUCED_OR_MASK] or stacks
-    groups: dict[object, list[Stack]] = {}
+    groups: dict[object, list[PageStack]] = {}
     for kinship, neighbours in itertools.groupby(_with_kinships(full_size), itemgetter(0)):
         run = [stack for _, stack in neighbours]
         # Across other images, it takes an equal compression too to show that pages belong together.
         groups.setdefault((kinship, run[0].key.compression), []).extend(run)
-    images: list[Stack] = []
-    levels: list[Stack] = []
+    images: list[PageStack] = []
+    levels: list[PageStack] = []
     for stack in map(_joined, groups.values()):
         is_level = any(_is_next_level(larger, stack) for larger in images[-1:] + levels[-1:])
         (levels if is_level else images).append(stack)
     return images, levels
 
 
-def _outer_axes(stack: Stack) -> tuple[str, tuple[int, ...]]:
+def _outer_axes(stack: PageStack) -> tuple[str, tuple[int, ...]]:
     """The axes along which a stack has several pages."""
     axes, shape = squeezed(stack.axes, stack.shape)
     split = max(0, len(axes) - len(squeezed(stack.pixels.axes, stack.pixels.shape)[0]))
     return axes[:split], shape[:split]
 
 
-def _with_kinships(stacks: list[Stack]) -> Iterator[tuple[object, Stack]]:
+def _with_kinships(stacks: list[PageStack]) -> Iterator[tuple[object, PageStack]]:
     """Stacks with different names or calibrations are different images. A bare page continues its like."""
     latest: dict[object, tuple[object, ...]] = {}
     for stack in stacks:
@@ -230,12 +240,12 @@ def _with_kinships(stacks: list[Stack]) -> Iterator[tuple[object, Stack]]:
             _resolution(stack.key),
             *(str(stack.shaped.get(k, "")) for k in _CALIBRATION_KEYS),
         )
-        if any(identity) or _outer_axes(stack)[0] or form not in latest:
+        if any(identity) or _outer_axes(stack)[0] not in ("", "I") or form not in latest:
             latest[form] = identity
         yield (form, latest[form]), stack
 
 
-def _form(stack: Stack) -> object:
+def _form(stack: PageStack) -> object:
     """Equal for stacks that can join: simple runs of equal pages, or equal hyperstacks."""
     axes, lengths = _outer_axes(stack)
     is_simple = axes in ("", "Z", *UNLABELLED)
@@ -243,22 +253,25 @@ def _form(stack: Stack) -> object:
     return stack.pixels, samples, () if is_simple else axes if axes == "T" else (axes, lengths)
 
 
-def _joined(stacks: list[Stack]) -> Stack:
+def _joined(stacks: list[PageStack]) -> PageStack:
     first = stacks[0]
-    if len(stacks) == 1:
+    count = sum(stack.repeats for stack in stacks)
+    if count == 1:
         return first
     outer = [_outer_axes(stack) for stack in stacks]
     axes, lengths = outer[0]
     if axes in ("", "Z", "T", *UNLABELLED):
         axes = next((own for own, _ in outer if own in ("Z", "T")), "I")
-        lengths = (sum(math.prod(own) for _, own in outer),)
+        lengths = (
+            sum(stack.repeats * math.prod(own) for stack, (_, own) in zip(stacks, outer, strict=True)),
+        )
     else:
-        axes, lengths = "Q" + axes, (len(stacks), *lengths)
+        axes, lengths = "Q" + axes, (count, *lengths)
     parts = [part for stack in stacks for part in stack.parts]
     return replace(first, axes=axes + first.pixels.axes, shape=lengths + first.pixels.shape, parts=parts)
 
 
-def _is_next_level(larger: Stack, smaller: Stack) -> bool:
+def _is_next_level(larger: PageStack, smaller: PageStack) -> bool:
     """Whether a stack is the other at a half, a third or a quarter of the size, though no tag says so."""
     big, small = larger.key, smaller.key
     if smaller.name or smaller.shaped or _outer_axes(larger)[1] != _outer_axes(smaller)[1]:

@@ -6,35 +6,31 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 import numpy as np
+from tifffile import tiffcomment
 
 from gpufilt.errors import InputError
 from gpufilt.formats.axes import describe_series
 from gpufilt.formats.capabilities import OME_MODULO_KINDS, OME_TYPES
-from gpufilt.formats.files.names import TIFF_KINDS, kind_of
+from gpufilt.formats.files.names import TIFF_KINDS, kind_of, list_slices
 from gpufilt.formats.files.stored import StoredFile, reading
 from gpufilt.formats.image import Metadata, SeriesInfo, colour_ramp
 from gpufilt.formats.planes import Planes
 from gpufilt.formats.tiff.directory import Directory, Run
-from gpufilt.formats.tiff.layouts import Stack, lacks_planes, stack_of_runs
+from gpufilt.formats.tiff.layouts import PageStack, lacks_planes, stack_of_runs
 from gpufilt.stencils.units import quantities, spacings
 
 _NOT_REAL = ("thumbnail", "thumbnail image", "label image", "macro image")
 _KEEP_TOGETHER = "Keep all files of the set in one folder, under their original names"
-_CHANNEL_KEYS = (
-    "Name",
-    "Color",
-    "Fluor",
-    "ExcitationWavelength",
-    "EmissionWavelength",
-    "PinholeSize",
-    "NDFilter",
-)
+_XML_START = re.compile(r"<(\?xml|!--|(\w+:)?OME\b)")
+_OWN_UUID = re.compile(r"""<(?:\w+:)?OME\b[^>]*\sUUID=["']([^"']*)""")
+_WAVELENGTH_KEYS = ("ExcitationWavelength", "EmissionWavelength")
+_CHANNEL_KEYS = ("Name", "Color", "Fluor", *_WAVELENGTH_KEYS, "PinholeSize", "NDFilter")
 _PLANE_KEYS = ("TheZ", "TheC", "TheT", "DeltaT", "ExposureTime", "PositionX", "PositionY", "PositionZ")
 
 
@@ -77,7 +73,7 @@ class OmeSet:
             listing.append(describe_series(index, image.get("Name", ""), axes + tail, shape, dtype))
         return tuple(listing)
 
-    def stack(self, index: int) -> Stack:
+    def stack(self, index: int) -> PageStack:
         image = self._images[index]
         pixels = _pixels(image)
         axes, lengths = _plane_axes(pixels)
@@ -127,6 +123,8 @@ class OmeSet:
 
     @staticmethod
     def _parse(file: StoredFile, xml: str | bytes) -> Element:
+        if isinstance(xml, str) and (start := _XML_START.search(xml)):
+            xml = xml[start.start() :]  # Odemis puts an ImageJ header first
         try:
             return ElementTree.fromstring(xml)
         except ElementTree.ParseError as error:
@@ -139,6 +137,19 @@ class OmeSet:
         raise InputError(
             f"{self._opened.path} is part of a multi-file OME set, but {name} is missing", _KEEP_TOGETHER
         )
+
+    @cached_property
+    def _names_by_uuid(self) -> dict[str, str]:
+        names = {}
+        for path in (path for folder in set(self._folders) for path in list_slices(str(folder))):
+            with contextlib.suppress(InputError), reading(path):  # a neighbour need be no OME-TIFF
+                names[_OWN_UUID.findall(tiffcomment(path) or "")[0]] = path.name
+        return names
+
+    def _file_name(self, uuid: Element) -> str:
+        """Where the XML gives none, the member is the neighbour that has this UUID as its own."""
+        text = (uuid.text or "").strip()
+        return uuid.get("FileName") or self._names_by_uuid.get(text, f"the file with the UUID {text}")
 
     def _directory(self, name: str) -> Directory:
         if name not in self._directories:
@@ -153,13 +164,13 @@ class OmeSet:
     ) -> list[tuple[int, Directory, range]]:
         """For each TiffData element: the index of its first plane, its file and its pages."""
         elements = pixels.findall("{*}TiffData") or [Element("TiffData")]
-        names = {uuid.get("FileName") for uuid in self._root.iterfind(".//{*}TiffData/{*}UUID")}
+        names = {uuid.get("FileName") or uuid.text for uuid in self._root.iterfind(".//{*}TiffData/{*}UUID")}
         is_lone_file = len(names) == 1 and self._xml_file is self._opened.file  # even if it was renamed
         spans = []
         for element in elements:
             uuid, directory = element.find("{*}UUID"), self._opened
             if uuid is not None and not is_lone_file and (uuid.text or "").strip() != self._own_uuid:
-                directory = self._directory(uuid.attrib["FileName"])
+                directory = self._directory(self._file_name(uuid))
             elif uuid is None and kind_of(self._xml_file.path) in TIFF_KINDS:
                 directory = self._directories.get(self._xml_file.path.name, directory)
             plane = 0

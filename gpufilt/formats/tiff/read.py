@@ -22,8 +22,10 @@ from gpufilt.formats.image import (
 from gpufilt.formats.pictures import ORIENTATION_TAG, valid_orientation
 from gpufilt.formats.planes import StoredImage
 from gpufilt.formats.tiff import imagej, layouts, vendors
+from gpufilt.formats.tiff.calibration import with_makers_calibration
 from gpufilt.formats.tiff.directory import Directory
-from gpufilt.formats.tiff.layouts import Stack
+from gpufilt.formats.tiff.layouts import PageStack
+from gpufilt.formats.tiff.scanimage import scanimage_stack
 from gpufilt.formats.values import value_scale
 from gpufilt.stencils.units import quantities, spacing_from_density
 
@@ -48,7 +50,7 @@ def read_tiff(file: StoredFile, wanted: int | None) -> StoredImage:
             return image
 
         warnings: tuple[str, ...] = ()
-        levels: list[Stack] = []
+        levels: list[PageStack] = []
         if not (kind and stacks):
             kind, parts = _arrange(directory)
             stacks, levels = layouts.real_images(parts)
@@ -67,8 +69,13 @@ def read_tiff(file: StoredFile, wanted: int | None) -> StoredImage:
         choices = series[: len(stacks)] if wanted is None else series
         stack = (stacks + levels)[pick_series(str(file.path), choices, wanted)]
         metadata = _page_metadata(stack, keeps_palette=kind not in ("plain", "shaped"))
+        header = (tiff.imagej_metadata or {}) if kind == "imagej" else stack.shaped
+        if not header.get("unit"):  # or someone has calibrated the file since it left the instrument
+            metadata = with_makers_calibration(stack.key, metadata)
+        if stack.spacing:
+            metadata = replace(metadata, spacing={**metadata.spacing, **stack.spacing}, resolution=None)
         if kind == "imagej":
-            metadata = imagej.read_metadata(tiff.imagej_metadata or {}, metadata, stack.axes, stack.shape)
+            metadata = imagej.read_metadata(header, metadata, stack.axes, stack.shape)
         elif stack.shaped:
             metadata = _shaped_metadata(stack, metadata)
         else:
@@ -92,13 +99,14 @@ def _read_ome(directory: Directory, wanted: int | None, closing: ExitStack) -> S
     stack = ome.stack(index)
     chosen = describe_series(index, stack.name, stack.axes, stack.shape, stack.pixels.dtype)
     stack.key.parent.filehandle.open()  # tags are read on demand
-    metadata = ome.metadata(index, _page_metadata(stack, keeps_palette=True))
+    tags = with_makers_calibration(stack.key, _page_metadata(stack, keeps_palette=True))
+    metadata = ome.metadata(index, tags)
     return _stored_image(
         directory.file, "ome.tif", stack, metadata, (*series[:index], chosen, *series[index + 1 :])
     )
 
 
-def _arrange(directory: Directory) -> tuple[str, list[Stack]]:
+def _arrange(directory: Directory) -> tuple[str, list[PageStack]]:
     page = directory.first
     if page.is_imagej:
         return "imagej", list(layouts.imagej_stacks(directory, directory.tiff.imagej_metadata or {}))
@@ -106,10 +114,12 @@ def _arrange(directory: Directory) -> tuple[str, list[Stack]]:
         return "stk", [layouts.stk_stack(directory)]
     if page.is_shaped:
         return "shaped", list(layouts.shaped_stacks(directory))
+    if page.is_scanimage and (stack := scanimage_stack(directory)):
+        return "scanimage", [stack]
     return "plain", list(layouts.plain_stacks(directory, range(len(directory))))
 
 
-def _page_metadata(stack: Stack, keeps_palette: bool) -> Metadata:
+def _page_metadata(stack: PageStack, keeps_palette: bool) -> Metadata:
     """What the ordinary tags of the first page say."""
     page, photometric = stack.key, stack.pixels.photometric
     has_samples = "S" in stack.axes or stack.axes.endswith("C")
@@ -149,7 +159,7 @@ def _lut(colormap: np.ndarray) -> np.ndarray:
     return (colormap[:, np.linspace(0, colormap.shape[1] - 1, 256).astype(int)] >> 8).astype(np.uint8)
 
 
-def _shaped_metadata(stack: Stack, tags: Metadata) -> Metadata:
+def _shaped_metadata(stack: PageStack, tags: Metadata) -> Metadata:
     """tifffile's JSON description, in which people (and we) put ImageJ's keys."""
     header = stack.shaped
     origin, names = header.get("origin"), header.get("channel_names")
@@ -166,7 +176,7 @@ def _shaped_metadata(stack: Stack, tags: Metadata) -> Metadata:
 def _stored_image(
     file: StoredFile,
     file_format: str,
-    stack: Stack,
+    stack: PageStack,
     metadata: Metadata,
     series: Sequence[SeriesInfo],
     warnings: tuple[str, ...] = (),
@@ -185,6 +195,7 @@ def _stored_image(
         alpha=alpha if "S" in stack.axes else (),
         metadata=metadata,
         series=tuple(series),
+        notes=stack.notes,
         warnings=warnings,
         value_scale=None if "S" in stack.axes else value_scale(metadata.imagej, stack.pixels.dtype),
     )

@@ -6,21 +6,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from tifffile import TiffFile, TiffPageSeries
 
 from gpufilt.errors import InputError
 from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import Metadata, colour_ramp
 from gpufilt.formats.planes import Planes
+from gpufilt.formats.tiff.calibration import micrometres
 from gpufilt.formats.tiff.decoding import continued_planes, page_pixels, page_planes
 from gpufilt.formats.tiff.directory import Directory
-from gpufilt.formats.tiff.layouts import Stack, lacks_planes
+from gpufilt.formats.tiff.layouts import PageStack, lacks_planes
 from gpufilt.stencils.units import quantities, spacings
 
-_OTHER_DIALECTS = ("fluoview", "sis", "scanimage", "nih", "svs", "scn", "qpi", "bif")
+_OTHER_DIALECTS = ("fluoview", "sis", "nih", "svs", "scn", "qpi", "bif")
 _INDEX_MAP_MARK = (54773648).to_bytes(4, "little")
 _NOT_REAL = ("thumbnail", "label", "macro", "overview")
 
@@ -46,7 +45,7 @@ def other_dialect(directory: Directory) -> str | None:
     return next((name for name in _OTHER_DIALECTS if getattr(directory.first, f"is_{name}", False)), None)
 
 
-def vendor_stacks(tiff: TiffFile, file: StoredFile, kind: str) -> list[Stack]:
+def vendor_stacks(tiff: TiffFile, file: StoredFile, kind: str) -> list[PageStack]:
     """The real images; none if the dialect's metadata says nothing on how the pages are arranged."""
     if kind == "mmstack":
         _check_micro_manager_counts(tiff, file)
@@ -72,7 +71,7 @@ def _check_micro_manager_counts(tiff: TiffFile, file: StoredFile) -> None:
         )
 
 
-def _stack(series: TiffPageSeries, opened: StoredFile) -> Stack:
+def _stack(series: TiffPageSeries, opened: StoredFile) -> PageStack:
     key = series.keyframe
     count = math.prod(series.shape) // key.size
     files = {opened.path.resolve(): opened}
@@ -89,54 +88,28 @@ def _stack(series: TiffPageSeries, opened: StoredFile) -> Stack:
                 files[path] = StoredFile(path)
             parts.append(partial(page_planes, files[path], own_key or key, list(group), False))
     pixels = page_pixels(key, shows_palette=False, name=opened.path)
-    return Stack(series.axes, series.shape, key, pixels, parts, series.name, files=tuple(files.values()))
+    return PageStack(series.axes, series.shape, key, pixels, parts, series.name, files=tuple(files.values()))
 
 
 def vendor_metadata(tiff: TiffFile, kind: str, tags: Metadata) -> Metadata:
-    """What a maker's own header adds to the `tags` of the first page."""
+    """What a maker's own header adds to the `tags` of the first page, other than the pixel size."""
     if kind == "lsm":
-        return _lsm(tiff.lsm_metadata or {}, tags)
-    if kind == "stk":
-        return _stk(tiff.stk_metadata or {}, tags)
-    if tiff.pages.first.is_metaseries:
-        return _metaseries((tiff.metaseries_metadata or {}).get("PlaneInfo", {}), tags)
+        return _lsm(tiff, tags)
     if kind in ("mmstack", "ndtiff"):
         return _micro_manager(tiff, tags)
-    return tags
+    return replace(tags, description="") if tiff.is_metaseries else tags
 
 
-def _lsm(header: dict[str, Any], tags: Metadata) -> Metadata:
-    def micrometres(key: str) -> tuple[float, str]:
-        return float(f"{header.get(key, 0) * 1e6:.15g}"), "µm"
-
+def _lsm(tiff: TiffFile, tags: Metadata) -> Metadata:
+    header = tiff.lsm_metadata or {}
     channels = header.get("ChannelColors") or {}
-    steps = {axis: micrometres(f"VoxelSize{axis}") for axis in "ZYX"}
-    origin = quantities(**{axis: micrometres(f"Origin{axis}") for axis in "ZYX"})
+    origin = quantities(**{axis: micrometres(header.get(f"Origin{axis}", 0)) for axis in "ZYX"})
     return replace(
         tags,
-        spacing=spacings(**steps, T=(header.get("TimeIntervall"), "s")),
         origin=origin if any(position.value for position in origin.values()) else {},
         channel_names=tuple(channels.get("ColorNames", ())),
         channel_luts=tuple(colour_ramp(rgba[:3]) for rgba in channels.get("Colors", ())) or tags.channel_luts,
-        resolution=None,
     )
-
-
-def _stk(header: dict[str, Any], tags: Metadata) -> Metadata:
-    steps: dict[str, tuple[Any, Any]] = {"Z": (abs(header["ZDistance"][0]), "µm")}
-    if header.get("SpatialCalibration"):
-        steps |= {axis: (header.get(f"{axis}Calibration"), header.get("CalibrationUnits")) for axis in "YX"}
-    if len(times := header["TimeCreated"]) > 1 and not np.any(header["ZDistance"]):
-        steps["T"] = (np.median(np.diff(times.astype(np.int64))), "ms")
-    return replace(tags, spacing=spacings(**steps), resolution=None)
-
-
-def _metaseries(plane: dict[str, Any], tags: Metadata) -> Metadata:
-    if not plane.get("spatial-calibration-state"):
-        return replace(tags, description="")
-    unit = plane.get("spatial-calibration-units")
-    steps = {axis: (plane.get(f"spatial-calibration-{axis.lower()}"), unit) for axis in "YX"}
-    return replace(tags, spacing=spacings(**steps), resolution=None, description="")
 
 
 def _micro_manager(tiff: TiffFile, tags: Metadata) -> Metadata:
