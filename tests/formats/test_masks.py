@@ -55,8 +55,13 @@ def from_text(folder, text, encoding="utf-8"):
         "[[1,-2.5,3],[0.25,5,6]]",
         "{1, -2.5, 3}, {0.25, 5, 6}",
         json.dumps(MASK, indent=2),
+        json.dumps({"kernel": MASK}, indent=2),
+        "#TODO\n1 -2.5 3 #OK\n0.25 5 6",
         repr(np.array(MASK, np.float32)),
         "[1 -2.5 3; 0.25 5 6]",
+        f"import numpy as np\nk = np.array(\n    {MASK},\n    dtype=np.float64,\n)  # edges\n",
+        "static const float k[2][3] = {\n{1, -2.5, 3}, // top\n{0.25, 5, 6}\n};",
+        "Sobel [3x3], saved 1/2/2024\n-----\n" + CLEAN,
         "3 point smoothing\n" + CLEAN,
         "2nd derivative\n" + CLEAN,
         "####,,\n# row 1\n1,-2.5,3\n#1,1,1\n# row 2 of the plane\n0.25,5,6\n",
@@ -146,6 +151,34 @@ def test_one_row_one_column_and_two_columns(tmp_path):
 def test_malformed_text_is_refused_by_line(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         from_text(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        *("(1/16) * np.array(K)", "-np.array(K)", "np.array(K).T", "np.array(K) / 16", "np.array(K) // 16"),
+        *("np.array(K)[::-1]", "np.flipud(K)", "np.flipud(\nK\n)", "k = K\nk /= k.sum()", "k *= K", "2\nK"),
+        *("k = -K", "k = 0.5 * \\\nK", "K * K", "K - K", "np.array(K, dtype=int)", "np.array(K, bool)"),
+        *("[1 0 -1; 2 0 -2]'", "[1 0 -1; 2 0 -2].'", "1/8*[1 0 -1; 2 0 -2]", "[[1, 2], -[3, 4]]"),
+        *("Gaussian / 16\nR", "x 1/16\nR", "scale: 0.5\nR", "-\nR", "R\n/ 16", "R\ndivide by 16", "R\n.T"),
+    ],
+)
+def test_text_that_could_change_the_weights_is_refused(tmp_path, code):
+    with pytest.raises(InputError, match=r"line \d: .* is not understood"):
+        from_text(tmp_path, code.replace("K", str(MASK)).replace("R", CLEAN))
+
+
+@pytest.mark.parametrize("separator", ",;\t ")
+@pytest.mark.parametrize("shape", [(3, 3), (3, 5), (5, 3), (2, 3), (4, 4), (2, 2), (1, 3), (3, 1)])
+def test_a_first_row_that_may_be_column_numbers_is_refused(tmp_path, separator, shape):
+    rows = [range(shape[1]), *noise(shape, "float64")]
+    with pytest.raises(InputError, match=r"line 1: .* column numbers"):
+        from_text(tmp_path, "\n".join(separator.join(map(str, row)) for row in rows))
+
+
+@pytest.mark.parametrize("text", ["0,1,2\n-1,0,1\n-2,-1,0", "[[0, 1, 2], [-1, 0, 1], [-2, -1, 0]]"])
+def test_a_diagonal_sobel_mask_has_no_column_numbers(tmp_path, text):
+    assert_array_equal(from_text(tmp_path, text), [[0, 1, 2], [-1, 0, 1], [-2, -1, 0]])
 
 
 def test_arrays_keep_their_shape_and_booleans_weigh_1(tmp_path):

@@ -6,105 +6,101 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpufilt.errors import InputError
-from gpufilt.formats.files.stored import StoredFile
 
-NUMBER = r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?"
-# What a spreadsheet shows for a cell that is too narrow or in error, in any language: ####, #NV, #¡REF!
-BAD_CELL = r"#{3,}|#[^\sa-z\d#,;=*-][^\sa-z,;]+"
-
-_COMMENT = re.compile(r"#(?![A-Z][A-Z/0]*[!?]|N/A|NV\b)|//|^\s*(%|```)")
-_CELL = re.compile(rf"[\s\"]*({NUMBER}|{BAD_CELL})[\s\"]*")
-_NAMES_A_PLANE = re.compile(
-    r"\W*((\w+[ -])?(slice|plane|layer)(?![a-z])|z\s*[=:]?\s*[+-]?\d)(?!.*\brow)", re.IGNORECASE
-)
-_QUOTED_COMMA = re.compile(r'"[+\u2212-]?(\d+,\d+([eE][+-]?\d+)?|\d{1,3}(,\d{3})+(\.\d+)?)"')
-_BRACKETED_ROWS = re.compile(r"[\[{]\s*[\[{]|[\]}][ \t,]*[\[{]")
-_MATLAB_ROWS = re.compile(r"\[[-+\u2212\d.,\seE/]+;")
-_PUNCTUATION = str.maketrans(
-    dict.fromkeys("[]{}\"'\xa0\u2009\u202f\u200b\ufeff\x1a", " ") | dict.fromkeys("\u2212\u2013", "-")
-)
+# A spreadsheet's error, in any language (#NV, #DIV/0!, ####), is a bad weight and no comment.
+_BAD_CELL = r"([^\sa-z,;]+[!?]|N/A|NV)(?![^\s,;])|[^\sa-z\d,;][^\sa-z,;]+[\t,;]+[-\d]"
+_COMMENT = re.compile(rf"(?<!#)#(?!{_BAD_CELL})|//|^\s*(%|```)")
+_NAMES_A_PLANE = re.compile(r"(?i)\W*((\w+[ -])?(slice|plane|layer)(?![a-z])|z\s*[=:]?\s*[+-]?\d)(?!.*\brow)")
 # A title may start with a number too: 3x3 Gaussian, 2D Sobel, 5-point Laplacian.
-_ROW_START = re.compile(
-    r"[\s,;(]*[+-]?(?!\d+ ?(x|×|by) ?\d|\d-?D\b|\d+[ -]?[a-z]{2})(\.?\d|(nan|inf|infinity)\b)", re.IGNORECASE
-)
+_ROW_START = re.compile(r"(?i)[\s,;(]*[+-]?(?!\d+ ?(x|×|by) ?\d|\d-?D\b|\d+[ -]?[a-z]{2})(\.?\d|(nan|inf)\b)")
+_QUOTED_COMMA = re.compile(r'"[+-]?(\d+,\d+([eE][+-]?\d+)?|\d{1,3}(,\d{3})+(\.\d+)?)"')
+_TYPOGRAPHY = str.maketrans("\xa0\u2009\u202f\u200b\ufeff\x1a\u2212\u2013", "      --")
+
+_LIST_START = re.compile(r"(?<![\w\]])(?<!\w )[\[{][\s\[{]*[\"+-]*[\d.]+(?![\dx])")
+_INNERMOST_LIST = re.compile(r"[\[{]([^\[\]{}]*)[\]}]")
+# All the code that may stand around lists: `name = np.array(` and `, dtype=np.float32);`
+_OPENING = re.compile(r"(?m)^([\w \t.:\[\]]+(=|:|<-))?\s*((\w+\.)?(array|asarray|tensor|matrix|float\d+)\(\s*)?\Z")
+_CLOSING = re.compile(r"([\s,]*(dtype\s*=\s*)?[\"']?(\w+\.)?(float|double|u?int)\d*[\"']?)?[\s,)]*[\s;]*")
+_LOST_IN_CAST = {"int": r"\.\d*[1-9]|/|e-", "uint": r"\.\d*[1-9]|/|-"}  # by dtype
 
 
 class Line(NamedTuple):
     number: int
     text: str
-    comment: str | None = None
+
+    def error(self, problem: str, hint: str) -> InputError:
+        return InputError(f"line {self.number}: {problem}", hint)
+
+    def not_understood(self) -> InputError:
+        return self.error(
+            f"{self.text.strip()[:40]!r} is not understood, and may be meant to change the weights",
+            "Apply it to the weights (--normalize makes them sum to 1), or start a comment with #",
+        )
 
 
 @dataclass
-class Plane:
+class MaskPlane:
     titles: list[Line] = field(default_factory=list)  # the lines of words above it
     rows: list[Line] = field(default_factory=list)
-    comments: dict[int, Line] = field(default_factory=dict)  # by the number of rows before each
+    is_bracketed: bool = False
 
 
-def line_error(file: StoredFile, line: Line, problem: str, hint: str) -> InputError:
-    return InputError(f"{file.path}, line {line.number}: {problem}", hint)
-
-
-def split_planes(file: StoredFile, text: str) -> list[Plane]:
+def split_planes(text: str) -> list[MaskPlane]:
     """The last plane may have no rows."""
-    numbered = enumerate(text.replace("\r\r\n", "\n").splitlines(), start=1)
-    lines = [_without_comment(number, line) for number, line in numbered]
+    lines = list(_without_comments(text.replace("\r\r\n", "\n").translate(_TYPOGRAPHY)))
     bare = "\n".join(line.text for line in lines)
-    if '"' in bare and _QUOTED_COMMA.search(bare):
-        lines = [line._replace(text=_with_tabs(line.text)) for line in lines]
-    if ("[" in bare or "{" in bare) and _BRACKETED_ROWS.search(bare):
-        lines = list(_bracketed_rows(file, lines))
-    elif bare.count("[") == 1 and _MATLAB_ROWS.search(bare):
-        lines = [line._replace(text=row) for line in lines for row in line.text.rstrip("; ").split(";")]
-
-    planes = [Plane()]
-    for line in lines:
-        plane, row = planes[-1], line._replace(text=line.text.translate(_PUNCTUATION))
-        if row.text.strip(",;\t "):  # a spreadsheet's empty row has its separators
-            (plane.rows if plane.rows or _ROW_START.match(row.text) else plane.titles).append(row)
-        elif line.comment is not None and not _NAMES_A_PLANE.match(line.comment):
-            plane.comments[len(plane.rows)] = line
+    bare = re.sub(r'(?s)\A(\s*)\{(\s*)"\w+":(.*)\}\s*\Z', r"\1\2\3", bare)  # a JSON object around the lists
+    start = _LIST_START.search(bare) if "[" in bare or "{" in bare else None
+    if start:
+        lines = list(_unbracketed(bare, start.start(), lines))
+    has_quoted_commas = '"' in bare and _QUOTED_COMMA.search(bare) and not re.search("[;\t]", bare)
+    planes = [MaskPlane(is_bracketed=bool(start))]
+    for number, row in lines:
+        if has_quoted_commas:  # so tabs must take the place of the commas between cells
+            row = re.sub(r'("[^"]*")|,', lambda match: match[1] or "\t", row)
+        plane, row = planes[-1], row.replace('"', " ").replace("'", " ")
+        if row.strip(",;\t "):  # a spreadsheet's empty row has its separators
+            (plane.rows if plane.rows or _ROW_START.match(row) else plane.titles).append(Line(number, row))
         elif plane.rows:
-            planes.append(Plane())
+            planes.append(MaskPlane())
     return planes
 
 
-def _without_comment(number: int, text: str) -> Line:
-    mark = _COMMENT.search(text) if any(sign in text for sign in "#/%`") else None
-    if mark is None:
-        return Line(number, text)
-    cells = [cell for cell in re.split("[\t,;]", text) if cell.strip()]
-    if len(cells) > 1 and all(map(_CELL.fullmatch, cells)):  # a bad weight, not a comment
-        return Line(number, text)
-    return Line(number, text[: mark.start()], text[mark.end() :])
+def _without_comments(text: str) -> Iterator[Line]:
+    """A comment that names a plane becomes a blank line."""
+    for number, line in enumerate(text.splitlines(), start=1):
+        mark = _COMMENT.search(line) if any(sign in line for sign in "#/%`") else None
+        if mark is None or re.search(r"[\])]\s*//\s*[\d.(]+\W*$", line):  # Python divides with //
+            yield Line(number, line)
+        elif line[: mark.start()].strip(",;\t ") or _NAMES_A_PLANE.match(line[mark.end() :]):
+            yield Line(number, line[: mark.start()])
 
 
-def _with_tabs(text: str) -> str:
-    """A CSV row whose quotes guard commas within cells, with tabs for the commas between them."""
-    if ";" in text or "\t" in text:
-        return text
-    return re.sub(r'("[^"]*")|,', lambda match: match[1] or "\t", text)
-
-
-def _bracketed_rows(file: StoredFile, lines: list[Line]) -> Iterator[Line]:
-    """Nested lists, laid out anyhow, as a line for each row and a blank one after each plane."""
-    depth, opened, row, start = 0, 0, "", 0
-    for line in lines:
-        for piece in re.split(r"([\[\]{}])", line.text):
-            if piece not in ("[", "]", "{", "}"):
-                start = start if row.strip(", \t") else line.number
-                row += " " + piece
-                continue
-            is_opening, is_filled = piece in "[{", bool(row.strip(", \t"))
-            if is_filled or not is_opening:
-                yield Line(start, row.lstrip(", \t") if is_opening else row)
-            opened = (1 if is_filled else opened + 1) if is_opening else 0
-            depth, row = depth + (1 if is_opening else -1), ""
-            if opened > 3:
-                raise line_error(file, line, "the brackets are four deep", "A mask is YX or ZYX")
-        if depth == 0 and (row.strip(", \t") or not line.text.strip()):
-            yield line._replace(text=row)
-            row = ""
-    if depth:
-        raise line_error(file, lines[-1], "the brackets do not match", "Check that the mask is all there")
+def _unbracketed(text: str, start: int, lines: list[Line]) -> Iterator[Line]:
+    """The titles before the lists at `start`, then a line for each row and a blank one after each plane."""
+    index, end = text.count("\n", 0, start), max(map(text.rfind, "]}")) + 1
+    if not (opening := _OPENING.search(text[:start], max(0, start - 200))):
+        raise lines[index].not_understood()
+    for title in lines[: text.count("\n", 0, opening.start())]:
+        if _ROW_START.match(title.text):
+            raise title.not_understood()
+        yield title
+    if sum(text.count(sign, start) for sign in "[{") != sum(text.count(sign, start) for sign in "]}"):
+        raise lines[-1].error("the brackets do not match", "Check that the mask is all there")
+    closing = _CLOSING.fullmatch(text[end:])
+    if not closing or re.search(_LOST_IN_CAST.get(closing[4], "(?!)"), text[start:end]):
+        raise Line(lines[text.count("\n", 0, end)].number, text[end:]).not_understood()
+    pieces = _INNERMOST_LIST.split(text[start:end])
+    if (depth := 1 + len("".join(pieces[0].split()))) > 3:
+        raise lines[index].error("the brackets are four deep", "A mask is YX or ZYX")
+    for gap, content in zip(pieces[::2], [*pieces[1::2], ""], strict=True):
+        index += gap.count("\n")
+        if gap.strip("[]{},; \t\n"):
+            raise Line(lines[index].number, gap).not_understood()
+        if re.search(r"[\]}]", gap) or (depth == 1 and re.search(r"\n\s*\n", gap)):
+            yield Line(lines[index].number, "")
+        # A lone list has its rows on lines, or between semicolons as in MATLAB.
+        parts = content.split("\n") if depth == 1 and len(pieces) == 3 else [content.replace("\n", " ")]
+        for at, part in enumerate(parts, index):
+            yield from (Line(lines[at].number, row) for row in part.rstrip("; \t").split(";"))
+        index += content.count("\n")

@@ -1,31 +1,48 @@
 """Masks and footprints from files."""
 
+import math
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from gpufilt.errors import InputError
+from gpufilt.errors import InputError, LimitError
 from gpufilt.formats.files.names import kind_of
 from gpufilt.formats.files.stored import StoredFile, reading
 from gpufilt.formats.image import ReadOptions, SeveralImagesError, shape_text
 from gpufilt.formats.inputs import open_source
-from gpufilt.formats.masks.text import check_mask_size, read_text_mask
+from gpufilt.formats.masks.text import parse_mask
 from gpufilt.formats.npy import read_npy_header
+from gpufilt.stencils.limits import WINDOW_AXIS
+
+_MOST_WEIGHTS = 1 << 24  # more than any dense mask may have, since a separable one may be larger
+_LARGEST_TEXT = 128 << 20  # bytes: the largest plane, with every digit of its weights
 
 
 def read_mask(path: str | os.PathLike[str]) -> np.ndarray:
     """The finite float64 weights, YX or ZYX, in a .npy, TIFF or text file. Raises InputError, LimitError."""
     file = StoredFile(Path(path))
     with reading(path):
-        kind = kind_of(file.path)
-        weights = (
-            read_text_mask(file) if kind is None else _read_npy(file) if kind == "npy" else _read_image(file)
-        )
+        weights = {None: _read_text, "npy": _read_npy}.get(kind_of(file.path), _read_image)(file)
     if not np.isfinite(weights).all():
         where = tuple(np.argwhere(~np.isfinite(weights))[0].tolist())
         raise InputError(f"{path} has the weight {weights[where]} at {where}", "Every weight must be finite")
     return weights
+
+
+def _read_text(file: StoredFile) -> np.ndarray:
+    if file.size > _LARGEST_TEXT:
+        raise LimitError(f"{file.path} has {file.size:,} bytes of text", "Crop the mask, or save it as .npy")
+    content = file.read_all()
+    # Only the numbers count, so a title in some other 8-bit encoding does no harm.
+    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace")
+    if "\0" in text:
+        raise InputError(f"{file.path} is not a .npy, TIFF or UTF-8 text file", "Save the mask as one")
+    try:
+        return parse_mask(text, partial(_check_size, file))
+    except InputError as error:
+        raise InputError(f"{file.path}, {error.cause}", error.hint) from None
 
 
 def _read_npy(file: StoredFile) -> np.ndarray:
@@ -57,4 +74,10 @@ def _read_image(file: StoredFile) -> np.ndarray:
 def _check_shape(file: StoredFile, shape: tuple[int, ...]) -> None:
     if not 1 <= len(shape) <= 3 or 0 in shape:
         raise InputError(f"{file.path} has the shape {shape}, but a mask is YX or ZYX, and not empty")
-    check_mask_size(file, shape)
+    _check_size(file, shape)
+
+
+def _check_size(file: StoredFile, shape: tuple[int, ...]) -> None:
+    if max(shape) > WINDOW_AXIS or math.prod(shape) > _MOST_WEIGHTS:
+        limits = f"{WINDOW_AXIS:,} weights on an axis, and {_MOST_WEIGHTS:,} in a file"
+        raise LimitError(f"{file.path} is a mask over the limit of {limits}", "Crop it")
