@@ -19,7 +19,9 @@ _TYPOGRAPHY = str.maketrans("\xa0\u2009\u202f\u200b\ufeff\x1a\u2212\u2013", "   
 _LIST_START = re.compile(r"(?<![\w\]])(?<!\w )[\[{][\s\[{]*[\"+-]*[\d.]+(?![\dx])")
 _INNERMOST_LIST = re.compile(r"[\[{]([^\[\]{}]*)[\]}]")
 # All the code that may stand around lists: `name = np.array(` and `, dtype=np.float32);`
-_OPENING = re.compile(r"(?m)^([\w \t.:\[\]]+(=|:|<-))?\s*((\w+\.)?(array|asarray|tensor|matrix|float\d+)\(\s*)?\Z")
+_OPENING = re.compile(
+    r"(?m)^([\w \t.:\[\]]+(=|:|<-))?\s*((\w+\.)?(array|asarray|tensor|matrix|float\d+)\(\s*)?\Z"
+)
 _CLOSING = re.compile(r"([\s,]*(dtype\s*=\s*)?[\"']?(\w+\.)?(float|double|u?int)\d*[\"']?)?[\s,)]*[\s;]*")
 _LOST_IN_CAST = {"int": r"\.\d*[1-9]|/|e-", "uint": r"\.\d*[1-9]|/|-"}  # by dtype
 

@@ -69,11 +69,14 @@ def plain_stacks(directory: Directory, pages: range, shows_palette: bool = True)
         yield stack_of_runs([run], "I", (len(run.pages),), shows_palette)
 
 
-def _resolution(page: TiffPage) -> tuple[object, ...]:
-    """Empty if the page has none."""
-    ratios = (page.tags.valueof(tag) for tag in ("XResolution", "YResolution"))
-    densities = [f"{r[0] / r[1]:.5g}" for r in ratios if isinstance(r, tuple) and len(r) == 2 and all(r)]
-    return (*densities, page.tags.valueof("ResolutionUnit", 2)) if set(densities) - {"1"} else ()
+def page_resolution(page: TiffPage) -> tuple[tuple[int, int], tuple[int, int], int] | None:
+    """TIFF's X, Y and unit tags."""
+    x, y = page.tags.valueof("XResolution"), page.tags.valueof("YResolution")
+    if not (isinstance(x, tuple) and len(x) == 2 and all(x)):
+        return None
+    y = y if isinstance(y, tuple) and len(y) == 2 and all(y) else x
+    unit = page.tags.valueof("ResolutionUnit", 2)
+    return x, y, int(unit) if unit in range(2, 6) else 1
 
 
 def _declared_stack(
@@ -235,11 +238,10 @@ def _with_kinships(stacks: list[PageStack]) -> Iterator[tuple[object, PageStack]
     latest: dict[object, tuple[object, ...]] = {}
     for stack in stacks:
         form = _form(stack)
-        identity = (
-            stack.name,
-            _resolution(stack.key),
-            *(str(stack.shaped.get(k, "")) for k in _CALIBRATION_KEYS),
-        )
+        x, y, unit = page_resolution(stack.key) or ((1, 1), (1, 1), 1)
+        densities = [f"{pixels / length:.5g}" for pixels, length in (x, y)]
+        resolution = () if densities == ["1", "1"] else (*densities, unit)
+        identity = (stack.name, resolution, *(str(stack.shaped.get(key, "")) for key in _CALIBRATION_KEYS))
         if any(identity) or _outer_axes(stack)[0] not in ("", "I") or form not in latest:
             latest[form] = identity
         yield (form, latest[form]), stack

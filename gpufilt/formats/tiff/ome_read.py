@@ -143,7 +143,7 @@ class OmeSet:
         names = {}
         for path in (path for folder in set(self._folders) for path in list_slices(str(folder))):
             with contextlib.suppress(InputError), reading(path):  # a neighbour need be no OME-TIFF
-                names[_OWN_UUID.findall(tiffcomment(path) or "")[0]] = path.name
+                names[_OWN_UUID.findall(str(tiffcomment(path)))[0]] = path.name
         return names
 
     def _file_name(self, uuid: Element) -> str:

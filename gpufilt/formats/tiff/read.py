@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
-from tifffile import TiffFile, TiffPage
+from tifffile import TiffFile
 
 from gpufilt.formats.axes import describe_series
 from gpufilt.formats.files.stored import StoredFile
@@ -125,8 +125,8 @@ def _page_metadata(stack: PageStack, keeps_palette: bool) -> Metadata:
     has_samples = "S" in stack.axes or stack.axes.endswith("C")
     if not has_samples and photometric != MIN_IS_WHITE:  # an LSM's channels pose as RGB
         photometric = MIN_IS_BLACK
-    resolution, spacing = _resolution(page), {}
-    if resolution and resolution[0][1] and resolution[1][1]:
+    resolution, spacing = layouts.page_resolution(page), {}
+    if resolution:
         per_x, per_y = (pixels / length for pixels, length in resolution[:2])
         if (per_x, per_y) != (1, 1):
             spacing = spacing_from_density(per_y, per_x, _RESOLUTION_UNITS.get(resolution[2], ""))
@@ -144,15 +144,6 @@ def _page_metadata(stack: PageStack, keeps_palette: bool) -> Metadata:
         icc_profile=None if is_converted else page.tags.valueof(_ICC_PROFILE_TAG),
         description="" if page.is_imagej or page.description == page.shaped_description else page.description,
     )
-
-
-def _resolution(page: TiffPage) -> tuple[tuple[int, int], tuple[int, int], int] | None:
-    x, y = page.tags.valueof("XResolution"), page.tags.valueof("YResolution")
-    if not (isinstance(x, tuple) and len(x) == 2 and all(x)):
-        return None
-    y = y if isinstance(y, tuple) and len(y) == 2 and all(y) else x
-    unit = page.tags.valueof("ResolutionUnit", 2)
-    return x, y, int(unit) if unit in _RESOLUTION_UNITS else 1
 
 
 def _lut(colormap: np.ndarray) -> np.ndarray:

@@ -83,7 +83,7 @@ def _spacing(settings: dict[str, Any], stack: PageStack) -> dict[str, Quantity]:
     step = settings.get("hStackManager.actualStackZStepSize", settings.get("hStackManager.stackZStepSize"))
     is_even = settings.get("hStackManager.stackDefinition") != "arbitrary"
     steps = {"Z": str(step).lstrip("-")} if is_even and stack.shape[stack.axes.index("Z")] > 1 else {}
-    corners = settings.get("hRoiManager.imagingFovUm") or ()
+    corners = settings.get("hRoiManager.imagingFovUm") or []
     if len(corners) == 4 and not settings.get("hRoiManager.mroiEnable"):
         width, height = math.dist(corners[0], corners[1]), math.dist(corners[0], corners[3])
         steps |= {"Y": str(height / stack.key.imagelength), "X": str(width / stack.key.imagewidth)}
