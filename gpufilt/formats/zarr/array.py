@@ -11,7 +11,8 @@ from pathlib import Path
 import numcodecs
 import numpy as np
 import zarr
-from zarr.buffer.cpu import Buffer, NDBuffer
+from zarr.abc.buffer import Buffer
+from zarr.buffer.cpu import NDBuffer
 from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 from zarr.storage import LocalStore, MemoryStore
 
