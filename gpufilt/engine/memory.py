@@ -1,6 +1,7 @@
 """Amounts of memory: as users type them, and as much as this process may have."""
 
 import contextlib
+import ctypes
 import math
 import os
 import re
@@ -36,12 +37,33 @@ def format_size(size: int) -> str:
 def memory_allowance() -> int:
     """The least of the machine's memory and the limits that a container, Slurm or `ulimit -v` has set."""
     if sys.platform == "win32":
-        return sys.maxsize
+        return _windows_limit()
     import resource
 
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits()]
     address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
     return min(limits if address_space == resource.RLIM_INFINITY else [*limits, address_space])
+
+
+class _MemoryStatus(ctypes.Structure):
+    """Windows' MEMORYSTATUSEX."""
+
+    _fields_ = (
+        ("length", ctypes.c_uint32),
+        ("load", ctypes.c_uint32),
+        ("physical", ctypes.c_uint64),
+        ("free_physical", ctypes.c_uint64),
+        ("commit_limit", ctypes.c_uint64),  # the system's or this process's, whichever is less
+        ("others", ctypes.c_uint64 * 4),
+    )
+
+
+def _windows_limit() -> int:
+    assert sys.platform == "win32"
+    status = _MemoryStatus(length=ctypes.sizeof(_MemoryStatus))
+    if not ctypes.windll.kernel32.GlobalMemoryStatusEx(ctypes.byref(status)):
+        raise ctypes.WinError()
+    return min(status.physical, status.commit_limit)
 
 
 def _cgroup_limits() -> Iterator[int]:
