@@ -15,6 +15,8 @@ def why_no_gpu():
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("posix") and os.name != "posix":
+        pytest.skip("needs POSIX")
     if item.get_closest_marker("gpu") and why_no_gpu():
         # Whoever asks for the GPU tests with -m must not take a row of skips for a pass.
         if re.search(r"(?<!not )\bgpu\b", item.config.getoption("markexpr")):

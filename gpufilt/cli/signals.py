@@ -6,13 +6,14 @@ import time
 CLEANUP_SECONDS = 5
 """For this long after a signal further ones are ignored, so that a double Ctrl-C leaves no litter."""
 
+_BREAK = getattr(signal, "SIGBREAK", None)  # Ctrl-Break, which is how Windows asks a process to end
 _first: tuple[int, float] | None = None  # the signal's number, and when it came
 
 
 class Interrupted(BaseException):
     def __init__(self, number: int) -> None:
         super().__init__("interrupted" if number == signal.SIGINT else "terminated")
-        self.status = 128 + number
+        self.status = 128 + (signal.SIGTERM if number == _BREAK else number)
 
 
 def install() -> None:
@@ -44,4 +45,4 @@ def _interrupt(number: int, frame: object) -> None:
 def _handled() -> list[signal.Signals]:
     hangup = getattr(signal, "SIGHUP", None)
     under_nohup = hangup is None or signal.getsignal(hangup) == signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+    return list(filter(None, [signal.SIGINT, signal.SIGTERM, _BREAK, None if under_nohup else hangup]))

@@ -31,7 +31,7 @@ def save_noise(name, shape=(6, 20, 24), dtype="uint16", axes=None, seed=0, voxel
 
 
 def files_here():
-    return sorted(str(path) for path in Path().rglob("*") if path.is_file())
+    return sorted(path.as_posix() for path in Path().rglob("*") if path.is_file())
 
 
 def launch(line, command=COMMAND, env=None, **options):

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 from tests import oracle
 from tests.cli.support import COMMAND, PATIENCE, files_here, finish, in_shell, launch, save_noise
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals, limits and mounts")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals, limits and mounts")
 
 EARLIER = b"an earlier output"
 PROMPTLY = 15  # seconds, on a busy machine; the long job alone would take minutes
@@ -43,7 +43,7 @@ from gpufilt import cli, formats
 
 def open_source(*arguments, real=formats.open_source):
     try:
-        signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(getattr(signal, "SIGBREAK", signal.SIGTERM))
     except BaseException:
         {disguise}
     return real(*arguments)
@@ -85,17 +85,18 @@ def usable(*wrapper):
 
 @pytest.mark.usefixtures("earlier_output")
 @pytest.mark.parametrize(
-    ("number", "status", "options"),
+    ("name", "status", "options"),
     [
-        (signal.SIGINT, 130, "-o out.tif"),
-        (signal.SIGTERM, 143, "-o out.tif --preview look.png"),
-        (signal.SIGHUP, 129, "-o out.tif --compression zlib"),
+        ("SIGINT", 130, "-o out.tif"),
+        ("SIGTERM", 143, "-o out.tif --preview look.png"),
+        ("SIGHUP", 129, "-o out.tif --compression zlib"),
     ],
 )
-def test_signals_leave_nothing_behind_even_when_repeated(number, status, options):
+@linux_only
+def test_signals_leave_nothing_behind_even_when_repeated(name, status, options):
     process = caught_writing(options, command=["env", "--default-signal", *COMMAND])
-    process.send_signal(number)
-    process.send_signal(number)
+    process.send_signal(signal.Signals[name])
+    process.send_signal(signal.Signals[name])
     finish(process, status, PROMPTLY)
 
 
@@ -112,7 +113,7 @@ def test_a_signal_that_a_library_swallows_still_ends_the_batch(disguise):
 def test_after_sigkill_nothing_partial_has_the_final_name(gpufilt):
     process = caught_writing()
     process.kill()
-    finish(process, -signal.SIGKILL)
+    finish(process, 1 if sys.platform == "win32" else -signal.SIGKILL)
     assert [name for name in files_here() if not name.startswith(".")] == ["in.tif"]
     save_noise("in.tif")
     assert gpufilt("median in.tif -o out.tif --skip-existing --json").lines[0]["status"] == "ok"
@@ -126,12 +127,14 @@ def test_an_input_that_shrinks():
 
 
 @pytest.mark.usefixtures("earlier_output")
+@linux_only
 def test_a_quota_that_ends_mid_write():
     save_noise("in.tif", (40, 128, 128))
     assert "out.tif" in finish(launch("median in.tif -o out.tif", in_shell("ulimit -f 1000")), 1)[1]
 
 
 @pytest.mark.parametrize(("option", "cause"), [("", "free"), ("--compression zlib", "space")])
+@linux_only
 def test_a_full_disk(option, cause):
     save_noise("in.tif", (40, 128, 128))
     Path("small").mkdir()
@@ -148,6 +151,7 @@ def test_a_full_disk(option, cause):
     assert cause in stderr.split("error: ")[1]
 
 
+@linux_only
 def test_a_folder_that_cannot_be_written():
     save_noise("in.tif")
     Path("locked").mkdir(mode=0o555)
@@ -180,6 +184,7 @@ def test_a_reader_that_has_gone_stops_the_batch_after_a_whole_output():
     assert_array_equal(tifffile.imread("out/a.tif"), oracle.median(image, (3, 3, 3)))
 
 
+@linux_only
 def test_closed_streams_do_no_harm_and_the_umask_holds():
     image = save_noise("in.tif")
     finish(launch("median in.tif -o new/out.tif", in_shell("umask 027 && exec <&- >&- 2>&-")))
@@ -210,6 +215,7 @@ def test_a_failing_gpu(method, calls, message):
         ("median liar.npy", 1, "liar.npy"),
     ],
 )
+@linux_only
 def test_limits_are_refused_under_a_memory_cap(line, status, figure):
     save_noise("in.npy")
     save_noise("dense.npy", (1500, 1500), "uint8")

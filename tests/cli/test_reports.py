@@ -49,6 +49,7 @@ def test_the_json_line(gpufilt):
     assert result.stderr == ""
 
 
+@pytest.mark.skipif(os.name != "posix", reason="Windows allows no control character in a name")
 def test_the_report_off_a_terminal_is_plain_lines_on_stderr(gpufilt):
     tifffile.imwrite(AWKWARD_NAME, np.zeros((5, 8, 8), np.uint16), metadata=None)
     result = gpufilt("median -o out.tif --backend cpu", AWKWARD_NAME)

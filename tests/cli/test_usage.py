@@ -1,5 +1,6 @@
 """Help, and command lines that are wrong."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -110,7 +111,7 @@ def test_a_name_wins_over_a_file_and_says_so(gpufilt):
     Path("box3").write_text("1 1 1\n")
     stderr = gpufilt("convolve in.npy -o out.npy --mask box3").stderr
     assert "3x3x3 voxels, sum 1" in stderr
-    assert "./box3" in stderr
+    assert f".{os.sep}box3" in stderr
 
 
 def test_a_mask_file_is_never_written_to(gpufilt):

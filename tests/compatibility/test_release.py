@@ -23,8 +23,6 @@ CORRECTED = {
 }
 """The only exceptions: a case that the release got wrong, and the case whose record is right for it."""
 
-NOT_YET_CORRECTED = set(CORRECTED)
-
 
 def known_part(seen, recorded):
     """`seen` without the fields that the release did not have."""
@@ -37,8 +35,6 @@ def known_part(seen, recorded):
 
 def assert_as_released(case, seen):
     recorded = RELEASED[CORRECTED.get(case, case)]
-    if case in NOT_YET_CORRECTED and known_part(seen, recorded) != recorded:
-        pytest.xfail("the release's wrong result")
     assert known_part(seen, recorded) == recorded, f"in full: {seen}"
 
 

@@ -153,6 +153,13 @@ def test_an_unknown_compression_is_refused_on_opening(tmp_path):
         open_source(layouts.patch_tag(layouts.grey(tmp_path / "a.tif", STACK[0]), 259, value=12345))
 
 
+@pytest.mark.posix
+def test_a_pipe_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe.tif")
+    with pytest.raises(InputError, match=r"pipe\.tif is not a regular file"):
+        open_source(tmp_path / "pipe.tif")
+
+
 def test_what_is_no_image_is_refused_by_name(tmp_path):
     (tmp_path / "empty.tif").touch()
     (tmp_path / "page.png").write_text("<html>Not found</html>")
@@ -160,7 +167,6 @@ def test_what_is_no_image_is_refused_by_name(tmp_path):
     layouts.png(tmp_path / "picture.tif", STACK[0])
     layouts.npy(tmp_path / "row.npy", STACK[0, 0])
     layouts.npy(tmp_path / "none.npy", STACK[:0])
-    os.mkfifo(tmp_path / "pipe.tif")
     for name, cause in {
         "empty.tif": "is empty",
         "page.png": "is not a PNG",
@@ -168,7 +174,6 @@ def test_what_is_no_image_is_refused_by_name(tmp_path):
         "picture.tif": "has the wrong suffix: it is a PNG",
         "row.npy": "has the shape",
         "none.npy": "holds no pixels",
-        "pipe.tif": "is not a regular file",
         "absent.tif": "does not exist",
     }.items():
         with pytest.raises(InputError, match=f"{name} {cause}"):

@@ -60,7 +60,7 @@ def test_names_in_a_batch(source, name, file_format, expected):
         (["a.tif"], {"output": "b.tif", "out_dir": "out"}, "cannot be combined"),
         (["a.tif", "b.tif"], {"output": "c.tif"}, "2 inputs"),
         (["x/a.tif", "y/a.tif"], {"out_dir": "out"}, "x/a.tif and y/a.tif"),
-        (["a.jpg", "a.png"], {"out_dir": "out"}, "both be written to out/a.png"),
+        (["a.jpg", "a.png"], {"out_dir": "out"}, "both be written to out.a.png"),
         (["a.tif"], {"output": "b.jpg"}, "not an output format"),
         (["a.tif"], {"output": "b.png", "format": "tif"}, "contradicts"),
         (["a.tif"], {"output": "b.npy", "compression": "zstd"}, "cannot have zstd"),
@@ -73,19 +73,17 @@ def test_contradictions_are_refused_up_front(names, options, message):
 
 
 def test_an_input_is_never_written_to(source):
-    Path("soft.tif").symlink_to(source)
     Path("hard.tif").hardlink_to(source)
-    Path("here").symlink_to(".")
     Path("set").mkdir()
     members = layouts.ome_set(Path("set"), STACK)
     copy(source, "slices")
     before = everything()
-    for output in "in.tif", "soft.tif", "hard.tif", "here/in.tif", "absent/../in.tif", source.resolve():
+    for output in "in.tif", "hard.tif", "absent/../in.tif", source.resolve():
         with pytest.raises(OutputError, match="never written"):
             copy(source, output)
     for name, output in [
         (members[0], members[1]),
-        ("slices", "here/slices"),
+        ("slices", "set/../slices"),
         ("slices", "slices/stack.tif"),
         ("slices/*.tif", "slices/slice_z001.tif"),
         ("slices/*[12].tif", "slices"),
@@ -97,9 +95,21 @@ def test_an_input_is_never_written_to(source):
 
 
 def test_other_inputs_of_the_run_are_protected_too(source):
-    layouts.png(Path("a.png"), STACK[0])
     with pytest.raises(OutputError, match=r"is the input in\.tif"):
         locate_outputs(["x/in.tif"], WriteOptions(out_dir="."), also_read=[source])
+
+
+@pytest.mark.posix
+def test_a_link_does_not_hide_an_input(source):
+    Path("soft.tif").symlink_to(source)
+    Path("here").symlink_to(".")
+    copy(source, "slices")
+    before = everything()
+    for name, output in (source, "soft.tif"), (source, "here/in.tif"), ("slices", "here/slices"):
+        with pytest.raises(OutputError, match="never written"):
+            copy(name, output, overwrite=True)
+    assert everything() == before
+    layouts.png(Path("a.png"), STACK[0])
     Path("b.tif").symlink_to("a.png")
     with pytest.raises(OutputError, match="is the input"):
         locate_outputs(["x/a.bmp", "b.tif"], WriteOptions(out_dir="."))
@@ -132,6 +142,7 @@ def test_a_failure_removes_the_folders_that_it_made(source, name):
     assert set(everything()) == {source, Path("old")}
 
 
+@pytest.mark.posix
 def test_a_write_that_the_system_refuses_midway_leaves_nothing(source):
     layouts.npy(Path("big.npy"), noise((2, 600, 600)))
     before = everything()
@@ -163,27 +174,39 @@ def test_too_little_free_space_is_refused_or_warned_of(source, monkeypatch):
 def test_places_that_cannot_be_written_are_refused(source):
     Path("folder.tif").mkdir()
     Path("file").touch()
-    os.mkfifo("pipe.tif")
     for output, cause in {
         "folder.tif": "is a folder",
         "file": "is a file",
         "file/out.tif": "is not a folder",
-        "pipe.tif": "not a regular file",
-        "x" * 300 + ".tif": "too long. Choose a shorter name",
+        "x" * 300 + ".tif": "too long. Choose a shorter name" if os.name == "posix" else "cannot be written",
     }.items():
         with pytest.raises(OutputError, match=cause):
             copy(source, output)
 
 
-def test_parents_are_made_long_names_fit_and_links_are_followed(source):
+@pytest.mark.posix
+def test_a_pipe_is_not_replaced(source):
+    os.mkfifo("pipe.tif")
+    with pytest.raises(OutputError, match="not a regular file"):
+        copy(source, "pipe.tif")
+
+
+def test_parents_are_made_and_long_names_fit(source):
     long_name = Path("a/b", "é" * 120 + ".tif")
-    copy(source, long_name, dtype="uint8")
-    Path("link.tif").symlink_to(long_name)
-    copy(source, "link.tif")
-    assert Path("link.tif").is_symlink()
+    copy(source, long_name)
     assert_array_equal(read(long_name)[0], STACK, strict=True)
 
 
+@pytest.mark.posix
+def test_a_link_is_followed(source):
+    copy(source, "a/out.tif", dtype="uint8")
+    Path("link.tif").symlink_to("a/out.tif")
+    copy(source, "link.tif")
+    assert Path("link.tif").is_symlink()
+    assert_array_equal(read("a/out.tif")[0], STACK, strict=True)
+
+
+@pytest.mark.posix
 def test_permissions_follow_the_umask(source):
     earlier = os.umask(0o027)
     try:
@@ -240,7 +263,8 @@ def test_a_rerun_on_a_drive_that_numbers_every_file_0(tmp_path, monkeypatch):
     def unnumbered(stat):
         def call(*args, **options):
             mode, _, *rest = (real := stat(*args, **options))
-            return os.stat_result((mode, 0, *rest), {"st_mtime_ns": real.st_mtime_ns})
+            named = {name: getattr(real, name) for name in dir(real) if name.endswith(("_ns", "_attributes"))}
+            return os.stat_result((mode, 0, *rest), named)
 
         return call
 

@@ -244,6 +244,7 @@ def test_any_member_opens_a_whole_ome_set(tmp_path, metadata_in):
     assert len({info.identity for _, info in opened}) == 1
 
 
+@pytest.mark.posix
 def test_an_ome_set_may_have_more_files_than_descriptors(tmp_path):
     members = layouts.ome_set(tmp_path, noise((60, 4, 5)), "first")
     script = (
