@@ -37,7 +37,10 @@ def format_size(size: int) -> str:
 def memory_allowance() -> int:
     """The least of the machine's memory and the limits that a container, Slurm or `ulimit -v` has set."""
     if sys.platform == "win32":
-        return _windows_limit()
+        status = _MemoryStatus(length=ctypes.sizeof(_MemoryStatus))
+        if not ctypes.windll.kernel32.GlobalMemoryStatusEx(ctypes.byref(status)):
+            raise ctypes.WinError()
+        return min(status.physical, status.commit_limit)
     import resource
 
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits()]
@@ -56,14 +59,6 @@ class _MemoryStatus(ctypes.Structure):
         ("commit_limit", ctypes.c_uint64),  # the system's or this process's, whichever is less
         ("others", ctypes.c_uint64 * 4),
     )
-
-
-def _windows_limit() -> int:
-    assert sys.platform == "win32"
-    status = _MemoryStatus(length=ctypes.sizeof(_MemoryStatus))
-    if not ctypes.windll.kernel32.GlobalMemoryStatusEx(ctypes.byref(status)):
-        raise ctypes.WinError()
-    return min(status.physical, status.commit_limit)
 
 
 def _cgroup_limits() -> Iterator[int]:
