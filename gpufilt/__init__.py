@@ -1,14 +1,16 @@
 """Fast filters for images and volumes, on CUDA GPUs and CPUs."""
 
-from typing import TYPE_CHECKING, Any
+import logging
+from typing import Any
 
+from gpufilt import filters
 from gpufilt.errors import GpufiltError
 from gpufilt.version import VERSION as __version__
 
-if TYPE_CHECKING:
-    from gpufilt.api import convolve, median, smooth26
+__all__ = ["GpufiltError", "__version__"]
+__all__ += filters.NAMES
 
-__all__ = ["GpufiltError", "__version__", "convolve", "median", "smooth26"]
+logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 
 def __getattr__(name: str) -> Any:

@@ -31,3 +31,13 @@ class LimitError(GpufiltError, ValueError):
 
 class BackendError(GpufiltError, RuntimeError):
     """A back end is unusable, or failed while it ran."""
+
+
+class OutOfMemoryError(GpufiltError, MemoryError):
+    """The machine or the GPU has too little memory left."""
+
+
+def choose(value: object, choices: tuple[str, ...], what: str) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise OptionError(f"{what} cannot be {value!r}", f"Use one of {', '.join(choices)}")
+    return value

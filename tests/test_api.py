@@ -1,6 +1,9 @@
 """The Python functions on host arrays, on whichever back end `auto` takes."""
 
 import doctest
+import inspect
+import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ from scipy import ndimage
 
 import gpufilt
 from gpufilt import api
+from gpufilt.filters import NAMES
 from tests import oracle
 
 
@@ -16,9 +20,16 @@ def volume():
     return np.random.default_rng(0).random((6, 11, 13), np.float32)
 
 
-def test_docstring_examples():
-    results = doctest.testmod(api)
-    assert results.attempted == 3 and not results.failed
+@pytest.mark.parametrize("name", NAMES)
+def test_each_function_has_a_real_signature_and_examples_that_run(name):
+    function = getattr(gpufilt, name)
+    assert pickle.loads(pickle.dumps(function)) is function
+    assert {"image", "mode", "out", "threads"} <= set(inspect.signature(function).parameters)
+    with pytest.raises(TypeError, match="sise"):
+        inspect.signature(function).bind_partial([[1]], sise=3)
+    example = doctest.DocTestParser().get_doctest(function.__doc__, vars(api).copy(), name, None, 0)
+    results = doctest.DocTestRunner().run(example)
+    assert results.attempted and not results.failed
 
 
 @pytest.mark.parametrize(
@@ -166,3 +177,57 @@ def test_bad_arguments_raise_our_error_and_print_nothing(volume, options, capfd)
     with pytest.raises(gpufilt.GpufiltError):
         gpufilt.median(**{"image": volume, **options})
     assert capfd.readouterr() == ("", "")
+
+
+class Labelled(SimpleNamespace):
+    """As much of an xarray as gpufilt looks at."""
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+
+@pytest.mark.parametrize(
+    ("dims", "axes"),
+    [("c y x", "CYX"), ("Y X Channel", "YXC"), ("time lat lon", "TYX"), ("x y Z", "XYZ"), ("a b c_", "ZYX")],
+)
+def test_named_dimensions_are_the_axes(volume, dims, axes):
+    result = gpufilt.median(Labelled(values=volume, dims=tuple(dims.split())), (3, 5))
+    np.testing.assert_array_equal(result, gpufilt.median(volume, (3, 5), axes=axes), strict=True)
+
+
+def test_named_channels_never_mix():
+    channels = np.repeat(np.float32([10, 1000, 50]), 64).reshape(3, 8, 8)
+    image = Labelled(values=channels, dims=("c", "y", "x"))
+    np.testing.assert_allclose(gpufilt.convolve(image, "gauss:1"), channels, 1e-6)
+    with pytest.raises(gpufilt.GpufiltError, match="axes="):
+        gpufilt.median(Labelled(values=channels, dims=("c", "t", "x")))
+
+
+@pytest.mark.parametrize(
+    ("call", "warning"),
+    [
+        (lambda image: gpufilt.median(image, cval=1), "cval has no effect without mode='constant'"),
+        (lambda image: gpufilt.median(image + 300, dtype="uint8"), "858 of the voxels did not fit uint8"),
+        (lambda image: gpufilt.median(image, "0.1um", voxel_size="1um"), "nothing is filtered"),
+        (lambda image: gpufilt.convolve(image, "gauss:10nm", voxel_size="1um"), "nothing is filtered"),
+        (lambda image: gpufilt.convolve(np.full_like(image, -3.4e38), "laplace"), "overflowed float32"),
+        (lambda image: gpufilt.convolve(np.full_like(image, -3.4e38), "sobel-y"), "nan='omit'"),
+    ],
+)
+def test_warnings_go_to_the_logger_and_nowhere_else(volume, call, warning, caplog, capfd):
+    call(volume)
+    assert [(record.name, warning in record.message) for record in caplog.records] == [("gpufilt", True)]
+    assert capfd.readouterr() == ("", "")
+
+
+def test_errors_name_keywords(volume):
+    for options in {"outliers": "dark"}, {"size": "1um"}, {"size": 5, "planewise": True, "mode": "edge"}:
+        with pytest.raises(gpufilt.GpufiltError) as raised:
+            gpufilt.median(volume, **options)
+        assert "--" not in str(raised.value)
+
+
+def test_running_out_of_memory_is_our_error_too():
+    with pytest.raises(gpufilt.GpufiltError) as raised:
+        gpufilt.median(np.broadcast_to(np.uint8(0), (2**20, 2**20, 2**20)))
+    assert isinstance(raised.value, MemoryError)

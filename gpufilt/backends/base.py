@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpufilt.errors import BackendError
-from gpufilt.stencils.plans import Plan
+from gpufilt.errors import BackendError, choose
+from gpufilt.stencils.plans import Counts, Plan
+from gpufilt.stencils.regions import Block, Shape
 from gpufilt.stencils.types import Triple
-
-VARIANTS = ("tiled", "global")
 
 
 @dataclass(frozen=True)
@@ -22,16 +21,19 @@ class Tuning:
     tile: tuple[int, ...] | None = None
     threads: int | None = None  # None: as many as the process may use
 
+    def __post_init__(self) -> None:
+        choose(self.variant, ("tiled", "global"), "--variant")
+
 
 @dataclass
 class Outcome:
     """What happened to one block. `seconds` has some of `compile`, `upload`, `kernel` and `download`."""
 
-    clipped: int = 0
-    replaced: int = 0
+    counts: Counts = field(default_factory=Counts)
     seconds: dict[str, float] = field(default_factory=dict)
     variant: str | None = None
     tile: Triple | None = None
+    methods: dict[int, str] = field(default_factory=dict)  # by step, where it is not `direct`
     warnings: tuple[str, ...] = ()
 
 
@@ -54,11 +56,10 @@ class Backend(ABC):
         """Load or compile the plan's kernels, or refuse it. `filter` does so too when it has to."""
 
     @abstractmethod
-    def filter(self, plan: Plan, block: np.ndarray, out: np.ndarray, origin: Triple = (0, 0, 0)) -> Outcome:
-        """Filter the ZYX `block` as if it were a whole image, and store the part from `origin` in `out`.
+    def filter(self, plan: Plan, source: Block, out: Block) -> Outcome:
+        """Fill `out`, which is not empty, from a source that holds at least what `Plan.regions` asks for.
 
-        Both have the plan's types and any strides, and do not overlap. `Plan.source_span` says which
-        block gives a part of a larger image. It may be called from several threads.
+        Both have the plan's axes and types and any strides, and do not overlap. Several threads may call it.
         """
 
     def host_buffer(self, size: int) -> np.ndarray:
@@ -66,8 +67,11 @@ class Backend(ABC):
         return np.empty(size, np.uint8)
 
     @abstractmethod
-    def host_scratch(self, plan: Plan, block_shape: Triple) -> int:
-        """The most host memory, in bytes, that one call of `filter` takes beside its two arrays."""
+    def host_scratch(self, plan: Plan, wanted: Shape, image: Shape) -> int:
+        """The most bytes of host memory that `filter` takes beside its blocks, for an `out` of that shape.
+
+        The planner asks dozens of times for one job, so this must be quick, and compile nothing.
+        """
 
     def cancel(self) -> None:
         """Make running and later calls of `filter` end promptly, with an error."""

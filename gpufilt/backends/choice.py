@@ -1,11 +1,11 @@
 """Which back end runs."""
 
+import functools
 import os
 from collections.abc import Callable
 
-from gpufilt.backends.base import VARIANTS, Backend, Tuning
-from gpufilt.errors import BackendError
-from gpufilt.stencils.filters import choose
+from gpufilt.backends.base import Backend, Tuning
+from gpufilt.errors import BackendError, choose
 
 NAMES = ("auto", "cuda", "cpu")
 
@@ -19,7 +19,6 @@ def resolve_name(name: str) -> str:
 
 def open_backend(name: str, tuning: Tuning, notify: Callable[[str], None] = lambda message: None) -> Backend:
     """`auto` takes a usable GPU, else the CPU; `notify` hears why a GPU that is present was passed over."""
-    choose(tuning.variant, VARIANTS, "variant")
     if choose(name, NAMES, "backend") != "cpu":
         from gpufilt.backends.cuda import driver
 
@@ -36,6 +35,14 @@ def open_backend(name: str, tuning: Tuning, notify: Callable[[str], None] = lamb
     from gpufilt.backends.cpu.backend import CpuBackend
 
     return CpuBackend(tuning)
+
+
+def shared_backend(name: str, tuning: Tuning) -> Backend:
+    """The one that this process keeps between calls, with its kernels, threads and buffers."""
+    return _kept_backend(resolve_name(name), tuning)
+
+
+_kept_backend = functools.lru_cache(maxsize=16)(open_backend)
 
 
 def survey() -> list[tuple[str, bool, str]]:

@@ -1,7 +1,9 @@
 """What a batch shows while it runs and when it ends, quietly or in plain lines."""
 
+import json
 import time
 from collections import Counter
+from contextlib import AbstractContextManager
 from typing import Self
 
 from gpufilt.cli import signals, streams, wording
@@ -19,6 +21,7 @@ class Display(Listener):
         self.inputs = inputs
         self._as_json = as_json
         self._errors: set[str] = set()
+        self._warnings_shown = 0
 
     def __enter__(self) -> Self:
         return self
@@ -28,6 +31,13 @@ class Display(Listener):
 
     def started(self, name: str) -> None:
         signals.check()
+        self._warnings_shown = 0
+
+    def planned(self, report: Report) -> None:
+        self._show_warnings(report)
+
+    def undisturbed(self) -> AbstractContextManager[None]:
+        return signals.deferred()
 
     def advanced(self, done: int, total: int) -> None:
         signals.check()
@@ -36,9 +46,7 @@ class Display(Listener):
     def finished(self, report: Report) -> None:
         if report.error:
             signals.check()
-        for warning in report.warnings:
-            named = self.inputs == 1 or report.input in warning
-            self.alert("warning", warning if named else f"{report.input}: {warning}")
+        self._show_warnings(report)
         if report.trace:
             streams.tell(*report.trace.splitlines())
         # An unusable back end fails every input in the same words.
@@ -46,7 +54,13 @@ class Display(Listener):
             self._errors.add(str(report.error))
             self.alert("error", str(report.error))
         if self._as_json:
-            self.answer(wording.json_line(report))
+            self.answer(json.dumps(report.fields()))
+
+    def _show_warnings(self, report: Report) -> None:
+        for warning in report.warnings[self._warnings_shown :]:
+            named = self.inputs == 1 or report.input in warning
+            self.alert("warning", warning if named else f"{report.input}: {warning}")
+        self._warnings_shown = len(report.warnings)
 
     def show_progress(self, done: int, total: int) -> None:
         pass

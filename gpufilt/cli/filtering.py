@@ -1,82 +1,42 @@
-"""What the three filter commands do once they have their request."""
+"""What a filter's command does once its words are understood."""
 
+import glob
 import shlex
+import sys
 from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
 
-from gpufilt.backends.base import VARIANTS, Tuning
-from gpufilt.backends.choice import NAMES, resolve_name
-from gpufilt.cli import streams, values
+from gpufilt.cli import streams
 from gpufilt.cli.display import Display, PlainDisplay
-from gpufilt.cli.options import ReadingOptions, SharedOptions
-from gpufilt.engine.batch import Batch, Settings
-from gpufilt.engine.cluster import cluster_runner
-from gpufilt.engine.job import Runner
-from gpufilt.engine.local import LocalRunner
-from gpufilt.engine.memory import parse_size
-from gpufilt.engine.opening import open_in_background
-from gpufilt.errors import OptionError
-from gpufilt.stencils.extents import parse_tile
-from gpufilt.stencils.filters import Filter, choose
+from gpufilt.engine.batch import Batch
+from gpufilt.engine.options import JobOptions
+from gpufilt.filters.base import Filter
+from gpufilt.formats.files.names import is_pattern
 
 
-def filter_inputs(
-    arguments: list[str],
-    names: list[str],
-    request: Filter,
-    shared: SharedOptions,
-    reading: ReadingOptions,
-    also_read: tuple[Path, ...] = (),
-) -> bool:
+def filter_inputs(arguments: list[str], typed: list[str], step: Filter, options: JobOptions) -> bool:
     """Whether every input was filtered or skipped. Raises only for a wrong command line."""
-    memory = None if shared.memory is None else parse_size(shared.memory)
-    threads = values.thread_count(shared.threads, memory)
-    settings = Settings(
-        request,
-        values.read_options(reading, threads),
-        values.write_options(shared, threads),
-        planewise=shared.planewise,
-        skip_existing=shared.skip_existing,
-        preview=None if shared.preview is None else Path(shared.preview),
-        also_read=also_read,
-        command_for=_command_recorder(arguments, names),
-    )
-    batch = Batch(names, settings)
+    names = _expanded(typed) if sys.platform == "win32" and options.out_dir else typed
+    batch = Batch(names, step, options, _command_recorder(arguments, typed))
     with (
-        _runner(shared, settings, batch, memory) as runner,
-        _display(len(names), shared.quiet, reading.json) as display,
+        batch.runner(lambda text: streams.tell(f"note: {text}")) as runner,
+        _display(len(names), options) as display,
     ):
-        return "failed" not in batch.run(runner, display)
+        return "failed" not in [report.status for report in batch.run(runner, display)]
 
 
-def _runner(shared: SharedOptions, settings: Settings, batch: Batch, memory: int | None) -> Runner:
-    backend = resolve_name("auto") if shared.backend is None else choose(shared.backend, NAMES, "--backend")
-    variant = choose(shared.variant, VARIANTS, "--variant")
-    tuning = Tuning(variant, None if shared.tile is None else parse_tile(shared.tile), shared.threads)
-    if shared.scheduler is None:
-        tuning = replace(tuning, threads=settings.read.threads)
-        return LocalRunner(open_in_background(backend, tuning, _note), memory)
-    if other := next((target for target in batch.targets if target.format != "zarr"), None):
-        raise OptionError(
-            f"--scheduler needs a Zarr output, which workers can write side by side, not {other.path}",
-            "End the name in .zarr, or pass --format zarr",
-        )
-    return cluster_runner(shared.scheduler, backend, tuning, memory, settings.read, _note)
+def _expanded(names: list[str]) -> list[str]:
+    """As a POSIX shell would have passed them. Windows' shells expand nothing, and quotes do not arrive."""
+    return [each for name in names for each in (is_pattern(name) and sorted(glob.glob(name))) or [name]]  # noqa: PTH207
 
 
-def _note(text: str) -> None:
-    streams.tell(f"note: {text}")
-
-
-def _display(inputs: int, quiet: bool, as_json: bool) -> Display:
-    if quiet:
-        return Display(inputs, as_json)
+def _display(inputs: int, options: JobOptions) -> Display:
+    if options.quiet:
+        return Display(inputs, options.json)
     if not streams.stderr_is_terminal():
-        return PlainDisplay(inputs, as_json)
+        return PlainDisplay(inputs, options.json)
     from gpufilt.cli.terminal import TerminalDisplay
 
-    return TerminalDisplay(inputs, as_json)
+    return TerminalDisplay(inputs, options.json)
 
 
 def _command_recorder(arguments: list[str], names: list[str]) -> Callable[[str], str]:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from gpufilt import formats
 from gpufilt.backends.choice import survey
-from gpufilt.cli import streams, values, wording
-from gpufilt.cli.options import ReadingOptions
+from gpufilt.cli import streams, wording
+from gpufilt.engine import settings
+from gpufilt.engine.options import InputOptions
 from gpufilt.engine.report import Report
 from gpufilt.formats import ReadOptions, SeriesInfo, SeveralImagesError
 
 
-def describe_backends(as_json: bool) -> None:
+def _describe_backends(as_json: bool) -> None:
     for name, usable, description in survey():
         if as_json:
             streams.answer(json.dumps({"backend": name, "usable": usable, "description": description}))
@@ -20,9 +21,11 @@ def describe_backends(as_json: bool) -> None:
             streams.answer(f"{name:<5} {'usable' if usable else 'unusable':<9} {description}")
 
 
-def describe_inputs(names: Sequence[str], reading: ReadingOptions) -> bool:
+def describe(names: Sequence[str], reading: InputOptions) -> bool:
     """Whether every input could be described."""
-    options = values.read_options(reading, values.thread_count())
+    if not names:
+        _describe_backends(reading.json)
+    options = settings.read_options(reading, settings.thread_count())
     succeeded = True
     for name in names:
         report, series = _inspect(name, options)
@@ -30,7 +33,7 @@ def describe_inputs(names: Sequence[str], reading: ReadingOptions) -> bool:
             succeeded = False
             streams.tell(*(report.trace or "").splitlines(), f"error: {report.error}")
         if reading.json:
-            fields = wording.input_fields(report) | {"series": list(map(dataclasses.asdict, series))}
+            fields = report.input_fields() | {"series": list(map(dataclasses.asdict, series))}
             streams.answer(json.dumps(fields))
         elif not report.error:
             streams.answer(name, *wording.aligned(_rows(report, series), indent="  "))

@@ -1,13 +1,11 @@
-"""Reports as words for people and as JSON for scripts."""
+"""Reports as words for people."""
 
-import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from gpufilt.engine.report import Report
+from gpufilt.filters.pipeline import StepSummary
 from gpufilt.formats import ImageInfo
-from gpufilt.stencils.plans import Plan, Rank
 
 Rows = list[tuple[str, str]]
 
@@ -23,16 +21,8 @@ def voxel_size(info: ImageInfo) -> str:
     return " x ".join(f"{info.voxel_size[axis]:.6g}" for axis in known) + f" um ({''.join(known)})"
 
 
-def _window(plan: Plan) -> tuple[str, str]:
-    stage = plan.stage
-    details = [f"{extent(plan.window)} voxels"]
-    if isinstance(stage, Rank) and stage.count < math.prod(plan.window):
-        details.append(f"{stage.count:,} of them inside")
-    if plan.iterations > 1:
-        details.append(f"{plan.iterations:,} iterations")
-    if plan.mask_sum is None:
-        return "window", ", ".join(details)
-    return "mask", ", ".join([*details, f"sum {plan.mask_sum:.6g}"])
+def _window(step: StepSummary) -> str:
+    return ", ".join([f"{extent(step.window.get(axis, 1) for axis in 'ZYX')} voxels", *step.details])
 
 
 def _backend(report: Report) -> str:
@@ -44,25 +34,21 @@ def _backend(report: Report) -> str:
     return ", ".join(filter(None, details))
 
 
-def _has_threshold(plan: Plan) -> bool:
-    return isinstance(plan.stage, Rank) and plan.stage.threshold is not None
-
-
 def report_rows(report: Report) -> Rows:
     """All that there is to say of a filtered input, but for warnings and times."""
-    info, plan = report.info, report.plan
-    assert info and plan
+    info, pipeline = report.info, report.pipeline
+    assert info and pipeline
     rows = [
         ("input", f"{report.input} ({info.axes} {extent(info.shape)} {info.dtype})"),
-        ("output", f"{report.output} ({plan.output_dtype})"),
+        ("output", f"{report.output} ({pipeline.output_dtype})"),
         ("voxel size", voxel_size(info)),
-        _window(plan),
+        ("window", _window(pipeline.steps[0])),
         ("back end", _backend(report)),
     ]
-    if _has_threshold(plan):
-        rows.append(("replaced", _share(report.replaced, info)))
-    if report.clipped or plan.output_dtype != plan.input_dtype:
-        rows.append(("clipped", _share(report.clipped, info)))
+    if "replaced" in pipeline.steps[0].counted:
+        rows.append(("replaced", _share(report.total("replaced"), info)))
+    if report.total("clipped") or pipeline.output_dtype != info.dtype:
+        rows.append(("clipped", _share(report.total("clipped"), info)))
     return rows + [("note", note) for note in report.notes]
 
 
@@ -73,11 +59,14 @@ def _share(count: int, info: ImageInfo) -> str:
 
 def report_line(report: Report) -> str:
     """One line on a filtered input of a batch."""
-    info, plan = report.info, report.plan
-    assert info and plan
-    details = [f"{info.axes} {extent(info.shape)} {plan.output_dtype}", " ".join(_window(plan))]
-    if _has_threshold(plan):
-        details.append(f"{report.replaced:,} replaced")
+    info, pipeline = report.info, report.pipeline
+    assert info and pipeline
+    details = [
+        f"{info.axes} {extent(info.shape)} {pipeline.output_dtype}",
+        f"window {_window(pipeline.steps[0])}",
+    ]
+    if "replaced" in pipeline.steps[0].counted:
+        details.append(f"{report.total('replaced'):,} replaced")
     details += [f"{report.seconds['total']:.2f} s", *report.notes]
     return f"{report.input} -> {report.output} ({'; '.join(details)})"
 
@@ -94,35 +83,3 @@ def timing_rows(seconds: Mapping[str, float]) -> Rows:
 
 def aligned(rows: Rows, indent: str = "") -> list[str]:
     return [f"{indent}{label:<11} {text}" for label, text in rows]
-
-
-def input_fields(report: Report) -> dict[str, Any]:
-    """The JSON fields that describe an input."""
-    info = report.info
-    return {
-        "input": report.input,
-        "status": report.status,
-        "error": report.error and str(report.error),
-        "axes": info and info.axes,
-        "shape": info and info.shape,
-        "dtype": info and info.dtype.name,
-        "input_dtype": info and info.dtype.name,
-        "voxel_size": (info and dict(info.voxel_size)) or None,
-        "warnings": report.warnings,
-    }
-
-
-def json_line(report: Report) -> str:
-    plan = report.plan
-    fields = {"input": report.input, "output": str(report.output)} | input_fields(report)
-    fields |= {
-        "dtype": plan and plan.output_dtype.name,
-        "window": plan and plan.window,
-        "backend": report.backend,
-        "variant": report.variant,
-        "tile": report.tile,
-        "clipped": report.clipped,
-        "replaced": report.replaced,
-        "seconds": {stage: round(spent, 6) for stage, spent in report.seconds.items()},
-    }
-    return json.dumps(fields)

@@ -1,1 +1,1 @@
-"""Filters files: a batch is a row of jobs, and a runner streams each job through a back end in slabs."""
+"""Gets images filtered: a planner cuts one into blocks, and a runner has each read, filtered and stored."""

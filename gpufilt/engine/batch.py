@@ -1,40 +1,30 @@
 """From the names of inputs to a report on each. A bad input fails alone."""
 
-import contextlib
 import functools
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatch
+from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from gpufilt import formats
-from gpufilt.engine.job import Job, Runner, RunnerUnavailableError
+from gpufilt.backends import choice
+from gpufilt.engine import settings
+from gpufilt.engine.job import Job
+from gpufilt.engine.local import LocalRunner
+from gpufilt.engine.memory import parse_size
+from gpufilt.engine.options import JobOptions
 from gpufilt.engine.report import Listener, Report
-from gpufilt.engine.sections import Sections
+from gpufilt.engine.runner import Runner, RunnerUnavailableError
 from gpufilt.errors import InputError, OptionError
-from gpufilt.formats import ImageInfo, ReadOptions, Target, WriteOptions
-from gpufilt.stencils.extents import Subject
-from gpufilt.stencils.filters import Filter
-from gpufilt.stencils.plans import Plan
+from gpufilt.filters.base import Filter
+from gpufilt.filters.pipeline import ImageKind, lower
+from gpufilt.formats import Destination, ImageInfo
 
 _SLICES_TO_SUSPECT = 8  # among how many inputs in a row numbered planes are looked for
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What is asked for every input of a batch."""
-
-    request: Filter
-    read: ReadOptions
-    write: WriteOptions
-    planewise: bool = False
-    skip_existing: bool = False
-    preview: Path | None = None
-    also_read: tuple[Path, ...] = ()  # a mask or footprint file
-    command_for: Callable[[str], str] = lambda name: ""  # what an input's output records
 
 
 class _Earlier(NamedTuple):
@@ -46,28 +36,54 @@ class _Earlier(NamedTuple):
 class Batch:
     """Making one refuses all that is wrong whatever the inputs hold, and opens none of them."""
 
-    def __init__(self, names: Sequence[str], settings: Settings) -> None:
+    def __init__(
+        self, names: Sequence[str], step: Filter, options: JobOptions, command_for: Callable[[str], str]
+    ) -> None:
+        """`command_for` gives the command that an input's output records."""
         if not all(names):
             raise OptionError("an input's name is empty", "Check the shell variable that it came from")
-        self._settings = settings
-        self._names = names
-        self.targets = formats.locate_outputs(names, settings.write, settings.also_read)
-        if settings.preview:
-            self._check_preview(settings.preview)
-        # Like images get the very same plan, by which a back end finds its kernels again.
-        self._plan_for = functools.lru_cache(maxsize=8)(settings.request.plan)
+        self._names, self._step, self._options, self._command_for = names, step, options, command_for
+        self._memory = None if options.memory is None else parse_size(options.memory)
+        self._read = settings.read_options(options, settings.thread_count(options.threads, self._memory))
+        self._write = settings.write_options(options)
+        self._destinations = formats.locate_outputs(names, self._write, step.files)
+        self._preview = None if options.preview is None else self._checked_preview(Path(options.preview))
+        # Like images get the very same stages, by which a back end finds its kernels again.
+        self._pipeline_for = functools.lru_cache(maxsize=8)(functools.partial(lower, step))
         self._earlier: dict[str, _Earlier] = {}  # by the real path of each input so far
         self._recent: list[ImageInfo] | None = []  # None once numbered planes have been warned of
 
-    def run(self, runner: Runner, listener: Listener) -> list[str]:
-        """Filter every input, and return their statuses."""
-        statuses: list[str] = []
-        for name, target in zip(self._names, self.targets, strict=True):
-            report = Report(name, target.path)
+    def runner(self, notify: Callable[[str], None]) -> Runner:
+        """The one that the options ask for. `notify` hears what is no input's business."""
+        options, tuning = self._options, settings.tuning(self._options)
+        backend = options.backend or choice.resolve_name("auto")
+        if options.scheduler is None:
+            opening = functools.partial(
+                choice.open_backend, backend, replace(tuning, threads=self._read.threads), notify
+            )
+            return LocalRunner(opening, self._read.threads, self._memory)
+        if other := next((each for each in self._destinations if not each.is_shared), None):
+            raise OptionError(
+                f"--scheduler needs a Zarr output, which workers can write side by side, not {other.path}",
+                "End the name in .zarr, or pass --format zarr",
+            )
+        if not find_spec("distributed"):
+            problem = RunnerUnavailableError(
+                "--scheduler needs the cluster extra", formats.install_hint("cluster")
+            )
+            return LocalRunner(functools.partial(_refuse, problem), 1, None)
+        from gpufilt.engine.cluster.runner import ClusterRunner
+
+        return ClusterRunner(options.scheduler, backend, tuning, self._memory, self._read, notify)
+
+    def run(self, runner: Runner, listener: Listener) -> Iterator[Report]:
+        """Filter the inputs, one for each report that is asked for."""
+        for name, destination in zip(self._names, self._destinations, strict=True):
+            report = Report(name, destination.path)
             listener.started(name)
             start = time.perf_counter()
             try:
-                self._filter(target, runner, report, listener)
+                self._filter(destination, runner, report, listener)
             except RunnerUnavailableError as error:
                 report.status, report.error = "failed", error
             except Exception as error:
@@ -76,17 +92,15 @@ class Batch:
             self._earlier.setdefault(
                 os.path.realpath(name), _Earlier(name, report.output, report.status == "failed")
             )
-            statuses.append(report.status)
             listener.finished(report)
-        return statuses
+            yield report
 
-    def _filter(self, target: Target, runner: Runner, report: Report, listener: Listener) -> None:
-        settings = self._settings
-        if settings.skip_existing and target.exists():
+    def _filter(self, destination: Destination, runner: Runner, report: Report, listener: Listener) -> None:
+        if self._options.skip_existing and destination.exists():
             report.skip("its output exists")
             return
         start = time.perf_counter()
-        with formats.open_source(report.input, settings.read) as source:
+        with formats.open_source(report.input, self._read) as source:
             report.seconds["read"] = time.perf_counter() - start
             info = report.info = source.info
             if earlier := self._earlier_of_set(info):
@@ -99,33 +113,18 @@ class Batch:
             report.notes += info.notes
             report.warn(*info.warnings, *self._numbered_planes_warning(info))
 
-            plan = report.plan = self._plan(info)
-            report.warn(*plan.warnings)
-            write = replace(settings.write, command=settings.command_for(report.input))
-            output = formats.plan_output(
-                info, target, write, dtype=plan.output_dtype, keeps_scale=plan.keeps_scale
-            )
-            report.warn(*output.warnings)
-            with self._previewing(info, write.command) as sections:
-                runner.run(Job(source, plan, output, sections), report, listener)
-        if report.clipped:
-            report.warn(f"{report.clipped:,} of the voxels did not fit {plan.output_dtype} and were clipped")
-
-    def _plan(self, info: ImageInfo) -> Plan:
-        z, y, x = map(info.voxel_size.get, "ZYX")
-        try:
-            return self._plan_for(
-                Subject(info.dtype, "Z" in info.axes and not self._settings.planewise, (z, y, x))
-            )
-        except InputError as error:
-            if "filtered in 2D" not in error.cause:
-                raise
-            if "Z" in info.axes:
-                raise InputError(error.cause, f"{error.hint}, or leave out --2d") from None
-            hint = error.hint
-            if info.leading_axes:
-                hint = f"{hint}, or if {info.axes[0]} is really Z, pass --axes Z{info.axes[1:]}"
-            raise InputError(f"{error.cause}, since its axes are {info.axes}", hint) from None
+            spacing = tuple(info.voxel_size.items())
+            kind = ImageKind(info.axes, info.dtype, spacing, info.size("S"), info.alpha, info.value_scale)
+            pipeline = report.pipeline = self._pipeline_for(kind)
+            report.warn(*pipeline.warnings)
+            with runner.working_on(source, report, listener) as threads:
+                write = replace(self._write, command=self._command_for(report.input), threads=threads)
+                dtype, keeps_scale = pipeline.output_dtype, pipeline.keeps_scale
+                output = formats.plan_output(info, destination, write, dtype=dtype, keeps_scale=keeps_scale)
+                report.warn(*output.warnings)
+                listener.planned(report)
+                Job(source, runner, report, listener).write(pipeline, output, self._preview)
+        report.warn_of_counts()
 
     def _earlier_of_set(self, info: ImageInfo) -> _Earlier | None:
         """An earlier input, if it and this one are files of one multi-file image."""
@@ -142,31 +141,21 @@ class Batch:
             return [warning]
         return []
 
-    def _check_preview(self, path: Path) -> None:
+    def _checked_preview(self, path: Path) -> Path:
         if len(self._names) > 1:
             raise OptionError(
                 "--preview shows one input, but there are several", "Try the filter on one first"
             )
         if path.suffix.lower() != ".png":
             raise OptionError(f"the preview '{path}' would be a PNG", "End its name in .png")
-        source, output = Path(self._names[0]), self.targets[0].path
-        formats.refuse_writing_to_inputs(path, [source, *self._settings.also_read])
+        source, output = Path(self._names[0]), self._destinations[0].path
+        formats.refuse_writing_to_inputs(path, [source, *self._step.files])
         real = Path(os.path.realpath(path))
         for what, place in ("input", source), ("output", output):
             if real.is_relative_to(os.path.realpath(place)) or fnmatch(str(real), os.path.realpath(place)):
                 raise OptionError(f"the preview '{path}' would become part of the {what}", "Put it elsewhere")
+        return path
 
-    @contextlib.contextmanager
-    def _previewing(self, info: ImageInfo, command: str) -> Iterator[Sections | None]:
-        path = self._settings.preview
-        if path is None:
-            yield None
-            return
-        from gpufilt.engine.picture import draw_preview
 
-        formats.refuse_writing_to_inputs(path, info.files)
-        sections = Sections(info)
-        # Opened first, so that a preview that cannot be written is known before the work.
-        with formats.atomic_file(path) as file:
-            yield sections
-            draw_preview(sections, command).save(file, "PNG")
+def _refuse(error: Exception) -> NoReturn:
+    raise error

@@ -1,60 +1,99 @@
-"""Runs jobs in this process, on one back end and one set of buffers."""
+"""Runs blocks on this process's threads. Each reads, filters and writes one, so the three overlap."""
 
+import contextlib
 import functools
-from concurrent.futures import Future
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+
+import numpy as np
 
 from gpufilt.backends.base import Backend
-from gpufilt.engine.buffers import Buffer, refit
-from gpufilt.engine.job import Job, Runner, RunnerUnavailableError
-from gpufilt.engine.memory import format_size, memory_allowance
+from gpufilt.engine.blocks import ALIGNMENT, Done, Sweep, run_block
+from gpufilt.engine.memory import memory_allowance
+from gpufilt.engine.planner import BLOCK_BYTES, Cut, Planner, Work
 from gpufilt.engine.report import Listener, Report
-from gpufilt.engine.schedule import Needs, plan_schedule, settle_budget
-from gpufilt.engine.slabs import Stack
-from gpufilt.engine.stream import Stream
+from gpufilt.engine.runner import Runner, RunnerUnavailableError, drain
 from gpufilt.errors import BackendError
+from gpufilt.formats import Source
+from gpufilt.stencils.regions import Region
+
+_MOST_LANES = 64
 
 
 class LocalRunner(Runner):
-    def __init__(self, backend: Future[Backend], memory: int | None) -> None:
-        self._opening = backend
-        self._memory = memory
-        self._allowance = memory_allowance()
-        # Planning asks often, and the images of a batch are mostly alike.
-        self._scratch = functools.lru_cache(64)(
-            lambda plan, shape: backend.result().host_scratch(plan, shape)
-        )
-        self._sources: list[Buffer] = []
-        self._results: list[Buffer] = []
+    def __init__(self, open_backend: Callable[[], Backend], threads: int, memory: int | None) -> None:
+        self._threads, self._memory, self._allowance = threads, memory, memory_allowance()
+        self._pool = ThreadPoolExecutor(_MOST_LANES, "gpufilt_block")
+        self._opening = self._pool.submit(open_backend)  # while the first input is opened
+        self._under_way: set[Future[Done]] = set()
+        self._buffers: list[np.ndarray] = []  # kept for the next input, since pinning takes time
 
-    def run(self, job: Job, report: Report, listener: Listener) -> None:
+    @contextlib.contextmanager
+    def working_on(self, source: Source, report: Report, listener: Listener) -> Iterator[int]:
         try:
-            backend = self._opening.result()
+            self._backend = backend = self._opening.result()
+        except RunnerUnavailableError:
+            raise
         except BackendError as error:
             hint = error.hint or "Use --backend cpu"
             raise RunnerUnavailableError(f"the back end is unusable: {error.cause}", hint) from error
+        self._source, self._report = source, report
         backend.on_compile = listener.compiling
         report.backend, report.hardware = backend.name, backend.description
-        if job.output.encoding.format == "zarr":
-            from gpufilt.engine.cluster.threads import run_blocks
+        try:
+            yield self._threads
+        except Exception:
+            wait(self._under_way.copy())  # the next input needs their memory
+            raise
+        except BaseException:
+            backend.cancel()
+            raise
 
-            self._sources, self._results = [], []
-            run_blocks(job, backend, self._memory, self._allowance, report, listener)
-            return
+    def prepare(self, work: Work) -> Cut:
+        # Beside those that the back end keeps busy, one is being read or written, and on the CPU both.
+        planner = Planner(work, self._backend, max(3, self._backend.concurrency + 1))
+        self._cut, self._ordered = planner.cut(self._memory, self._allowance), work.ordered
+        self._source.use_spare(self._cut.cache)
+        self._size = size = sum(work.buffer_sizes(self._cut.block)) + ALIGNMENT
+        largest = size if self._memory else size + BLOCK_BYTES
+        self._buffers = [each for each in self._buffers if size <= each.size <= largest][: self._cut.lanes]
+        # On a thread, because a signal is not heard while a kernel compiles.
+        loading = (self._pool.submit(self._backend.prepare, plan) for plan in work.pipeline.compiled_plans)
+        drain(loading, lambda: 1, lambda outcome: self._report.add(outcome) if outcome else None)
+        return self._cut
 
-        stack = Stack.of(job.source.info, job.plan)
-        fixed = job.source.extra_memory + job.output.extra_memory
-        needs = Needs(stack, backend.concurrency, self._scratch, fixed)
-        budget = settle_budget(needs, self._memory, self._allowance)
-        if budget < needs.reasonable:
-            report.notes.append(
-                "slabs are thinner than their halo, so most work is repeated: "
-                f"--memory {format_size(needs.reasonable)} or more is faster"
-            )
-        schedule = plan_schedule(needs, budget)
+    def start(self, sweep: Sweep, folder: Path | None) -> Callable[[Region], Future[Done]]:
+        filtering = threading.Semaphore(self._backend.concurrency)
+        last: Future[Done] | None = None
 
-        spare = budget - schedule.memory
-        slack = (spare - job.source.use_spare(spare)) // (2 * schedule.ring)
-        self._sources = refit(self._sources, backend.host_buffer, schedule.ring, schedule.source_bytes, slack)
-        self._results = refit(self._results, backend.host_buffer, schedule.ring, schedule.result_bytes, slack)
-        Stream(job, stack, schedule, backend, (self._sources, self._results), report).run(listener)
-        report.warn(*job.source.info.warnings)  # reading finds some
+        def run(region: Region, before: Future[Done] | None) -> Done:
+            try:
+                buffer = self._buffers.pop()
+            except IndexError:
+                buffer = self._backend.host_buffer(self._size)
+            await_turn = before.result if before and self._ordered else lambda: None
+            try:
+                return run_block(sweep, self._source, self._backend, region, buffer, filtering, await_turn)
+            finally:
+                self._buffers.append(buffer)
+
+        def start_block(region: Region) -> Future[Done]:
+            nonlocal last
+            last = self.submit(functools.partial(run, region, last))
+            return last
+
+        return start_block
+
+    def submit(self, task: Callable[[], Done]) -> Future[Done]:
+        future = self._pool.submit(task)
+        self._under_way.add(future)
+        future.add_done_callback(self._under_way.discard)
+        return future
+
+    def window(self) -> int:
+        return self._cut.lanes
+
+    def __exit__(self, *exception: object) -> None:
+        self._pool.shutdown(wait=False)

@@ -1,14 +1,16 @@
 """What the engine tells its caller: events while it works, and a report on each input."""
 
+import contextlib
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from gpufilt.backends.base import Outcome
 from gpufilt.errors import GpufiltError
+from gpufilt.filters.pipeline import Pipeline
 from gpufilt.formats.image import ImageInfo
-from gpufilt.stencils.plans import Plan
+from gpufilt.stencils.plans import Counts
 from gpufilt.stencils.types import Triple
 
 STAGES = ("read", "compile", "upload", "kernel", "download", "write", "total")
@@ -24,13 +26,12 @@ class Report:
     error: GpufiltError | None = None
     trace: str | None = None  # of a failure that nobody foresaw
     info: ImageInfo | None = None
-    plan: Plan | None = None
+    pipeline: Pipeline | None = None
     backend: str | None = None
     hardware: str | None = None
     variant: str | None = None
     tile: Triple | None = None
-    clipped: int = 0
-    replaced: int = 0
+    counts: Counts = field(default_factory=Counts)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
@@ -38,14 +39,24 @@ class Report:
     def warn(self, *warnings: str) -> None:
         self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
 
-    def add(self, outcome: Outcome) -> None:
-        self.clipped += outcome.clipped
-        self.replaced += outcome.replaced
-        self.variant = outcome.variant or self.variant
-        self.tile = outcome.tile or self.tile
-        self.warn(*outcome.warnings)
-        for stage, seconds in outcome.seconds.items():
-            self.seconds[stage] += seconds
+    def add(self, *outcomes: Outcome) -> None:
+        for outcome in outcomes:
+            self.counts.update(outcome.counts)
+            self.variant = outcome.variant or self.variant
+            self.tile = outcome.tile or self.tile
+            self.warn(*outcome.warnings)
+            for stage, seconds in outcome.seconds.items():
+                self.seconds[stage] += seconds
+
+    def total(self, what: str) -> int:
+        return sum(count for (_, counted), count in self.counts.items() if counted == what)
+
+    def warn_of_counts(self) -> None:
+        for (step, what), count in self.counts.items():
+            if self.pipeline and what == "clipped":
+                self.warn(
+                    f"{count:,} of the voxels did not fit {self.pipeline.steps[step].dtype} and were clipped"
+                )
 
     def skip(self, reason: str) -> None:
         self.status = "skipped"
@@ -67,6 +78,38 @@ class Report:
         self.status = "failed"
         self.error = GpufiltError(cause if named else f"{self.input}: {cause}", hint)
 
+    def input_fields(self) -> dict[str, Any]:
+        """The JSON fields that describe the input."""
+        info = self.info
+        return {
+            "input": self.input,
+            "status": self.status,
+            "error": self.error and str(self.error),
+            "axes": info and info.axes,
+            "shape": info and list(info.shape),
+            "dtype": info and info.dtype.name,
+            "input_dtype": info and info.dtype.name,
+            "voxel_size": (info and dict(info.voxel_size)) or None,
+            "warnings": self.warnings,
+        }
+
+    def fields(self) -> dict[str, Any]:
+        """The line of `--json`."""
+        pipeline = self.pipeline
+        return {
+            "input": self.input,
+            "output": str(self.output),
+            **self.input_fields(),
+            "dtype": pipeline and pipeline.output_dtype.name,
+            "window": pipeline and [pipeline.steps[0].window.get(axis, 1) for axis in "ZYX"],
+            "backend": self.backend,
+            "variant": self.variant,
+            "tile": self.tile and list(self.tile),
+            "clipped": self.total("clipped"),
+            "replaced": self.total("replaced"),
+            "seconds": {stage: round(spent, 6) for stage, spent in self.seconds.items()},
+        }
+
 
 class Listener:
     """Hears how a batch goes. `compiling` may be called from any thread."""
@@ -74,11 +117,18 @@ class Listener:
     def started(self, name: str) -> None:
         """Work on an input has begun."""
 
+    def planned(self, report: Report) -> None:
+        """The work is about to begin, and the report has the warnings that are known by now."""
+
+    def undisturbed(self) -> contextlib.AbstractContextManager[None]:
+        """Within it temporary files exist, so an interruption should come only from `advanced`."""
+        return contextlib.nullcontext()
+
     def compiling(self) -> None:
         """A kernel is not in the cache."""
 
     def advanced(self, done: int, total: int) -> None:
-        """So many of the input's planes or blocks are written. Called several times a second."""
+        """So many of the input's blocks are done. Called several times a second."""
 
     def finished(self, report: Report) -> None:
         """An input is done, skipped or has failed."""

@@ -1,36 +1,39 @@
 """Where voxels come from and go to: a source and a sink for each file format.
 
-    targets = locate_outputs(names, write_options)            # from the names alone, for the whole batch
+    destinations = locate_outputs(names, write_options)       # from the names alone, for the whole batch
     with open_source(name, read_options) as source:           # headers only; refuses damaged files
-        plan = plan_output(source.info, target, write_options, dtype=..., keeps_scale=...)
-        with open_sink(plan) as sink:                         # appears whole on a clean exit, or not at all
-            source.read(start, stop, buffer)
-            sink.write(planes)
-
-A Zarr output has no sink: it is written in blocks, in any order, through `zarr.store.open_store`.
+        output = plan_output(source.info, destination, write_options, dtype=..., keeps_scale=...)
+        with output.open(output.grains[0]) as sink:           # appears whole on a clean exit, or not at all
+            source.read(region, voxels)
+            sink.acknowledge(sink.write(region, voxels))
+            ...                                               # the tasks of sink.rounds(block)
+            sink.finish(keeps_scale)
 
 Importing this package loads NumPy only: tifffile, imagecodecs and Pillow wait for a file that needs them.
 """
 
-from gpufilt.formats.files.atomic import atomic_file
-from gpufilt.formats.image import ImageInfo, Metadata, ReadOptions, SeriesInfo, SeveralImagesError
-from gpufilt.formats.inputs import batch_warning, open_source
-from gpufilt.formats.masks.read import read_mask
-from gpufilt.formats.outputs import OutputPlan, open_sink, plan_output
-from gpufilt.formats.sink import Sink
-from gpufilt.formats.source import Source
-from gpufilt.formats.targets import (
-    COMPRESSIONS,
-    FORMATS,
-    Target,
-    WriteOptions,
+from gpufilt.formats.destinations import (
+    Destination,
     locate_outputs,
     refuse_writing_to_inputs,
 )
+from gpufilt.formats.files.atomic import atomic_file
+from gpufilt.formats.image import (
+    ImageInfo,
+    Metadata,
+    ReadOptions,
+    SeriesInfo,
+    SeveralImagesError,
+    WriteOptions,
+)
+from gpufilt.formats.inputs import Source, batch_warning, open_source
+from gpufilt.formats.masks.read import read_mask
+from gpufilt.formats.outputs import plan_output
+from gpufilt.formats.registry import install_hint
+from gpufilt.formats.sink import OutputPlan, Sink
 
 __all__ = [
-    "COMPRESSIONS",
-    "FORMATS",
+    "Destination",
     "ImageInfo",
     "Metadata",
     "OutputPlan",
@@ -39,12 +42,11 @@ __all__ = [
     "SeveralImagesError",
     "Sink",
     "Source",
-    "Target",
     "WriteOptions",
     "atomic_file",
     "batch_warning",
+    "install_hint",
     "locate_outputs",
-    "open_sink",
     "open_source",
     "plan_output",
     "read_mask",

@@ -124,10 +124,8 @@ def _relabelled(info: ImageInfo, axes: str) -> ImageInfo:
     if axes.find("S") != old_axes.find("S") and not (axes.endswith("C") and old_axes.endswith("S")):
         is_colour = "S" in axes and shape[axes.index("S")] in (3, 4)
         grey = MIN_IS_WHITE if metadata.photometric == MIN_IS_WHITE else MIN_IS_BLACK
-        metadata = replace(
-            metadata, photometric=RGB if is_colour else grey, extra_samples=(), icc_profile=None
-        )
-        metadata, alpha = replace(metadata, png_chunks=()), ()
+        metadata, alpha = replace(metadata, photometric=RGB if is_colour else grey), ()
+        metadata = replace(metadata, extra_samples=(), icc_profile=None, png_chunks=())
     if axes.find("C") != old_axes.find("C"):
         metadata = replace(metadata, channel_names=(), channel_luts=(), ome_channels=())
     if squeezed(axes, shape) != squeezed(old_axes, shape):

@@ -27,6 +27,24 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
+class WriteOptions:
+    """How the user asks for results to be written."""
+
+    output: str | None = None  # -o, as typed: a trailing slash means a folder of slices
+    out_dir: str | None = None  # -d
+    # Empty unless the user chose. In an output's plan both are settled.
+    format: str = ""
+    compression: str = ""
+    overwrite: bool = False
+    threads: int = 1
+    command: str = ""  # the command line, recorded in the output's metadata
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.compression != "none"
+
+
+@dataclass(frozen=True)
 class SeriesInfo:
     """One of the real images in a file."""
 
@@ -66,6 +84,7 @@ class Metadata:
     ome_channels: tuple[Mapping[str, str], ...] = ()
     ome_planes: tuple[Mapping[str, str], ...] = ()
     png_chunks: tuple[tuple[bytes, bytes], ...] = ()
+    zarr: Any = None  # a `zarr.ngff_read.Pyramid`
 
 
 @dataclass(frozen=True)
@@ -79,9 +98,7 @@ class ImageInfo:
     """
 
     name: str  # the input as the user gave it
-    format: (
-        str  # "tif", "imagej", "ome.tif", "lsm", "stk", "png", "jpeg", "bmp", "npy"; of a slice, for slices
-    )
+    format: str  # the name of its record in the registry; of a slice, for slices
     axes: str
     shape: tuple[int, ...]
     dtype: np.dtype  # as delivered: native byte order, 1-bit as uint8 0/255, float16 as float32
@@ -100,17 +117,13 @@ class ImageInfo:
         return self.axes[: self.axes.index("Y")]
 
     @property
-    def leading_shape(self) -> tuple[int, ...]:
-        return self.shape[: self.axes.index("Y")]
-
-    @property
     def plane_shape(self) -> tuple[int, ...]:
         """(Y, X) or (Y, X, S)."""
         return self.shape[self.axes.index("Y") :]
 
     @property
     def plane_count(self) -> int:
-        return math.prod(self.leading_shape)
+        return math.prod(self.shape[: self.axes.index("Y")])
 
     @property
     def plane_bytes(self) -> int:
@@ -124,6 +137,10 @@ class ImageInfo:
     def size(self, axis: str) -> int:
         """The length of an axis; 1 if the image has none."""
         return self.shape[self.axes.index(axis)] if axis in self.axes else 1
+
+    def rows(self, count: int) -> tuple[int, ...]:
+        """The shape of so many whole rows of one plane."""
+        return (1,) * len(self.leading_axes) + (count, *self.plane_shape[1:])
 
 
 class SeveralImagesError(InputError):

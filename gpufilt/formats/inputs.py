@@ -1,29 +1,74 @@
 """From the name of an input to its source."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
+
+import numpy as np
 
 from gpufilt.errors import InputError
-from gpufilt.formats import zarr
+from gpufilt.formats.arranging import reshaped_voxels
 from gpufilt.formats.axes import interpret
-from gpufilt.formats.files.names import TIFF_KINDS, is_pattern, is_slice_name, kind_of
-from gpufilt.formats.files.stored import StoredFile, reading
+from gpufilt.formats.files.names import is_pattern
+from gpufilt.formats.files.parallel import SMALLEST_SHARED_JOB, run_tasks
+from gpufilt.formats.files.stored import reading
 from gpufilt.formats.image import ImageInfo, ReadOptions, pick_series
-from gpufilt.formats.planes import FileSource, StoredImage
+from gpufilt.formats.registry import Slice, folder_format, read_file
+from gpufilt.formats.slices.listing import slice_rank
 from gpufilt.formats.slices.numbering import are_numbered_alike
 from gpufilt.formats.slices.read import read_slices
-from gpufilt.formats.source import Source
+from gpufilt.formats.voxels import GrainCache, Voxels
+from gpufilt.stencils.regions import Region, Shape, tile_count
 
-_SIGNATURES = {
-    "tif": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
-    "png": (b"\x89PNG\r\n\x1a\n",),
-    "npy": (b"\x93NUMPY",),
-    "jpeg": (b"\xff\xd8\xff",),
-    "bmp": (b"BM",),
-}
-_READABLE = "gpufilt reads TIFF, PNG, JPEG, BMP, .npy and OME-Zarr, and folders of slices"
+_DECODING_MEMORY = 128 << 20  # decoding large grains side by side must not multiply the memory
+
+
+class Source:
+    """An open image, which gives any region of itself. Threads share a read, and what they decode is kept."""
+
+    grain: Shape  # the box that is decoded as one, so that any voxel costs all of it; a row if uncompressed
+    extra_memory: int  # the most bytes that one call of `read` holds beside `out`
+
+    def __init__(self, info: ImageInfo, voxels: Voxels, threads: int) -> None:
+        self._info, self._voxels, self._cache = info, reshaped_voxels(voxels, info.shape), GrainCache()
+        self.grain = self._voxels.grain or info.rows(1)
+        self._grain_bytes = math.prod(self.grain) * info.dtype.itemsize
+        self._grain_count = tile_count(info.shape, self.grain)
+        self._threads = max(1, min(threads, self._grain_count, _DECODING_MEMORY // voxels.task_memory))
+        if max(info.plane_bytes, self._grain_bytes) < SMALLEST_SHARED_JOB:
+            self._threads = 1
+        self.extra_memory = self._threads * voxels.task_memory
+
+    @property
+    def info(self) -> ImageInfo:
+        """With the warnings that reading has led to so far."""
+        found = tuple(self._voxels.warnings)
+        return replace(self._info, warnings=self._info.warnings + found) if found else self._info
+
+    def read(self, region: Region, out: np.ndarray) -> None:
+        """Fill `out`, which may be a strided view, with a region inside the image, from any thread.
+
+        Raises InputError if the file turns out damaged, or has shrunk.
+        """
+        work = math.prod(map(max, out.shape, self.grain)) * out.itemsize
+        with reading(self._info.name):
+            run_tasks(self._voxels.tasks(region, out, self._cache), self._threads, work)
+
+    def use_spare(self, memory: int) -> int:
+        """Keep decoded grains in up to that many bytes, and return how many will be held."""
+        cost = GrainCache.cost(self._grain_bytes)
+        count = max(0, min(self._grain_count, memory // cost)) if self._voxels.grain else 0
+        self._cache = GrainCache(count * cost)
+        return count * cost
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.use_spare(0)
 
 
 def open_source(name: str | os.PathLike[str], options: ReadOptions | None = None) -> Source:
@@ -34,76 +79,26 @@ def open_source(name: str | os.PathLike[str], options: ReadOptions | None = None
     name, options = os.fspath(name), options or ReadOptions()
     path = Path(name)
     with reading(name):
-        if name and path.is_dir() and zarr.is_zarr(path):
-            if not zarr.is_installed():
-                raise InputError(f"{name} is a Zarr, which needs the cluster extra", zarr.INSTALL_EXTRA)
-            from gpufilt.formats.zarr.source import open_zarr
-
-            return open_zarr(name, options)
-        if "://" in name and not path.exists():
+        if name and path.is_dir() and (format := folder_format(path)):
+            stored = format.load(format.folder_reader, name, InputError)(name, options)
+        elif "://" in name and not path.exists():
             raise InputError(f"{name} is a URL, and cannot be read", "Download it, or mount its file system")
-        if is_pattern(name) or (name and path.is_dir()):
-            stored = read_slices(name, options, read_file)
+        elif is_pattern(name) or (name and path.is_dir()):
+            stored = read_slices(name, options)
         elif name and path.exists():
-            stored = read_file(path, options.series)
+            stored = read_file(path, options)
         else:
             raise InputError(f"{name} does not exist", "Check the name and the working folder")
         info = interpret(replace(stored.info, name=name), options)
     if not stored.info.series:
         pick_series(name, info.series, options.series)
-    return FileSource(info, stored.planes, options.threads)
-
-
-def read_file(path: Path, series: int | None) -> StoredImage:
-    """The headers of one image file."""
-    file = StoredFile(path)
-    with reading(path):
-        kind = _checked_kind(file)
-        if kind == "tif":
-            from gpufilt.formats.tiff.read import read_tiff
-
-            return read_tiff(file, series)
-        if kind == "npy":
-            from gpufilt.formats.npy import read_npy
-
-            return read_npy(file)
-        if kind == "png":
-            from gpufilt.formats.png.read import read_png
-
-            return read_png(file)
-        from gpufilt.formats.pictures import read_picture
-
-        return read_picture(file, kind)
-
-
-def _checked_kind(file: StoredFile) -> str:
-    """The kind of a file's content, which must be what its suffix promises."""
-    with file.open() as handle:
-        start = handle.read(8)
-    found = next((kind for kind, signatures in _SIGNATURES.items() if start.startswith(signatures)), None)
-    promised = "tif" if kind_of(file.path) in TIFF_KINDS else kind_of(file.path)
-    if found is not None and found == promised:
-        return found
-    if found is not None:
-        raise InputError(
-            f"{file.path} has the wrong suffix: it is a {_title(found)} file", f"Rename it to end in .{found}"
-        )
-    if start.startswith(b"PK\3\4"):
-        raise InputError(f"{file.path} is a ZIP archive", "Unzip it first")
-    if promised is None:
-        raise InputError(f"{file.path} is not an image of a known format", _READABLE)
-    file.require(8, "a header")
-    raise InputError(f"{file.path} is not a {_title(promised)} file, despite its suffix", _READABLE)
-
-
-def _title(kind: str) -> str:
-    return {"tif": "TIFF", "npy": "NumPy"}.get(kind, kind.upper())
+    return Source(info, stored.voxels, options.threads)
 
 
 def batch_warning(infos: Sequence[ImageInfo]) -> str | None:
     """The warning due when the inputs seen so far are numbered single planes, each filtered in 2D."""
     planes = [Path(info.name) for info in infos if not set(info.leading_axes) - set("CS")]
-    slices = [path for path in planes if is_slice_name(path.name)]
+    slices = [path for path in planes if slice_rank(path) == Slice.ALWAYS]
     if not are_numbered_alike(slices):
         return None
     return (

@@ -1,18 +1,29 @@
 """NumPy's .npy files."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from gpufilt.errors import InputError
+from gpufilt.formats.arranging import TransposedVoxels
 from gpufilt.formats.files.stored import StoredFile
-from gpufilt.formats.image import ImageInfo, shape_text
-from gpufilt.formats.planes import Planes, RawPlanes, StoredImage, WholePlanes, delivered_dtype
-from gpufilt.formats.sink import Encoding, WritePlanes
+from gpufilt.formats.image import ImageInfo, ReadOptions, WriteOptions, shape_text
+from gpufilt.formats.sink import RawOutput, display_losses
+from gpufilt.formats.voxels import (
+    ChunkedVoxels,
+    RawVoxels,
+    StoredImage,
+    Voxels,
+    delivered_dtype,
+    tile_at,
+    trailing_box,
+)
+from gpufilt.stencils.regions import Shape, shape_of
+
+_FORTRAN_PIECE_BYTES = 1 << 19
 
 
 def read_npy_header(file: StoredFile) -> tuple[tuple[int, ...], bool, np.dtype, int]:
@@ -31,31 +42,43 @@ def read_npy_header(file: StoredFile) -> tuple[tuple[int, ...], bool, np.dtype, 
     return shape, is_fortran, dtype, offset
 
 
-def read_npy(file: StoredFile) -> StoredImage:
+def read_npy(file: StoredFile, options: ReadOptions) -> StoredImage:
     shape, is_fortran, dtype, offset = read_npy_header(file)
     if len(shape) < 2:
         raise InputError(
             f"{file.path} has the shape {shape}, which is no image", "Save it with two axes or more"
         )
-    # Rows, not planes, are the unit, so that --axes may take the last axis for colours at no cost.
-    count, size = math.prod(shape[:-1]), shape[-1]
-    planes: Planes
-    if is_fortran:
-
-        def decode() -> np.ndarray:
-            return np.ndarray(shape, dtype, file.read_all(), offset, order="F")
-
-        planes = WholePlanes(decode, count, size, task_memory=2 * file.size)
-    else:
-        planes = RawPlanes(file, dtype, count, size, [offset])
+    voxels = (
+        _fortran_voxels(file, dtype, shape, offset) if is_fortran else RawVoxels(file, dtype, shape, [offset])
+    )
     axes = "Q" * (len(shape) - 2) + "YX"
     info = ImageInfo(str(file.path), "npy", axes, shape, delivered_dtype(dtype, file.path), (file.path,))
-    return StoredImage(info, planes)
+    return StoredImage(info, voxels)
 
 
-@contextmanager
-def write_npy(file: BinaryIO, info: ImageInfo, encoding: Encoding) -> Iterator[WritePlanes]:
-    shape = info.metadata.stored_shape if info.format == "npy" else info.shape
-    header = {"descr": npy_format.dtype_to_descr(info.dtype), "fortran_order": False, "shape": shape}
-    npy_format.write_array_header_1_0(file, header)
-    yield lambda planes: file.write(planes.data)
+def _fortran_voxels(file: StoredFile, dtype: np.dtype, shape: Shape, offset: int) -> Voxels:
+    """Each plane is spread over the whole file, so its pieces are worth keeping like decoded chunks."""
+    raw = RawVoxels(file, dtype, shape[::-1], [offset])
+    piece = trailing_box(raw.shape, _FORTRAN_PIECE_BYTES // dtype.itemsize)
+
+    def load(index: Shape) -> np.ndarray:
+        box = tile_at(index, piece, raw.shape)
+        raw.read(box, values := np.empty(shape_of(box), delivered_dtype(dtype, file.path)))
+        return values
+
+    pieces = ChunkedVoxels(raw.shape, piece, load, 3 * _FORTRAN_PIECE_BYTES)
+    return TransposedVoxels(pieces, range(len(shape))[::-1])
+
+
+class NpyOutput(RawOutput):
+    def write_header(self, file: BinaryIO) -> int:
+        info = self.info
+        shape = info.metadata.stored_shape if info.format == "npy" else info.shape
+        header = {"descr": npy_format.dtype_to_descr(info.dtype), "fortran_order": False, "shape": shape}
+        npy_format.write_array_header_1_0(file, header)
+        return file.tell()
+
+
+def plan_npy(path: Path, info: ImageInfo, options: WriteOptions) -> NpyOutput:
+    losses = ["A .npy file cannot hold the voxel size"] if info.voxel_size else []
+    return NpyOutput(path, info, options, (*losses, *display_losses(info, "A .npy file")))

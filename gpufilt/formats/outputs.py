@@ -1,125 +1,66 @@
-"""From an image and its target to a checked plan, and from the plan to a sink."""
+"""From an image and its destination to a checked plan."""
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from gpufilt.errors import LimitError, OutputError
-from gpufilt.formats.capabilities import adapt, choose_format
-from gpufilt.formats.files.atomic import atomic_file, writing
-from gpufilt.formats.image import ImageInfo
-from gpufilt.formats.sink import Encoding, Sink, WritePlanes, Writer
-from gpufilt.formats.slices.write import check_slice_folder, slice_info, write_slices
-from gpufilt.formats.targets import Target, WriteOptions, refuse_writing_to_inputs
-from gpufilt.formats.tiff.limits import imagej_warnings
-
-ENCODER_MEMORY = 4 << 20  # for each thread that compresses
-
-
-@dataclass(frozen=True)
-class OutputPlan:
-    """An output that is known to be possible."""
-
-    path: Path
-    info: ImageInfo  # the image to write: the input's, with the result's type
-    expected_bytes: int  # of the voxels, uncompressed
-    extra_memory: int  # the most bytes that writing holds beside the caller's buffer
-    warnings: tuple[str, ...]
-    encoding: Encoding
-    is_slices: bool
-    overwrite: bool
+from gpufilt.formats.destinations import Destination, compression_problem, refuse_writing_to_inputs
+from gpufilt.formats.files.atomic import writing
+from gpufilt.formats.image import ImageInfo, WriteOptions
+from gpufilt.formats.registry import FORMATS, Format
+from gpufilt.formats.sink import OutputPlan
+from gpufilt.formats.slices.write import SlicesOutput, slice_info
+from gpufilt.formats.values import adapt_values
 
 
 def plan_output(
-    info: ImageInfo, target: Target, options: WriteOptions, *, dtype: np.dtype, keeps_scale: bool = True
+    info: ImageInfo,
+    destination: Destination,
+    options: WriteOptions,
+    *,
+    dtype: np.dtype,
+    keeps_scale: bool = True,
 ) -> OutputPlan:
-    """Check, writing nothing, that the result can go to `target`. Raises OutputError or LimitError (disk).
+    """Check, writing nothing, that the result can go there. Raises OutputError or LimitError (disk).
 
     `keeps_scale` says that a result's values mean what the input's did (a median, an averaging mask).
     """
-    refuse_writing_to_inputs(target.path, info.files)
+    path, format = destination.path, destination.format or _slice_format(info)
+    refuse_writing_to_inputs(path, info.files)
+    if problem := compression_problem(format, options.compression):
+        raise OutputError(f"{path} cannot be written: {problem}", "Pass --format tif")
+    compression = options.compression
+    if compression not in format.compressions:
+        compression = format.compressions[0]
+    options = replace(options, format=format.name, compression=compression)
+
     result = replace(info, dtype=np.dtype(dtype))
-    file_format = choose_format(result, target, options.compression)
-    result, warnings = adapt(result, info.dtype, file_format, keeps_scale)
-    compression = options.compression or ("blosc" if file_format == "zarr" else "none")
-    encoding = Encoding(file_format, compression, options.threads, options.command)
-    is_compressed = file_format == "png" or encoding.compression != "none"
-    expected_bytes = result.plane_count * result.plane_bytes
-    with writing(target.path):
-        _check_place(target, options.overwrite)
-        warnings += _check_free_space(target.path, expected_bytes, is_compressed)
-
-    one_file = slice_info(result, file_format) if target.is_slices else result
-    if file_format in ("tif", "imagej", "ome.tif"):
-        warnings += (*imagej_warnings(one_file, file_format, compression, target.format == "ome.tif"),)
-    extra_memory = options.threads * ENCODER_MEMORY + result.plane_bytes if is_compressed else 0
-    if (target.is_slices or file_format == "png") and one_file.leading_axes:  # planes are gathered into files
-        extra_memory += 2 * one_file.plane_count * one_file.plane_bytes
-    return OutputPlan(
-        target.path,
-        result,
-        expected_bytes,
-        extra_memory,
-        warnings,
-        encoding,
-        target.is_slices,
-        options.overwrite,
-    )
+    plan_file = format.load(format.writer, path, OutputError)
+    output = plan_file(path, slice_info(result, format) if destination.is_slices else result, options)
+    result, warnings = adapt_values(result, info.dtype, output.options.format, keeps_scale)
+    warnings += output.warnings
+    if destination.is_slices:
+        first = replace(output, info=slice_info(result, format))
+        output = SlicesOutput(path, result, output.options, first=first)
+    with writing(path):
+        output.check_place(path)
+        folder = next(folder for folder in Path(os.path.realpath(path)).parents if folder.exists())
+        _check_parent(path, folder)
+        warnings += _check_free_space(path, folder, result, options.is_compressed)
+    return replace(output, info=result, warnings=tuple(warnings))
 
 
-@contextmanager
-def open_sink(plan: OutputPlan) -> Iterator[Sink]:
-    """The sink for a plan. A clean exit from `with` commits the output; any exception removes every trace."""
-    writer = _writer(plan.encoding.format)
-    output: AbstractContextManager[WritePlanes]
-    if plan.is_slices:
-        output = write_slices(plan.path, plan.info, plan.encoding, writer, plan.overwrite)
-    else:
-        output = _write_file(plan, writer)
-    with output as write:
-        sink = Sink(plan.path, plan.info, write)
-        yield sink
-        if sink.planes_left:
-            raise ValueError(f"{plan.path} was closed {sink.planes_left} planes short")
+def _slice_format(info: ImageInfo) -> Format:
+    """The input's own if it can be, else TIFF."""
+    format = FORMATS[info.format].successor
+    return format if format.as_slice else FORMATS["tif"]
 
 
-@contextmanager
-def _write_file(plan: OutputPlan, writer: Writer) -> Iterator[WritePlanes]:
-    with atomic_file(plan.path) as file, writer(file, plan.info, plan.encoding) as write:
-        yield write
-
-
-def _writer(file_format: str) -> Writer:
-    if file_format == "png":
-        from gpufilt.formats.png.write import write_png
-
-        return write_png
-    if file_format == "npy":
-        from gpufilt.formats.npy import write_npy
-
-        return write_npy
-    from gpufilt.formats.tiff.write import write_tiff
-
-    return write_tiff
-
-
-def _check_place(target: Target, overwrite: bool) -> None:
-    path = target.path
-    if target.is_slices:
-        check_slice_folder(path, overwrite)
-    elif target.format == "zarr":
-        from gpufilt.formats.zarr.store import check_store
-
-        check_store(path, overwrite)
-    elif path.exists() and not path.is_file():
-        kind = "a folder" if path.is_dir() else "not a regular file"
-        raise OutputError(f"{path} is {kind}, and cannot be replaced by a file", "Choose another name")
-    folder = _nearest_existing_parent(path)
+def _check_parent(path: Path, folder: Path) -> None:
     if not folder.is_dir():
         raise OutputError(f"{path} cannot be written: {folder} is not a folder", "Choose another place")
     if not os.access(folder, os.W_OK | os.X_OK):
@@ -129,8 +70,8 @@ def _check_place(target: Target, overwrite: bool) -> None:
         )
 
 
-def _check_free_space(path: Path, needed: int, is_compressed: bool) -> tuple[str, ...]:
-    disk = shutil.disk_usage(_nearest_existing_parent(path))
+def _check_free_space(path: Path, folder: Path, info: ImageInfo, is_compressed: bool) -> tuple[str, ...]:
+    needed, disk = info.plane_count * info.plane_bytes, shutil.disk_usage(folder)
     if needed <= disk.free or disk.total == 0:  # some network file systems report no sizes
         return ()
     shortage = f"{needed / 1e6:,.1f} MB, but its disk has {disk.free / 1e6:,.1f} MB free"
@@ -139,10 +80,3 @@ def _check_free_space(path: Path, needed: int, is_compressed: bool) -> tuple[str
     raise LimitError(
         f"{path} needs {shortage}", "Free some space, write to another disk, or pass --compression"
     )
-
-
-def _nearest_existing_parent(path: Path) -> Path:
-    folder = Path(os.path.realpath(path)).parent
-    while not folder.exists():
-        folder = folder.parent
-    return folder

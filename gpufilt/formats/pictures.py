@@ -1,13 +1,13 @@
-"""JPEG and BMP, which are only read, and whatever else Pillow decodes for us."""
+"""JPEG and BMP, which are only read."""
 
-import io
 import math
 
 import numpy as np
 
-from gpufilt.formats.files.stored import StoredFile, reading
-from gpufilt.formats.image import MIN_IS_BLACK, RGB, UNASSOCIATED_ALPHA, ImageInfo, Metadata
-from gpufilt.formats.planes import StoredImage, WholePlanes
+from gpufilt.formats.files.stored import StoredFile
+from gpufilt.formats.image import MIN_IS_BLACK, RGB, UNASSOCIATED_ALPHA, ImageInfo, Metadata, ReadOptions
+from gpufilt.formats.voxels import ChunkedVoxels, StoredImage
+from gpufilt.stencils.regions import Shape
 from gpufilt.stencils.units import spacing_from_density
 
 ORIENTATION_TAG = 274
@@ -27,19 +27,12 @@ def allow_large_pictures() -> None:
     Image.MAX_IMAGE_PIXELS = None
 
 
-def decode_picture(content: bytes, mode: str | None, index: int | None = 0) -> np.ndarray:
-    """Frame `index` (None: all frames) as Pillow's `mode` (None: its own)."""
-    import imageio.v3 as imageio
-
-    allow_large_pictures()
-    return imageio.imread(io.BytesIO(content), plugin="pillow", mode=mode, index=index)
-
-
-def read_picture(file: StoredFile, kind: str) -> StoredImage:
+def read_picture(file: StoredFile, options: ReadOptions) -> StoredImage:
     from PIL import Image
 
     allow_large_pictures()
-    with Image.open(file.path, formats=[kind.upper()]) as picture:
+    with Image.open(file.path, formats=["JPEG", "BMP"]) as picture:
+        kind = "bmp" if picture.format == "BMP" else "jpeg"
         mode, (width, height) = picture.mode, picture.size
         if mode in ("1", "P"):
             colours = np.reshape(picture.getpalette() or [0, 0, 0], (-1, 3))
@@ -57,15 +50,15 @@ def read_picture(file: StoredFile, kind: str) -> StoredImage:
     file.require_plausible(size, file.size, _BEST_RATIO)
     _require_whole(file, kind)
 
-    def decode() -> np.ndarray:
-        with reading(file.path):
-            return decode_picture(file.read_all(), mode).reshape(shape)
+    def decode(index: Shape) -> np.ndarray:
+        with file.open() as handle, Image.open(handle, formats=[kind.upper()]) as picture:
+            return np.asarray(picture if picture.mode == mode else picture.convert(mode)).reshape(shape)
 
     alpha = (3,) if mode == "RGBA" else ()
     info = ImageInfo(
         str(file.path), kind, "YXS", shape, np.dtype(np.uint8), (file.path,), alpha=alpha, metadata=metadata
     )
-    return StoredImage(info, WholePlanes(decode, 1, size, task_memory=file.size + 4 * size))
+    return StoredImage(info, ChunkedVoxels(shape, shape, decode, task_memory=file.size + 4 * size))
 
 
 def _require_whole(file: StoredFile, kind: str) -> None:

@@ -1,54 +1,166 @@
-"""What every writable format provides."""
+"""What every writable format provides: a plan of its output, and a sink that takes the voxels."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import math
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from gpufilt.formats.files.atomic import writing
-from gpufilt.formats.image import ImageInfo
+from gpufilt.errors import OutputError
+from gpufilt.formats.files.atomic import atomic_file, writing
+from gpufilt.formats.files.parallel import Task
+from gpufilt.formats.image import MIN_IS_WHITE, ImageInfo, WriteOptions
+from gpufilt.formats.voxels import run_starts
+from gpufilt.stencils.regions import Region, Shape
 from gpufilt.version import VERSION
 
 SOFTWARE = f"gpufilt {VERSION}"
+ENCODER_MEMORY = 4 << 20  # for each thread that compresses
+
+WriteRegion = Callable[[Region, np.ndarray], object]
+Round = tuple[int, Iterator[Task]]  # so many picklable tasks, which may run side by side
+
+
+class Receipt(NamedTuple):
+    """What a write gives, wherever it runs."""
+
+    voxels: int
+    findings: Any  # of the format's own, for its metadata
 
 
 @dataclass(frozen=True)
-class Encoding:
-    """How one file is written."""
+class OutputPlan(ABC):
+    """How one image is written."""
 
-    format: str  # "tif", "imagej", "ome.tif", "png", "npy" or "zarr"
-    compression: str
-    threads: int
-    command: str
+    path: Path
+    info: ImageInfo  # the image to write: the input's, with the result's type
+    options: WriteOptions
+    warnings: tuple[str, ...] = ()
 
+    # If so, regions come one at a time in C order, each 1 x .. x 1 x n x whole x .. x whole.
+    ordered: ClassVar[bool] = False
 
-WritePlanes = Callable[[np.ndarray], object]
-# A format's writer: it starts the file, hands out the function that appends planes, and ends the file.
-Writer = Callable[[BinaryIO, ImageInfo, Encoding], AbstractContextManager[WritePlanes]]
+    @property
+    @abstractmethod
+    def grains(self) -> list[Shape]:
+        """The best first. Regions are made of whole grains of the chosen one, cut at the image's ends."""
+
+    def memory(self, grain: Shape) -> int:
+        """The most bytes that a write, or a task of a later round, holds beside the caller's buffer."""
+        return 0
+
+    @abstractmethod
+    def check_place(self, path: Path) -> None:
+        """Raise OutputError if what is there may not be replaced."""
+
+    @abstractmethod
+    def open(self, grain: Shape) -> AbstractContextManager["Sink"]:
+        """For one of `grains`. A clean exit puts the output in place; an exception leaves no trace."""
 
 
 class Sink:
-    """An output under way."""
+    """An output under way. It takes each voxel once, in regions that are made of whole grains."""
 
-    def __init__(self, path: Path, info: ImageInfo, write: WritePlanes) -> None:
-        self._path, self._info, self._write = path, info, write
-        self.planes_left = info.plane_count
+    def __init__(self, output: OutputPlan, store: WriteRegion) -> None:
+        self._output, self._store = output, store
+        self._missing = math.prod(output.info.shape)
+        self._changed = threading.Condition()
+        self._writers, self._is_closed = 0, False
 
-    def write(self, planes: np.ndarray) -> None:
-        """Append planes in file order: C-contiguous `(n, *plane_shape)` of the plan's type.
+    def write(self, region: Region, voxels: np.ndarray) -> Receipt:
+        """Store C-contiguous voxels, which are free again on return. Raises OutputError."""
+        with self._changed:
+            if self._is_closed:
+                raise ValueError(f"{self._output.path} is closed")
+            self._writers += 1
+        try:
+            with writing(self._output.path):
+                return Receipt(voxels.size, self._store(region, voxels))
+        finally:
+            with self._changed:
+                self._writers -= 1
+                self._changed.notify_all()
 
-        The buffer is free again on return. Call from one thread at a time. Raises OutputError.
-        """
-        planes = np.ascontiguousarray(planes).reshape(-1, *self._info.plane_shape)
-        if planes.dtype != self._info.dtype or len(planes) > self.planes_left:
-            raise ValueError(f"{len(planes)} {planes.dtype} planes do not belong in {self._path}")
-        if len(planes):
-            with writing(self._path):
-                self._write(planes)
-            self.planes_left -= len(planes)
+    def acknowledge(self, receipt: Receipt) -> None:
+        """Take one receipt for each region, on the thread that opened the sink."""
+        self._missing -= receipt.voxels
+
+    def rounds(self, block: Shape) -> list[Round]:
+        """The work that follows once all is written in such blocks. Each round waits for the one before."""
+        return []
+
+    def finish(self, keeps_scale: bool) -> None:
+        """Write the last metadata. `keeps_scale` is false if the filter changed it, or clipped voxels."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type | None, *details: object) -> None:
+        """No write outlasts this, and a clean exit means that no voxel is missing."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.wait_for(lambda: not self._writers)
+        if self._missing and not failure:
+            raise ValueError(f"{self._output.path} was closed with voxels missing, or counted twice")
+
+
+class FileOutput(OutputPlan):
+    @abstractmethod
+    def encode(self, file: BinaryIO) -> AbstractContextManager[WriteRegion]:
+        """Start the file, hand out the function that writes a region, and end the file."""
+
+    def check_place(self, path: Path) -> None:
+        if path.exists() and not path.is_file():
+            kind = "a folder" if path.is_dir() else "not a regular file"
+            raise OutputError(f"{path} is {kind}, and cannot be replaced by a file", "Choose another name")
+
+    @contextmanager
+    def open(self, grain: Shape) -> Iterator[Sink]:
+        with atomic_file(self.path) as file, self.encode(file) as write, Sink(self, write) as sink:
+            yield sink
+
+
+class RawOutput(FileOutput):
+    """A file that holds the voxels uncompressed and in C order, so that each row's place is known."""
+
+    @abstractmethod
+    def write_header(self, file: BinaryIO) -> int:
+        """Write all but the voxels, and return their offset."""
+
+    @property
+    def grains(self) -> list[Shape]:
+        return [self.info.rows(1)]
+
+    @contextmanager
+    def encode(self, file: BinaryIO) -> Iterator[WriteRegion]:
+        offset, turn = self.write_header(file), threading.Lock()
+
+        def write(region: Region, voxels: np.ndarray) -> None:
+            with turn:  # Windows has no pwrite, and Linux's file systems take turns anyway
+                self.write_voxels(file, offset, region, voxels)
+
+        yield write
+
+    def write_voxels(self, file: BinaryIO, offset: int, region: Region, voxels: np.ndarray) -> None:
+        shape = self.info.shape
+        last_cut = max((axis for axis, span in enumerate(region) if len(span) < shape[axis]), default=0)
+        starts = run_starts(region, shape, last_cut)
+        for start, run in zip(starts, voxels.reshape(len(starts), -1), strict=True):
+            file.seek(offset + start * voxels.itemsize)
+            file.write(run.data)
+
+
+def display_losses(info: ImageInfo, holder: str) -> list[str]:
+    """The warning of a format that has no place for how the values are shown."""
+    is_lost = info.metadata.photometric == MIN_IS_WHITE or info.metadata.orientation != 1
+    return (
+        [f"{holder} cannot hold min-is-white or orientation: it has the values as stored"] if is_lost else []
+    )
 
 
 def printable(text: str, keep: str = "") -> str:

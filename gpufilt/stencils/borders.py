@@ -2,8 +2,6 @@
 
 import numpy as np
 
-MODES = ("reflect", "mirror", "nearest", "wrap", "constant")
-
 OUTSIDE = -1
 """The index that stands for the border value, under `constant`."""
 

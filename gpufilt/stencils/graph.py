@@ -11,7 +11,7 @@ Value = int
 """The position of a node in its graph or program."""
 
 
-class Node(NamedTuple):
+class Instruction(NamedTuple):
     """An operation on earlier values. Leaves have a `place` instead:
 
     `cell` (z, y, x) is a source voxel, `weight` (i,) a run-time number, `state` (i,) a value carried over
@@ -27,27 +27,27 @@ class Node(NamedTuple):
 class Program:
     """Nodes in an order that they can be run in. `carries[i]` is the next step's `state` i."""
 
-    nodes: tuple[Node, ...]
+    nodes: tuple[Instruction, ...]
     outputs: tuple[Value, ...]
     carries: tuple[Value, ...] = ()
 
 
 class Graph:
     def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self._known: dict[Node, Value] = {}
+        self.nodes: list[Instruction] = []
+        self._known: dict[Instruction, Value] = {}
 
-    def add(self, node: Node) -> Value:
+    def add(self, node: Instruction) -> Value:
         value = self._known.setdefault(node, len(self.nodes))
         if value == len(self.nodes):
             self.nodes.append(node)
         return value
 
     def leaf(self, op: str, *place: int) -> Value:
-        return self.add(Node(op, place=place))
+        return self.add(Instruction(op, place=place))
 
     def apply(self, op: str, *operands: Value) -> Value:
-        return self.add(Node(op, operands))
+        return self.add(Instruction(op, operands))
 
     def program(self, outputs: list[Value], carries: list[Value] | None = None) -> Program:
         """What those values need, and nothing else."""

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from gpufilt.errors import InputError, LimitError, OptionError
 from gpufilt.stencils import limits
-from gpufilt.stencils.extents import Extent, Subject
+from gpufilt.stencils.extents import Extent, WindowAxes
 from gpufilt.stencils.types import Triple
 
 NAMES = "box3, ones3, binomial3, gauss:1.5, laplace, sobel-x, sobel-y, sobel-z or sharpen"
@@ -80,6 +80,11 @@ class Mask:
     def flipped(self) -> "Mask":
         return Mask(tuple(np.flip(factor) for factor in self.factors))
 
+    def transposed(self, order: Triple) -> "Mask":
+        if len(self.factors) == 1:
+            return Mask((self.factors[0].transpose(order),))
+        return Mask.from_lines(*(self.factors[2 - axis] for axis in order))
+
 
 def window_array(array: ArrayLike, what: str) -> np.ndarray:
     """A mask or footprint, checked, with three axes."""
@@ -119,7 +124,7 @@ def is_mask_name(text: str) -> bool:
     return _NAME.fullmatch(text.strip().lower()) is not None
 
 
-def named_mask(name: str) -> Callable[[Subject], Mask]:
+def named_mask(name: str) -> Callable[[WindowAxes], Mask]:
     """Check `name` now; the mask itself depends on the image's dimensions and voxel size."""
     match = _NAME.fullmatch(name.strip().lower())
     if not match:
@@ -135,7 +140,7 @@ def named_mask(name: str) -> Callable[[Subject], Mask]:
     if family:
         return functools.partial(_over_extent, _LINES[family], Extent.parse_window(size, "mask size"))
     if match[0].startswith("sobel"):
-        return functools.partial(_sobel, "zyx".index(match[0][-1]))
+        return functools.partial(_sobel, match[0][-1].upper())
     return _laplace if match[0] == "laplace" else _sharpen
 
 
@@ -146,35 +151,35 @@ _LINES: dict[str, Callable[[int], ArrayLike]] = {
 }
 
 
-def _over_extent(line: Callable[[int], ArrayLike], extent: Extent, subject: Subject) -> Mask:
-    return Mask.from_lines(*map(line, extent.window(subject, "the mask")))
+def _over_extent(line: Callable[[int], ArrayLike], extent: Extent, axes: WindowAxes) -> Mask:
+    return Mask.from_lines(*map(line, extent.window(axes, "the mask")))
 
 
-def _gaussian(sigma: Extent, subject: Subject) -> Mask:
+def _gaussian(sigma: Extent, axes: WindowAxes) -> Mask:
     lines = []
-    for deviation in sigma.in_voxels(subject):
+    for deviation in sigma.in_voxels(axes):
         radius = int(min(4 * deviation + 0.5, 1e18))
         limits.check_window((2 * radius + 1,))
         line = np.exp(-0.5 * (np.arange(-radius, radius + 1) / deviation) ** 2) if radius else np.ones(1)
         lines.append(line / line.sum())
+    sigma.check_effect(tuple(map(len, lines)), axes)
     return Mask.from_lines(*lines)
 
 
-def _sobel(axis: int, subject: Subject) -> Mask:
-    lines = [[1, 2, 1] if subject.volume else [1], [1, 2, 1], [1, 2, 1]]
-    lines[axis] = [1, 0, -1]  # convolution flips it, so that a rising edge is positive
+def _sobel(axis: str, axes: WindowAxes) -> Mask:
+    lines = [[1, 2, 1] if spanned else [1] for spanned in axes.spans]
+    lines[axes.position_of(axis)] = [1, 0, -1]  # convolution flips it, so that a rising edge is positive
     return Mask.from_lines(*lines)
 
 
-def _laplace(subject: Subject) -> Mask:
-    depth = 3 if subject.volume else 1
-    steps = np.abs(np.indices((depth, 3, 3)).T - (depth // 2, 1, 1)).sum(axis=-1).T
+def _laplace(axes: WindowAxes) -> Mask:
+    steps = np.abs(np.indices([1 + 2 * spanned for spanned in axes.spans]).T - axes.spans).sum(axis=-1).T
     weights = (steps == 1).astype(np.float64)
     weights[steps == 0] = -weights.sum()
     return Mask((weights,))
 
 
-def _sharpen(subject: Subject) -> Mask:
-    weights = 0 - _laplace(subject).factors[0]
+def _sharpen(axes: WindowAxes) -> Mask:
+    weights = 0 - _laplace(axes).factors[0]
     weights.flat[weights.size // 2] += 1
     return Mask((weights,))

@@ -1,183 +1,162 @@
-"""Plans: what is computed for each voxel, down to the order of the arithmetic.
-
-Every back end follows these docstrings to the bit, which is why all of them write the same bytes.
-Arrays are always ZYX; a plane is a volume of depth 1. A stage is defined on its source padded once by
-the border rule: output voxel `p` reads the padded source from `p - anchor` to `p - anchor + window`.
-
-Storing a value as the output's type:
-- a float becomes an integer by rounding half to even, then saturating; NaN becomes 0;
-- an integer becomes a narrower one by saturating, and a float by rounding to the nearest;
-- a finite float64 that would overflow float32 saturates;
-- every voxel that saturated, or was NaN and became 0, counts as clipped;
-- every NaN that a stage computes is stored with the bits of `np.nan`.
-"""
+"""A plan is a graph of stages. Halos and the lifetimes of buffers are derived from it here."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from gpufilt.stencils.types import FLOAT32, Triple
+from gpufilt.stencils.regions import Region, Shape, hull, reached, shape_of, with_halo
+from gpufilt.stencils.stages import COPY, ZERO, Stage
 
-CHAIN_TAPS = 128
-"""The longest run of float32 additions. A longer one would drift by whole uint16 counts."""
+ANY_AXIS = "_"
+"""In place of a stage's Z, if it is flat: planes that never mix go as a stack along whichever axis suits."""
 
-# A plane of this many taps is a chain of its own, so that a kernel can finish it in one visit.
-_WHOLE_PLANE_TAPS = 25
+Counts = Counter[tuple[int, str]]
+"""Voxels, by the number of a step and by what happened to them, such as `clipped`."""
+
+
+class Margin(NamedTuple):
+    """The voxels this near each axis's ends are copied from the image `kept`, or else are 0."""
+
+    before: Shape
+    after: Shape
+    kept: int | None
+
+    @property
+    def stage(self) -> Stage:
+        return ZERO if self.kept is None else COPY
 
 
 @dataclass(frozen=True, eq=False)
-class Pass:
-    """A correlation, computed in the type of its ZYX `weights`.
+class Node:
+    """A stage that makes an image from earlier ones. Image 0 is the source, and node `i` makes image `i + 1`.
 
-    The weights are cut into boxes of shape `group`. Each group is a chain that starts at +0 and takes
-    `chain = fma(weight, voxel, chain)` for its non-zero weights in raster order. One group's chain is
-    the result. Several are added, in raster order, to a total that starts at +0; when `wide_total`,
-    that total is a float64 and is rounded once at the end.
+    Only a stage with no window has several inputs.
     """
 
-    weights: np.ndarray
-    anchor: Triple
+    stage: Stage
+    inputs: tuple[int, ...]
+    dtype: np.dtype  # in which its image is stored
+    axes: str = ANY_AXIS + "YX"  # the image's axes that are the stage's Z, Y and X
+    margin: Margin | None = None
+    step: int = 0  # of the user's chain
+    is_counted: bool = True
+    flags: str = "replaced"  # what the voxels that its stage flags are counted as
 
     @property
-    def window(self) -> Triple:
-        depth, height, width = self.weights.shape
-        return depth, height, width
-
-    @property
-    def group(self) -> Triple:
-        _, height, width = self.window
-        if self.weights.size <= CHAIN_TAPS:
-            return self.window
-        if width > CHAIN_TAPS:
-            return 1, 1, CHAIN_TAPS
-        if height * width >= _WHOLE_PLANE_TAPS:
-            return 1, min(height, CHAIN_TAPS // width), width
-        return CHAIN_TAPS // (height * width), height, width
-
-    @property
-    def group_count(self) -> int:
-        return math.prod(-(-side // part) for side, part in zip(self.window, self.group, strict=True))
-
-    @property
-    def wide_total(self) -> bool:
-        return self.weights.dtype == FLOAT32 and self.group_count > CHAIN_TAPS
+    def reads(self) -> tuple[int, ...]:
+        kept = self.margin and self.margin.kept
+        return self.inputs if kept is None else (*self.inputs, kept)
 
 
-@dataclass(frozen=True, eq=False)
-class Linear:
-    """One dense pass, or one line each along X, Y and Z in that order (unit lines left out).
+class Signature(NamedTuple):
+    """A stage between given types, which is what a back end compiles."""
 
-    Voxels are converted to the weights' type, and each pass reads the unrounded result of the last.
-    The final `sum` is converted to `compute`, in which the value is `sum * gain`.
-
-    - Integer weights are all ones, and their sums cannot overflow: any order, sliding too, is exact.
-    - With `centre_weight`, the value is `fma(gain, fma(-centre_weight, v, sum), v)` for the source
-      voxel `v`. The passes are then three wide, and a flat image stays flat however often it is run.
-    - With `centred`, each pass sums `voxel - c` and then adds `c`, the voxel at its anchor. This keeps
-      64-bit integers flat up to 2^53.
-    - With `omit_nan`, the passes run twice, on the source with NaN as 0 and on 0 for NaN and 1 for the
-      rest. The value is the first sum divided by the second.
-    """
-
-    passes: tuple[Pass, ...]
-    compute: np.dtype
-    mode: str = "nearest"
-    cval: float = 0
-    gain: float = 1.0
-    centre_weight: float | None = None
-    centred: bool = False
-    omit_nan: bool = False
-
-    @cached_property
-    def window(self) -> Triple:
-        depth, height, width = (max(each.window[axis] for each in self.passes) for axis in range(3))
-        return depth, height, width
-
-    @cached_property
-    def anchor(self) -> Triple:
-        z, y, x = (sum(each.anchor[axis] for each in self.passes) for axis in range(3))
-        return z, y, x
-
-    @property
-    def sum_type(self) -> np.dtype:
-        return self.passes[0].weights.dtype
-
-
-@dataclass(frozen=True, eq=False)
-class Rank:
-    """`sorted[n // 2]` of the `n` voxels under a boolean ZYX `footprint`, where -0 sorts before +0.
-
-    A NaN among them makes the median NaN. With `omit_nan` it is not among them, and no voxels give NaN.
-
-    With a `threshold`, the source voxel `v` is kept, NaN payload included, unless it is an outlier:
-    `v - median > threshold` for `bright`, `median - v > threshold` for `dark`, either for `both`; or
-    `v` is NaN under `omit_nan` and the median is not. Outliers count as replaced. Floats subtract in their
-    own type and integers exactly; `threshold` is a value of that type, unsigned for integers.
-    """
-
-    footprint: np.ndarray
-    mode: str = "nearest"
-    cval: float = 0
-    omit_nan: bool = False
-    threshold: float | None = None
-    outliers: str = "both"
-
-    @property
-    def window(self) -> Triple:
-        depth, height, width = self.footprint.shape
-        return depth, height, width
-
-    @property
-    def anchor(self) -> Triple:
-        depth, height, width = self.window
-        return depth // 2, height // 2, width // 2
-
-    @cached_property
-    def count(self) -> int:
-        return int(self.footprint.sum())
-
-
-Stage = Linear | Rank
-
-COPY = Rank(np.ones((1, 1, 1), bool))
-ZERO = Linear((Pass(np.zeros((1, 1, 1), FLOAT32), (0, 0, 0)),), FLOAT32)
+    stage: Stage
+    inputs: tuple[np.dtype, ...]
+    output: np.dtype
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A stage, run `iterations` times. Steps between the first and the last are in its compute type.
+    """Its nodes run in order, and the last one's image is the result. It suits an image of any size."""
 
-    With a `margin` (`zero` or `keep`), every step sets or copies the voxels whose window leaves the image.
-    """
-
-    stage: Stage
+    axes: str  # of the image
     input_dtype: np.dtype
-    output_dtype: np.dtype
-    iterations: int = 1
-    margin: str | None = None
-    keeps_scale: bool = True  # values keep their meaning, as under a mean or a median
-    mask_sum: float | None = None
-    warnings: tuple[str, ...] = ()
+    nodes: tuple[Node, ...]
 
     @property
-    def window(self) -> Triple:
-        return self.stage.window
+    def output_dtype(self) -> np.dtype:
+        return self.nodes[-1].dtype
 
     @property
-    def halo(self) -> Triple:
-        """How far from an output voxel its sources can lie."""
-        z, y, x = (side // 2 * self.iterations for side in self.window)
-        return z, y, x
+    def is_copy(self) -> bool:
+        """Whether an assignment does all that it does."""
+        only = self.nodes[0]
+        return len(self.nodes) == 1 and only.stage is COPY and np.can_cast(self.input_dtype, only.dtype)
 
-    def source_span(self, axis: int, start: int, stop: int, length: int) -> tuple[int, int]:
-        """The part of an axis that gives outputs `start:stop` when it is filtered as if it were the whole.
+    def dtype_of(self, image: int) -> np.dtype:
+        return self.nodes[image - 1].dtype if image else self.input_dtype
 
-        Under `wrap` the span may run past either end, and its positions are taken modulo `length`.
-        It is never longer than the axis. The outputs begin `start - span[0]` voxels into it.
-        """
-        low, high = start - self.halo[axis], stop + self.halo[axis]
-        if self.stage.mode != "wrap":
-            return max(low, 0), min(high, length)
-        return (low, high) if high - low < length else (0, length)
+    def reach_of(self, node: Node) -> Shape:
+        """How far the node's window reaches along each of the image's axes."""
+        sides = dict(zip(node.axes, node.stage.window, strict=True))
+        return tuple([sides.get(axis, 1) // 2 for axis in self.axes])
+
+    @cached_property
+    def signatures(self) -> dict[Signature, Node]:
+        """Everything that running the plan applies, each with the first node that does. Margins come last."""
+        found: dict[Signature, Node] = {}
+        for node in self.nodes:
+            found.setdefault(Signature(node.stage, tuple(map(self.dtype_of, node.inputs)), node.dtype), node)
+        for node in self.nodes:
+            if node.margin:
+                source = self.dtype_of(node.reads[-1])
+                found.setdefault(Signature(node.margin.stage, (source,), node.dtype), node)
+        return found
+
+    @cached_property
+    def counted(self) -> tuple[Node, ...]:
+        """A back end keeps two counters for each of these: of clipped and of flagged voxels."""
+        return tuple(node for node in self.nodes if node.is_counted)
+
+    def counts(self, counters: Iterable[Sequence[int]]) -> Counts:
+        counts = Counts()
+        for node, (clipped, flagged) in zip(self.counted, counters, strict=True):
+            counts.update({(node.step, "clipped"): int(clipped), (node.step, node.flags): int(flagged)})
+        return +counts
+
+    @cached_property
+    def halos(self) -> list[Shape]:
+        """For each image, how far from a voxel of the result the voxels that it depends on can lie."""
+        halos = [(0,) * len(self.axes)] * (len(self.nodes) + 1)
+        for image, node in reversed(list(enumerate(self.nodes, 1))):
+            wider = tuple(map(sum, zip(halos[image], self.reach_of(node), strict=True)))
+            for source in node.reads:
+                halos[source] = tuple(map(max, halos[source], wider))
+        return halos
+
+    def regions(self, wanted: Region, shape: Shape) -> list[Region]:
+        """For each image, the part of it that the `wanted` part of the result needs."""
+        regions = [wanted] * (len(self.nodes) + 1)
+        if shape_of(wanted) == shape:
+            return regions
+        for image, node in reversed(list(enumerate(self.nodes, 1))):
+            wraps = node.stage.mode == "wrap"
+            spans = zip(regions[image], self.reach_of(node), shape, strict=True)
+            wider = tuple([reached(span, reach, length, wraps) for span, reach, length in spans])
+            for source in node.reads:
+                regions[source] = hull(regions[source], wider, shape)
+        return regions
+
+    @cached_property
+    def buffers(self) -> dict[int, int]:
+        """The buffer of each image but the source and the result. A dead image's is used again."""
+        last_readers = {source: node for node in self.nodes for source in node.reads}
+        buffers: dict[int, int] = {}
+        free: list[int] = []
+        count = 0
+        for image, node in enumerate(self.nodes[:-1], 1):
+            buffers[image] = free.pop() if free else count
+            count = max(count, buffers[image] + 1)
+            free += [buffers[each] for each in set(node.reads) if each and last_readers[each] is node]
+        return buffers
+
+    def buffer_sizes(self, wanted: Shape, shape: Shape) -> list[int]:
+        """The bytes of each buffer, for any part of the result that has the shape `wanted`."""
+        return [math.prod(with_halo(wanted, halo, shape)) * size for halo, size in self._buffer_demands]
+
+    @cached_property
+    def _buffer_demands(self) -> list[tuple[Shape, int]]:
+        demands: dict[int, tuple[Shape, int]] = {}
+        for image, buffer in self.buffers.items():
+            halo, size = demands.get(buffer, (self.halos[image], 0))
+            demands[buffer] = (
+                tuple(map(max, halo, self.halos[image])),
+                max(size, self.dtype_of(image).itemsize),
+            )
+        return list(demands.values())

@@ -1,8 +1,13 @@
-"""Boxes in an array of any number of axes."""
+"""Boxes in an image of any number of axes.
+
+Under the `wrap` border a region may run past either end of an axis, and then stands for the voxels at the
+other end. Such a span is always shorter than its axis.
+"""
 
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 Shape = tuple[int, ...]
 Region = tuple[range, ...]
@@ -16,15 +21,15 @@ def shape_of(region: Region) -> Shape:
     return tuple(map(len, region))
 
 
-def cut(span: range, step: int) -> list[range]:
-    """The span, cut at every multiple of `step`."""
-    edges = [span.start, *range((span.start // step + 1) * step, span.stop, step), span.stop]
+def cut(span: range, step: int, origin: int = 0) -> list[range]:
+    """The span, cut at every multiple of `step` from `origin`."""
+    edges = [span.start, *range(span.start + step - (span.start - origin) % step, span.stop, step), span.stop]
     return list(itertools.starmap(range, itertools.pairwise(edges)))
 
 
-def tiles(region: Region, step: Shape) -> Iterator[Region]:
-    """The parts into which a grid of that step cuts the region, made one at a time."""
-    return itertools.product(*map(cut, region, step))
+def tiles(region: Region, step: Shape, from_corner: bool = False) -> Iterator[Region]:
+    """The parts into which a grid cuts the region, one at a time. It starts at 0, or at that corner."""
+    return itertools.product(*map(cut, region, step, (span.start * from_corner for span in region)))
 
 
 def grid_shape(shape: Shape, step: Shape) -> Shape:
@@ -40,19 +45,52 @@ def within(part: Region, region: Region) -> tuple[slice, ...]:
     return tuple(slice(p.start - r.start, p.stop - r.start) for p, r in zip(part, region, strict=True))
 
 
-def boxes_of_run(run: range, shape: Shape) -> Iterator[Region]:
-    """The few regions that hold, one after the other, a run of an array's flat indices."""
-    if not shape:
-        yield ()
-        return
-    stride = math.prod(shape[1:])
-    position = run.start
-    while position < run.stop:
-        index, offset = divmod(position, stride)
-        if offset == 0 and (count := (run.stop - position) // stride):
-            yield range(index, index + count), *whole(shape[1:])
-            position += count * stride
-        else:
-            rest = range(offset, min(stride, offset + run.stop - position))
-            yield from ((range(index, index + 1), *box) for box in boxes_of_run(rest, shape[1:]))
-            position += len(rest)
+def laps(region: Region, image: Shape) -> Iterator[tuple[Region, Region]]:
+    """The parts into which the image's ends cut a region, each with the place that it stands for."""
+    for part in tiles(region, image):
+        yield part, tuple(map(inside, part, image))
+
+
+def inside(span: range, length: int) -> range:
+    """The place on its axis of a span that crosses neither end."""
+    return range(span.start % length, span.start % length + len(span))
+
+
+def reached(span: range, reach: int, length: int, wraps: bool) -> range:
+    """What must be known of an axis to filter `span` with a window that reaches so far."""
+    start, stop = span.start - reach, span.stop + reach
+    if not wraps:
+        start, stop = max(start, span.start // length * length), min(stop, -(-span.stop // length) * length)
+    return range(start, stop) if stop - start < length else range(length)
+
+
+def hull(first: Region, second: Region, image: Shape) -> Region:
+    spans = (range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
+    return tuple(span if len(span) < n else range(n) for span, n in zip(spans, image, strict=True))
+
+
+def with_halo(shape: Shape, halo: Shape, image: Shape) -> Shape:
+    """The largest shape that a region of that shape can have once it is widened."""
+    return tuple(min(side + 2 * reach, n) for side, reach, n in zip(shape, halo, image, strict=True))
+
+
+class Block(NamedTuple):
+    """The voxels of one region of an image: a NumPy array, or a device array that is indexed like one."""
+
+    voxels: Any
+    region: Region
+    image: Shape
+
+    @classmethod
+    def of_whole(cls, voxels: Any) -> "Block":
+        return cls(voxels, whole(voxels.shape), tuple(voxels.shape))
+
+    def part(self, region: Region) -> "Block":
+        """A view of a region that lies within this block's."""
+        return Block(self.voxels[within(region, self.region)], region, self.image)
+
+    def view(self, region: Region) -> Any:
+        """The voxels of a region. Along an axis that this block holds whole, it may lie beyond an end."""
+        places = zip(region, self.region, self.image, strict=True)
+        held = tuple(inside(span, n) if len(own) == n else span for span, own, n in places)
+        return self.voxels[within(held, self.region)]

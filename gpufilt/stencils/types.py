@@ -41,6 +41,13 @@ def compute_type(voxel: np.dtype) -> np.dtype:
     return FLOAT32 if voxel == FLOAT32 or voxel.itemsize <= 2 else FLOAT64
 
 
+def as_threshold(threshold: float, voxel: np.dtype) -> float:
+    """As a rank stage takes it: a value of a float type, or an unsigned one of an integer type's width."""
+    if voxel.kind != "f":
+        return math.floor(min(threshold, 256**voxel.itemsize - 1))
+    return float(voxel.type(threshold)) if threshold <= float(np.finfo(voxel).max) else math.inf
+
+
 def exact_sum_type(voxel: np.dtype, count: int) -> np.dtype:
     """The type in which to add that many integer voxels."""
     return np.dtype("int32" if count << 8 * voxel.itemsize <= 2**31 else "int64")

@@ -7,11 +7,14 @@ import numpy as np
 
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.choice import open_backend
-from gpufilt.stencils.extents import Subject
-from gpufilt.stencils.filters import Convolve, Median, Smooth26
+from gpufilt.filters.convolve import Convolve
+from gpufilt.filters.median import Median
+from gpufilt.filters.smooth26 import Smooth26
 from gpufilt.stencils.plans import Plan
+from gpufilt.stencils.regions import Block
 from gpufilt.stencils.types import VOXEL_TYPES
 from tests import oracle
+from tests.plans import plan_of
 
 FAMILIES = ("dense", "separable", "box", "smooth26", "median", "footprint")
 
@@ -24,7 +27,7 @@ class Scenario:
 
     def run(self, backend):
         out = np.full(self.image.shape, 77, self.plan.output_dtype)
-        return out, backend.filter(self.plan, self.image, out)
+        return out, backend.filter(self.plan, Block.of_whole(self.image), Block.of_whole(out))
 
     def check(self, *backends):
         """Each back end gives the oracle's result, with the CPU's bytes and counts."""
@@ -34,11 +37,7 @@ class Scenario:
             out, outcome = self.run(backend)
             np.testing.assert_array_equal(out, expected)
             assert out.tobytes() == expected.tobytes()
-            assert (outcome.clipped, outcome.replaced) == (reference.clipped, reference.replaced)
-
-
-def plan_for(request, image, volume=True):
-    return request.plan(Subject(image.dtype, volume))
+            assert outcome.counts == reference.counts
 
 
 def linear(image, mask, *, correlate=False, margin=None, dtype=None, nan="propagate", **border):
@@ -51,8 +50,8 @@ def linear(image, mask, *, correlate=False, margin=None, dtype=None, nan="propag
             oracle.tolerance(image, mask, correlate=correlate, **border) + _kept(image, margin),
         )
 
-    request = Convolve(mask, correlate=correlate, margin=margin, dtype=dtype, nan=nan, **border)
-    return Scenario(plan_for(request, image), image, verify)
+    request = Convolve(mask=mask, correlate=correlate, margin=margin, dtype=dtype, nan=nan, **border)
+    return Scenario(plan_of(request, image.dtype), image, verify)
 
 
 def _kept(image, margin):
@@ -69,7 +68,9 @@ def smoothing(image, volume=True, *, dtype=None, nan="propagate", **options):
         )
         oracle.assert_close(result, expected.reshape(image.shape), 1e-4 * largest)
 
-    return Scenario(plan_for(Smooth26(dtype=dtype, nan=nan, **options), image, volume), image, verify)
+    return Scenario(
+        plan_of(Smooth26(planewise=not volume, dtype=dtype, nan=nan, **options), image.dtype), image, verify
+    )
 
 
 def ranking(image, footprint, *, margin=None, dtype=None, nan="propagate", **options):
@@ -84,7 +85,7 @@ def ranking(image, footprint, *, margin=None, dtype=None, nan="propagate", **opt
             )
 
     request = Median(footprint=footprint, margin=margin, dtype=dtype, nan=nan, **options)
-    return Scenario(plan_for(request, image), image, verify)
+    return Scenario(plan_of(request, image.dtype), image, verify)
 
 
 def speckled(rng, shape, dtype):
@@ -106,7 +107,9 @@ def rounding(source, target):
     def verify(result):
         np.testing.assert_array_equal(result, np.clip(np.rint(np.nan_to_num(image)), limits.min, limits.max))
 
-    return Scenario(plan_for(Convolve(np.array([[[0.0, 1.0, 0.0]]]), dtype=target), image), image, verify)
+    return Scenario(
+        plan_of(Convolve(mask=np.array([[[0.0, 1.0, 0.0]]]), dtype=target), source), image, verify
+    )
 
 
 def draw(seed, largest_shape, largest_window):

@@ -36,7 +36,7 @@ def test_gpu_without_the_extra_says_which_to_install(monkeypatch, capability, ve
     gpu = SimpleNamespace(name="GPU", capacity=driver.Capacity(capability, 65536, 1))
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(driver, "version", lambda: version)
-    monkeypatch.setattr(driver, "device", lambda ordinal: gpu)
+    monkeypatch.setattr(driver, "device", lambda number: gpu)
     monkeypatch.setattr(
         importlib.util, "find_spec", lambda name: None if name == "numba_cuda" else find_spec(name)
     )

@@ -11,10 +11,13 @@ import pytest
 
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.choice import open_backend
-from gpufilt.stencils.filters import Convolve, Median, Smooth26
+from gpufilt.filters.convolve import Convolve
+from gpufilt.filters.median import Median
+from gpufilt.filters.smooth26 import Smooth26
+from gpufilt.stencils.regions import Block
 from tests import oracle
 from tests.backends.cuda.simulator import Simulator, needs_numba_cuda
-from tests.backends.scenarios import plan_for
+from tests.plans import plan_of
 
 
 @dataclass
@@ -28,9 +31,9 @@ class Place:
     def filter(self, request, image, tile=None, out=None):
         tuning = Tuning(self.variant, tile)
         backend = Simulator(tuning) if self.backend == "simulator" else open_backend(self.backend, tuning)
-        plan = plan_for(request, image, volume=image.ndim == 3)
+        plan = plan_of(request, image.dtype, "ZYX"[-image.ndim :])
         out = np.full(image.shape, 77, plan.output_dtype) if out is None else out
-        backend.filter(plan, *(array if array.ndim == 3 else array[None] for array in (image, out)))
+        backend.filter(plan, Block.of_whole(image), Block.of_whole(out))
         return out
 
 
@@ -56,7 +59,7 @@ def patterned_plane():
 def test_tiled_convolution(place):
     side = place.size(16, 9)
     plane = patterned_plane()[:side, :side]
-    request = Convolve("ones3", mode="constant")
+    request = Convolve(mask="ones3", mode="constant")
     flat = place.filter(request, plane, tile=(8,))
     np.testing.assert_array_equal(flat, oracle.convolve(plane, np.ones((3, 3)), "constant"))
     stack = place.filter(request, np.stack([plane] * 5), tile=(8,))
@@ -71,7 +74,7 @@ def test_every_tile_loads_its_whole_halo(place, width):
         tiles = [width % 5 + 1]
     expected = oracle.convolve(stack, np.ones((width,) * 3), "constant")
     for tile in tiles:
-        result = place.filter(Convolve(f"ones{width}", mode="constant"), stack, tile=(tile,))
+        result = place.filter(Convolve(mask=f"ones{width}", mode="constant"), stack, tile=(tile,))
         np.testing.assert_array_equal(result, expected)
 
 
@@ -87,7 +90,9 @@ def test_grid_that_does_not_divide_the_volume(place):
     shape = place.size((20, 100, 100), (5, 5, 7))
     volume = np.indices(shape).sum(axis=0).astype(np.int32)
     allocation = np.full(volume.size + 200, -1, np.int32)
-    out = place.filter(Convolve("box3"), volume, place.size(None, (4,)), allocation[100:-100].reshape(shape))
+    out = place.filter(
+        Convolve(mask="box3"), volume, place.size(None, (4,)), allocation[100:-100].reshape(shape)
+    )
     np.testing.assert_array_equal(out[1:-1, 1:-1, 1:-1], volume[1:-1, 1:-1, 1:-1])
     np.testing.assert_array_equal(out, np.rint(oracle.convolve(volume, np.full((3, 3, 3), 1 / 27))))
     assert (allocation[:100] == -1).all() and (allocation[-100:] == -1).all()
@@ -95,7 +100,7 @@ def test_grid_that_does_not_divide_the_volume(place):
 
 def test_median_with_a_frame_of_zeros(place):
     image = oracle.random_image(np.random.default_rng(0), place.size((256, 256), (8, 9)), np.uint8)
-    result = place.filter(Median(3, margin="zero"), image, place.size(None, (4,)))
+    result = place.filter(Median(size=3, margin="zero"), image, place.size(None, (4,)))
     np.testing.assert_array_equal(result, np.pad(oracle.median(image, (3, 3))[1:-1, 1:-1], 1))
 
 
@@ -103,8 +108,8 @@ def test_large_mask(place):
     rng = np.random.default_rng(0)
     image = oracle.random_image(rng, place.size((50, 70), (1, 3)), np.uint16)
     mask = oracle.random_image(rng, (85, 85), np.uint16)
-    result = place.filter(Convolve(mask), image, place.size(None, (1, 3)))
+    result = place.filter(Convolve(mask=mask), image, place.size(None, (1, 3)))
     assert result.dtype == np.float32
     oracle.assert_close(result, oracle.convolve(image, mask), oracle.tolerance(image, mask))
     if place.backend != "cpu" and place.variant == "tiled":
-        assert result.tobytes() == Place(place.backend, "global").filter(Convolve(mask), image).tobytes()
+        assert result.tobytes() == Place(place.backend, "global").filter(Convolve(mask=mask), image).tobytes()

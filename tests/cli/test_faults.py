@@ -24,8 +24,9 @@ LONG_JOB = "smooth26 in.tif --iterations 500 --memory 24M --threads 1 --backend 
 FAILING_GPU = """
 from gpufilt.backends import choice
 from gpufilt.cli import main
+from gpufilt.engine import planner
 from gpufilt.errors import BackendError
-from tests.engine.fakes import ScramblingBackend
+from tests.backends.reference import ScramblingBackend
 
 class Failing(ScramblingBackend):
     def {method}(self, *arguments):
@@ -33,6 +34,7 @@ class Failing(ScramblingBackend):
             raise BackendError("{message}")
         return super().{method}(*arguments)
 
+planner.Planner._enough = 512
 choice.open_backend = lambda *arguments: Failing(concurrency=3)
 main()
 """
@@ -211,7 +213,7 @@ def test_a_failing_gpu(method, calls, message):
         ("median in.npy --size 2049 --footprint ball", 1, "131,072"),
         ("smooth26 in.npy --iterations 100001", 2, "100,000"),
         ("convolve in.npy --mask dense.npy", 2, "2,097,152"),
-        ("smooth26 wide.npy --iterations 50", 1, "needs at least"),
+        ("smooth26 wide.npy --iterations 2000", 1, "needs at least"),
         ("median liar.npy", 1, "liar.npy"),
     ],
 )

@@ -10,7 +10,7 @@ import tifffile
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from gpufilt.engine import schedule
+from gpufilt.engine import planner
 from tests import oracle
 from tests.cli.support import files_here, save_noise
 
@@ -24,8 +24,8 @@ def thin_slabs(monkeypatch):
     """Caps a slab's bytes, as a tight --memory does on a large image."""
 
     def cap(size):
-        monkeypatch.setattr(schedule, "SLAB_BYTES", size)
-        monkeypatch.setattr(schedule, "HALOS_PER_SLAB", 0)
+        monkeypatch.setattr(planner.Planner, "_enough", size)
+        monkeypatch.setattr(planner, "_LEAN", 1000)
 
     return cap
 

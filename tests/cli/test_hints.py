@@ -2,6 +2,7 @@
 
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -53,3 +54,48 @@ def test_urls_and_archives_are_named_as_such(gpufilt):
         archive.writestr("zarr.json", "{}")
     assert "Unzip" in gpufilt("info in.zarr.zip", status=1).stderr
     assert "is a URL" in gpufilt("info s3://bucket/in.zarr", status=1).stderr
+
+
+def save_ct(name, gain=1.0):
+    """As ImageJ saves signed Hounsfield units: unsigned, with a calibration. Returns the units."""
+    stored = (31768 + noise((5, 8, 9)) % 2520).astype(np.uint16)
+    calibration = {"cf": 0, "c0": -32768 * gain, "c1": gain, "vunit": "HU"}
+    tifffile.imwrite(name, stored, imagej=True, metadata={"axes": "ZYX", **calibration})
+    return (stored - 32768.0) * gain
+
+
+@pytest.mark.parametrize("gain", [1.0, 0.1])
+def test_a_float_result_holds_calibrated_values(gpufilt, gain):
+    units = save_ct("ct.tif", gain)
+    assert not gpufilt("convolve ct.tif --mask box3 --dtype float32 -o mean.tif -q").stderr
+    np.testing.assert_allclose(
+        tifffile.imread("mean.tif"), oracle.convolve(units, np.ones((3, 3, 3)) / 27), atol=1e-2
+    )
+    # The border value and the threshold stay in stored values.
+    gpufilt("median ct.tif --threshold 700 --mode constant --cval 32768 --dtype float64 -o clean.npy")
+    expected = gain * oracle.median(np.rint(units / gain), (3, 3, 3), "constant", threshold=700)
+    np.testing.assert_allclose(np.load("clean.npy"), expected, atol=1e-2)
+
+
+def test_values_that_overflow_in_a_sum_are_warned_of(gpufilt):
+    np.save("in.npy", np.full((4, 8, 9), -3.4e38, np.float32))
+    (line,) = gpufilt("convolve in.npy --mask laplace -o out.npy --json").lines
+    assert "overflowed" in line["warnings"][0]
+    assert not gpufilt("median in.npy -o out.npy --json").lines[0]["warnings"]
+
+
+def test_warnings_that_are_known_come_before_the_work(gpufilt, monkeypatch, capsys):
+    save_noise("in.npy")
+    shown = []
+    monkeypatch.setattr("gpufilt.engine.job.Job.write", lambda *_: shown.append(capsys.readouterr().err))
+    after = gpufilt("smooth26 in.npy --rule subtract --iterations 900 -o out.npy -q").stderr
+    assert ("overflow" in shown[0], after) == (True, "")
+
+
+def test_on_windows_a_pattern_is_a_batch_with_a_folder_and_a_volume_with_one_output(gpufilt, monkeypatch):
+    monkeypatch.setattr("gpufilt.cli.filtering.sys", SimpleNamespace(platform="win32"))
+    Path("raw").mkdir()
+    planes = [save_noise(f"raw/{number}.tif", (8, 9), seed=number) for number in range(3)]
+    assert len(gpufilt("median raw/*.tif -d clean --json").lines) == 3
+    assert_array_equal(tifffile.imread("clean/1.tif"), oracle.median(planes[1], (3, 3)))
+    assert gpufilt("median raw/*.tif -o volume.tif --json").lines[0]["shape"] == [3, 8, 9]

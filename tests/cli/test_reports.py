@@ -14,8 +14,8 @@ from numpy.testing import assert_array_equal
 from gpufilt.backends import choice
 from gpufilt.errors import BackendError
 from tests import oracle
+from tests.backends.reference import ScramblingBackend
 from tests.cli.support import files_here, finish, launch, save_noise
-from tests.engine.fakes import ScramblingBackend
 
 STAGES = ["read", "compile", "upload", "kernel", "download", "write", "total"]
 AWKWARD_NAME = "[bold]é{0}\x1b[31m.tif"
@@ -120,7 +120,7 @@ def test_a_batch_opens_one_back_end_and_tells_of_it_and_of_compiling_once(gpufil
         save_noise(name)
     stderr = gpufilt("median a.tif b.tif c.tif -d out").stderr
     assert (stderr.count("no driver"), stderr.count("compiling")) == (1, 1)
-    assert [len(backend.allocated) for backend in opened] == [2]
+    assert [len(backend.allocated) for backend in opened] == [1]
 
 
 def test_an_unusable_back_end_is_one_message_and_a_json_line_each(gpufilt, monkeypatch):

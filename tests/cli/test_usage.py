@@ -13,7 +13,7 @@ from tests.cli.support import PROJECT, files_here, finish, launch, save_noise
 
 WRONG = {
     "median in.tif": "-o",
-    "median -o out.tif": "Missing argument",
+    "median -o out.tif": "no input",
     "median in.tif -o out.tif -d out": "-d",
     "median in.tif other.tif -o out.tif": "-d",
     "median in.tif sub/in.tif -d out": "in.tif",
@@ -88,7 +88,7 @@ def imported_by(line, status=0):
 @pytest.mark.parametrize(("line", "status"), [("--help", 0), ("median in.tif --sise 3", 2)])
 def test_help_and_usage_errors_import_nothing_heavy(line, status):
     modules = imported_by(line, status)
-    assert "typer" in modules
+    assert "gpufilt" in modules
     assert not modules & {"numba", "numpy", "tifffile", "rich"}
 
 

@@ -2,8 +2,6 @@
 
 import math
 import re
-from concurrent.futures import Future
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,12 +9,7 @@ import zarr
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from gpufilt.engine.cluster.driver import results_of
-from gpufilt.engine.cluster.tiling import BlockNeeds
-from gpufilt.engine.memory import GIB, MIB
-from gpufilt.formats import open_source
-from gpufilt.stencils.extents import Subject
-from gpufilt.stencils.filters import Median
+from gpufilt.engine.memory import MIB
 from tests.cli.support import peak_memory, save_noise
 from tests.cluster.stores import noise, save_ngff, save_plain, voxels
 
@@ -47,12 +40,14 @@ def test_the_smallest_blocks_give_the_bytes_and_counts_of_one_piece(gpufilt, lin
 
 
 @pytest.mark.parametrize("mode", ["reflect", "wrap"])
-def test_a_tiff_under_the_least_memory_gets_thinner_chunks(gpufilt, mode):
+def test_a_tiff_under_the_least_memory_gets_smaller_chunks(gpufilt, mode):
     save_noise("in.tif", (9, 2, 150, 160), axes="ZCYX")
     gpufilt(f"median in.tif --mode {mode} -o roomy.zarr")
     line = f"median in.tif --mode {mode} -o tight.zarr"
     gpufilt(line, "--memory", least_memory(gpufilt, line))
-    assert zarr.open_array("tight.zarr/0").chunks[1] < zarr.open_array("roomy.zarr/0").chunks[1]
+    assert math.prod(zarr.open_array("tight.zarr/0").chunks) < math.prod(
+        zarr.open_array("roomy.zarr/0").chunks
+    )
     assert_array_equal(voxels("tight.zarr"), voxels("roomy.zarr"))
 
 
@@ -77,35 +72,3 @@ def test_a_plane_need_not_fit_in_memory(gpufilt):
     np.save("corner.npy", corner)
     gpufilt("median corner.npy -o expected.npy")
     assert_array_equal(zarr.open_array("out.zarr/0")[:, -39:, -39:], np.load("expected.npy")[:, 1:, 1:])
-
-
-@pytest.mark.parametrize("budget", [64 * MIB, GIB])
-def test_ten_terabytes_are_cut_into_whole_chunks_within_the_budget(budget):
-    zarr.create_array("in.zarr", shape=(12500, 20000, 20000), chunks=(64, 128, 128), dtype="u2")
-    with open_source("in.zarr") as source:
-        plan = Median(5).plan(Subject(source.info.dtype, True))
-        needs = BlockNeeds(source, plan, lambda plan, shape: MIB, threads=1, lanes=2, fewest_lanes=2)
-        tiling = needs.tiling(budget, all_lanes=200)
-    assert tiling.chunks == (64, 128, 128)
-    assert not any(np.remainder(tiling.block, tiling.chunks))
-    assert (
-        budget / 8 < 2 * 4 * math.prod(tiling.block) < 2 * needs.memory(tiling.block, tiling.chunks) <= budget
-    )
-    assert not Path("in.zarr/c").exists()
-
-
-def test_only_a_window_of_tasks_exists_and_the_rest_is_cancelled():
-    started = []
-
-    def endless():
-        while True:
-            started.append(Future())
-            yield started[-1]
-
-    results = results_of(endless(), lambda: 4)
-    assert next(results) is None
-    started[2].set_result("done")
-    assert (next(results), len(started)) == ("done", 4)
-    assert (next(results), len(started)) == (None, 5)
-    results.close()
-    assert [future.cancelled() for future in started] == [True, True, False, True, True]

@@ -4,19 +4,17 @@ import json
 import shutil
 from pathlib import Path
 
-import numcodecs
 import numpy as np
 import pytest
 import tifffile
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
-from zarr.codecs import BloscCodec
 
-from gpufilt.engine.cluster.pyramid import block_means, reduce_region
-from gpufilt.errors import InputError, OutputError
+from gpufilt.errors import OutputError
 from gpufilt.formats import open_source
 from gpufilt.formats.zarr import chunks
-from gpufilt.formats.zarr.array import Level
+from gpufilt.formats.zarr.level import Level
+from gpufilt.formats.zarr.pyramid import block_means, reduce_region
 from gpufilt.stencils.regions import whole
 from tests import oracle
 from tests.cluster.stores import noise, save_ngff, save_plain, validated, voxels
@@ -105,7 +103,7 @@ def test_a_level_is_never_made_from_chunks_that_are_gone():
     for each in finer, level:
         each.create(["y", "x"])
     with pytest.raises(OutputError, match="not there"):
-        reduce_region(finer, level, whole(level.shape), 1)
+        reduce_region(Path("out.zarr"), finer, level, whole(level.shape), 1)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "uint64", "int64"])
@@ -216,18 +214,6 @@ def test_compression(gpufilt, compression, codec):
     assert_array_equal(voxels("out.zarr"), image)
 
 
-@pytest.mark.parametrize("spare_planes", [0, 3, 100])
-def test_planes_come_in_any_order_with_any_reading_ahead(spare_planes):
-    image = save_ngff("in.zarr", noise((2, 3, 7, 4, 5)), "tczyx", (1, 2, 4, 4, 5)).reshape(-1, 4, 5)
-    rng = np.random.default_rng(0)
-    with open_source("in.zarr") as source:
-        assert source.use_spare(spare_planes * image[0].nbytes) <= spare_planes * image[0].nbytes
-        for start, count in zip(rng.integers(42, size=15), rng.choice([1, 2, 5, 30], 15), strict=True):
-            out = np.empty_like(image[start : start + count])
-            source.read(start, start + len(out), out)
-            assert_array_equal(out, image[start : start + count])
-
-
 def test_a_plate_is_a_list_of_series(gpufilt):
     for folder in "plate.zarr", "plate.zarr/A", "plate.zarr/A/2", "plate.zarr/A/10":
         zarr.open_group(folder, mode="w")
@@ -255,32 +241,6 @@ def test_damage_is_refused_and_absent_chunks_are_named(gpufilt, output):
     assert "lacks its full resolution" in gpufilt("info in.zarr", status=1).stderr
     Path("in.zarr/zarr.json").unlink()
     assert "holds no Zarr image" in gpufilt("info in.zarr", status=1).stderr
-
-
-def read_whole(name):
-    with open_source(name) as source:
-        out = np.empty(source.info.shape, source.info.dtype)
-        source.read(0, len(out), out)
-        return out
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"zarr_format": 2, "compressors": numcodecs.Blosc()},
-        {"compressors": BloscCodec()},
-        {"compressors": BloscCodec(), "shards": {"shape": (4, 32, 64), "index_location": "start"}},
-        {"compressors": BloscCodec(), "shards": (4, 32, 64)},
-    ],
-)
-def test_blosc_that_is_cut_short_is_refused(options):
-    image = save_plain("in.zarr", noise((4, 32, 40)), (4, 32, 16), **options)
-    assert_array_equal(read_whole("in.zarr"), image)
-    file = Path("in.zarr", zarr.open_array("in.zarr").metadata.encode_chunk_key((0, 0, 0)))
-    for length in -3, 1000, 10:
-        file.write_bytes(file.read_bytes()[:length])
-        with pytest.raises(InputError):
-            read_whole("in.zarr")
 
 
 def test_an_absent_chunk_that_only_reading_finds_is_named(gpufilt, monkeypatch):

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpufilt
-from gpufilt.stencils.borders import MODES
 from tests.cluster.stores import noise
+from tests.oracle import MODES
 
 UNEVEN = ((1, 4, 0, 2, 4), (2, 2, 9), (7, 1, 6))
 

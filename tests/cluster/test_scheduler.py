@@ -66,9 +66,9 @@ def test_two_workers_write_the_bytes_of_one_process(gpufilt, cluster, line):
 
 def test_each_worker_opens_one_back_end_with_its_own_threads(gpufilt, cluster):
     def back_ends_opened():
-        from gpufilt.arrays import shared_backend
+        from gpufilt.backends.choice import _kept_backend
 
-        return shared_backend.cache_info().misses
+        return _kept_backend.cache_info().misses
 
     save_ngff("other.zarr", noise((16, 48, 64)), "zyx", (8, 16, 32))
     result = gpufilt(f"median in.zarr other.zarr -d out --backend cpu --scheduler {cluster.address}")
@@ -87,7 +87,7 @@ def test_a_worker_refuses_what_it_cannot_do(gpufilt, cluster):
     if not any(usable for name, usable, _ in survey() if name == "cuda"):
         assert "worker tcp://" in gpufilt(line, "--backend", "cuda", status=1).stderr
     Path("in.zarr/s0/c/1/1/1/1").write_bytes(b"damaged")
-    assert "in.zarr is damaged" in gpufilt(line, status=1).stderr
+    assert "1/1/1/1 is damaged" in gpufilt(line, status=1).stderr
     assert entries() == ["in.zarr"]
 
 
@@ -110,7 +110,7 @@ def test_a_worker_killed_mid_run_changes_nothing(gpufilt, cluster):
     def die_within_the_second_block(pid):
         import os
 
-        from gpufilt.formats.zarr.array import Level
+        from gpufilt.formats.zarr.level import Level
 
         write, regions = Level.write, []
 

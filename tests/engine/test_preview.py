@@ -1,21 +1,20 @@
 import numpy as np
 import pytest
 
-from gpufilt.engine.picture import NOT_FINITE, draw_preview
-from gpufilt.engine.sections import LONGEST_SIDE, Sections
-from gpufilt.stencils.extents import Subject
-from gpufilt.stencils.filters import Median
+from gpufilt.engine.preview.picture import NOT_FINITE, draw_preview
+from gpufilt.engine.preview.sections import LONGEST_SIDE, Sections
+from gpufilt.stencils.regions import Block, tiles, whole
 from tests import oracle
-from tests.engine.fakes import ArraySource, ScramblingBackend, image_info, runner_on, stream
+from tests.engine.fakes import image_info
 
 
-def sections_of(before, after):
-    sections = Sections(image_info("ZYX", before.shape, before.dtype))
-    sections.gather(0, before, after)
+def sections_of(before, after, axes="ZYX", block=None):
+    sections = Sections(image_info(axes, before.shape, before.dtype))
+    for region in tiles(whole(before.shape), block or before.shape):
+        sections.fill(sections.sampler()(*(Block.of_whole(each).part(region) for each in (before, after))))
     return sections
 
 
-@pytest.mark.usefixtures("sink_in_memory")
 @pytest.mark.parametrize(
     ("axes", "shape", "first_volume"),
     [
@@ -25,12 +24,10 @@ def sections_of(before, after):
         ("ZSYX", (16, 3, 4, 8), lambda image: image.transpose(0, 2, 3, 1)),
     ],
 )
-def test_sections_are_gathered_from_thin_slabs(axes, shape, first_volume):
+def test_sections_are_gathered_from_small_blocks(axes, shape, first_volume):
     image = oracle.random_image(np.random.default_rng(1), shape, "uint16")
-    source = ArraySource(image, axes)
-    sections, plan = Sections(source.info), Median(3, mode="wrap").plan(Subject(image.dtype, True))
-    runner = runner_on(ScramblingBackend(), 8 * source.info.plane_bytes)
-    result, _ = stream(runner, source, plan, sections)
+    result = ~image
+    sections = sections_of(image, result, axes, (3,) * len(axes))
     zoom = LONGEST_SIDE // 16
     for side, volume in enumerate(map(first_volume, (image, result))):
         np.testing.assert_array_equal(sections.xy[side, ::zoom, ::zoom], volume[8])

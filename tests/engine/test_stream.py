@@ -1,22 +1,21 @@
-import contextlib
+import itertools
 import threading
-from types import SimpleNamespace
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
 
-from gpufilt.engine import schedule
-from gpufilt.engine.slabs import Stack
+from gpufilt.engine.blocks import ALIGNMENT
+from gpufilt.engine.planner import Planner, Work
+from gpufilt.engine.runner import drain
 from gpufilt.errors import BackendError, InputError, OutputError
-from gpufilt.stencils.extents import Subject
-from gpufilt.stencils.filters import Median, Smooth26
+from gpufilt.filters.median import Median
+from gpufilt.filters.smooth26 import Smooth26
 from tests import oracle
-from tests.engine.fakes import ArraySource, ScramblingBackend, runner_on, scrambled, stream
-
-pytestmark = pytest.mark.usefixtures("sink_in_memory")
+from tests.backends.reference import ScramblingBackend, scrambled
+from tests.engine.fakes import ArrayOutput, ArraySource, pipeline_for, runner_on, stream
 
 UINT16 = np.dtype("uint16")
-VOLUME, PLANES = Subject(UINT16, volume=True), Subject(UINT16, volume=False)
 LAYOUTS = [
     "YX",
     "ZYX",
@@ -48,7 +47,8 @@ def in_one_piece(image, axes, plan, alpha=()):
         volumes = volumes[..., None, :, :]
     for index in np.ndindex(volumes.shape[:-3]):
         if "S" not in axes or index[order.index("S")] not in alpha:
-            volumes[index] = scrambled(plan, volumes[index])
+            for node in plan.nodes:
+                volumes[index] = scrambled(volumes[index], node.stage.window, node.stage.mode)
     return expected
 
 
@@ -59,106 +59,110 @@ def test_any_budget_gives_the_bytes_of_one_piece(axes):
         image = noise([rng.integers(1, 24) if axis == "Z" else rng.integers(2, 5) for axis in axes])
         alpha = (image.shape[axes.index("S")] - 1,) if "S" in axes and rng.random() < 0.6 else ()
         source = ArraySource(image, axes, alpha=alpha)
-        subject = VOLUME if "Z" in axes and rng.random() < 0.8 else PLANES
-        mode = str(rng.choice(["wrap", *oracle.MODES]))
+        is_flat = "Z" not in axes or rng.random() < 0.2
+        options = {"mode": str(rng.choice(["wrap", *oracle.MODES])), "planewise": is_flat}
         if rng.random() < 0.5:
-            plan = Median((rng.integers(1, 10) if subject.volume else 1, 2, 3), mode=mode).plan(subject)
+            step = Median(size=(1 if is_flat else rng.integers(1, 10), 2, 3), **options)
         else:
-            plan = Smooth26(iterations=int(rng.integers(1, 6)), mode=mode).plan(subject)
-        backend = ScramblingBackend(concurrency=int(rng.integers(1, 4)))
-        least = schedule.Needs(Stack.of(source.info, plan), 1, backend.host_scratch).least
-        budget = least + int(rng.random() ** 3 * 3 * image.nbytes)
+            step = Smooth26(iterations=int(rng.integers(1, 6)), **options)
+        backend, pipeline = ScramblingBackend(int(rng.integers(1, 4))), pipeline_for(step, source.info)
+        chunks = tuple(rng.integers(1, np.add(image.shape, 1)).tolist())
+        output = ArrayOutput(source.info, *[(None, True), (None, False), (chunks, False)][rng.integers(3)])
+        (grain,) = output.grains
+        work = Work(pipeline, image.shape, image.shape, {grain: 0}, output.ordered, source.grain)
+        budget = Planner(work, backend, 1).memory(grain, grain, 1) + int(rng.random() ** 3 * 3 * image.nbytes)
 
-        result, report = stream(runner_on(backend, budget), source, plan)
+        _, report = stream(runner_on(backend, budget), source, step, output)
 
-        np.testing.assert_array_equal(result, in_one_piece(image, axes, plan, alpha))
-        assert sum(backend.allocated) <= budget
-        assert report.replaced == image.size - len(alpha) * image.size // source.info.size("S")
-
-
-@pytest.mark.parametrize(("mode", "read_again"), [("reflect", 0), ("wrap", 4)])
-@pytest.mark.parametrize("planes_of_memory", [6, 11, 60])
-def test_halo_planes_are_copied_and_not_read_again(mode, read_again, planes_of_memory):
-    source = ArraySource(noise((100, 4, 4)), "ZYX")
-    runner = runner_on(ScramblingBackend(2), planes_of_memory * source.info.plane_bytes)
-    stream(runner, source, Median(5, mode=mode).plan(VOLUME))
-    assert source.planes_read == 100 + read_again
+        np.testing.assert_array_equal(output.voxels, in_one_piece(image, axes, pipeline.plans[0], alpha))
+        assert sum(size - ALIGNMENT for size in backend.allocated) <= budget
+        assert report.total("clipped") == image.size - len(alpha) * image.size // source.info.size("S")
+        assert not any(np.remainder([[span.start for span in each] for each in output.regions], grain).flat)
+        if output.ordered:
+            places = np.arange(image.size).reshape(image.shape)
+            written = np.concatenate([places[np.ix_(*region)].ravel() for region in output.regions])
+            np.testing.assert_array_equal(written, places.ravel())
 
 
-def test_small_planes_go_in_one_call_and_no_more_memory_than_they_take():
+def test_a_small_image_goes_in_one_call_and_no_more_memory_than_it_takes():
     image, backend = noise((50, 7, 3, 4, 4)), ScramblingBackend(3)
-    stream(runner_on(backend), ArraySource(image, "TZCYX"), Median(3).plan(PLANES))
-    assert backend.calls == 1
-    assert backend.allocated == [image.nbytes, image.nbytes]
+    stream(runner_on(backend), ArraySource(image, "TZCYX"), Median(planewise=True))
+    assert (backend.calls, backend.allocated) == (1, [2 * image.nbytes + ALIGNMENT])
 
 
-def test_a_batch_reuses_its_buffers_unless_they_would_break_the_budget():
-    backend, plan = ScramblingBackend(), Median(3).plan(VOLUME)
-    runner = runner_on(backend, 2000)
+@pytest.mark.parametrize(("memory", "sizes"), [(None, [640]), (2000, [640, 256])])
+def test_a_batch_reuses_its_buffers_unless_they_might_break_the_budget(memory, sizes):
+    backend = ScramblingBackend()
+    runner = runner_on(backend, memory)
     for depth in 10, 10, 4:
-        stream(runner, ArraySource(noise((depth, 4, 4)), "ZYX"), plan)
-    assert backend.allocated == [320, 320]
-
-    greedy = ArraySource(noise((2, 4, 4)), "ZYX")
-    greedy.extra_memory = 1800
-    stream(runner, greedy, plan)
-    assert backend.allocated[2:] == [64, 64]
+        stream(runner, ArraySource(noise((depth, 4, 4)), "ZYX"), Median())
+    assert [size - ALIGNMENT for size in backend.allocated] == sizes
 
 
-def test_reading_filtering_and_writing_overlap(monkeypatch):
-    """The writer is in slab 0 while two workers are in slabs 1 and 2 and the reader is in slab 3."""
-    monkeypatch.setattr(schedule, "SLAB_BYTES", 32)
-    meeting = threading.Barrier(4, timeout=20)
+def test_reading_filtering_and_writing_overlap():
+    """Block 0 is being written while block 1 is filtered and block 2 is read."""
     image = np.arange(8, dtype=UINT16).repeat(16).reshape(8, 4, 4)
-    met = []
+    source, backend = ArraySource(image, "TYX"), ScramblingBackend(3)
+    output = ArrayOutput(source.info, (1, 4, 4))
+    meeting, met = threading.Barrier(3, timeout=20), []
 
-    def meet_at(planes, *numbers):
-        if planes.flat[0] in numbers:
-            met.append(meeting.wait())
+    def meet_in(owner, stage, block, region_of):
+        working = getattr(owner, stage)
 
-    class Source(ArraySource):
-        def read(self, start, stop, out):
-            super().read(start, stop, out)
-            meet_at(out, 3)
+        def meeting_first(*arguments):
+            if region_of(*arguments)[0].start == block:
+                met.append(meeting.wait())
+            return working(*arguments)
 
-    class Backend(ScramblingBackend):
-        def filter(self, plan, block, out, origin=(0, 0, 0)):
-            meet_at(block, 1, 2)
-            return super().filter(plan, block, out, origin)
+        setattr(owner, stage, meeting_first)
 
-    @contextlib.contextmanager
-    def sink(output):
-        yield SimpleNamespace(write=lambda planes: (meet_at(planes, 0), output.runs.append(planes.copy())))
-
-    monkeypatch.setattr("gpufilt.engine.stream.open_sink", sink)
-    stream(runner_on(Backend(concurrency=2)), Source(image, "TYX"), Median(1).plan(PLANES))
-    assert sorted(met) == [0, 1, 2, 3]
+    meet_in(output, "write", 0, lambda region, voxels: region)
+    meet_in(backend, "filter", 1, lambda plan, source, out: out.region)
+    meet_in(source, "read", 2, lambda region, out: region)
+    stream(runner_on(backend, 4 * 64), source, Median(size=1), output)
+    assert sorted(met) == [0, 1, 2]
 
 
+@pytest.mark.parametrize("ordered", [False, True])
 @pytest.mark.parametrize("call", [1, 2, 10])
 @pytest.mark.parametrize(
     ("stage", "error"), [("read", InputError), ("filter", BackendError), ("write", OutputError)]
 )
-def test_a_failure_in_any_stage_ends_every_thread_and_discards_the_output(monkeypatch, stage, error, call):
-    monkeypatch.setattr(schedule, "SLAB_BYTES", 32)
+def test_a_failure_in_any_stage_ends_every_block_and_discards_the_output(stage, error, call, ordered):
     source, backend = ArraySource(noise((10, 4, 4)), "TYX"), ScramblingBackend(3)
-    sink, committed = SimpleNamespace(write=lambda planes: None), []
-    owner = {"read": source, "filter": backend, "write": sink}[stage]
-    working, calls = getattr(owner, stage), iter(range(1, 99))
+    output = ArrayOutput(source.info, (1, 4, 4), ordered)
+    owner = {"read": source, "filter": backend, "write": output}[stage]
+    working, calls = getattr(owner, stage), itertools.count(1)
 
     def failing(*arguments):
         if next(calls) == call:
             raise error("broken")
         return working(*arguments)
 
-    @contextlib.contextmanager
-    def open_sink(output):
-        yield sink
-        committed.append(output)
-
     setattr(owner, stage, failing)
-    monkeypatch.setattr("gpufilt.engine.stream.open_sink", open_sink)
+    runner = runner_on(backend, 4 * 64)
     with pytest.raises(error, match="broken"):
-        stream(runner_on(backend), source, Median(3).plan(PLANES))
-    assert not committed
-    assert not [thread for thread in threading.enumerate() if thread.name.endswith("_slabs")]
+        stream(runner, source, Median(), output)
+    assert not output.is_committed
+    assert all(future.done() for future in runner._under_way.copy())
+
+
+def test_only_a_window_of_tasks_exists_and_the_rest_is_cancelled():
+    started, seen = [], []
+
+    def endless():
+        while True:
+            started.append(Future())
+            yield started[-1]
+
+    def ended(result):
+        seen.append((result, len(started)))
+        if len(seen) == 1:
+            started[2].set_result("done")
+        if len(seen) == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        drain(endless(), lambda: 4, ended)
+    assert seen == [(None, 4), ("done", 4), (None, 5)]
+    assert [future.cancelled() for future in started] == [True, True, False, True, True]

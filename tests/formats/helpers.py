@@ -1,12 +1,15 @@
 """Whole-image reads and writes through sources and sinks."""
 
+import pickle
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+from numpy.testing import assert_array_equal
 
-from gpufilt.formats import ReadOptions, WriteOptions, locate_outputs, open_sink, open_source, plan_output
+from gpufilt.formats import ReadOptions, WriteOptions, locate_outputs, open_source, plan_output
+from gpufilt.stencils.regions import shape_of, tiles, whole, within
 
 
 def noise(shape, dtype="uint16", seed=0):
@@ -16,9 +19,29 @@ def noise(shape, dtype="uint16", seed=0):
 def read(name, **options):
     """The voxels of an input, and its description."""
     with open_source(name, ReadOptions(**options)) as source:
-        voxels = np.empty(source.info.shape, source.info.dtype)
-        source.read(0, source.info.plane_count, voxels)
-    return voxels, source.info
+        return read_region(source, whole(source.info.shape)), source.info
+
+
+def read_region(source, region):
+    voxels = np.empty(shape_of(region), source.info.dtype)
+    source.read(region, voxels)
+    return voxels
+
+
+def assert_any_region_reads(source, image, seed=0):
+    """Into arrays of their own and into views of larger ones, whose other values must stay."""
+    rng, everything = np.random.default_rng(seed), whole(image.shape)
+    assert_array_equal(read_region(source, everything), image)
+    for _ in range(8):
+        spans = [range(*sorted(rng.choice(n + 1, 2, replace=False))) for n in image.shape]
+        region = tuple(
+            span if rng.random() < 0.7 else full for span, full in zip(spans, everything, strict=True)
+        )
+        margin = int(rng.integers(2))
+        expected = np.pad(image[within(region, everything)], margin)
+        out = np.zeros(expected.shape, source.info.dtype)
+        source.read(region, out[tuple(slice(margin, margin + len(span)) for span in region)])
+        assert_array_equal(out, expected)
 
 
 def plan(info, output, dtype=None, keeps_scale=True, **options):
@@ -27,16 +50,23 @@ def plan(info, output, dtype=None, keeps_scale=True, **options):
     return plan_output(info, target, options, dtype=np.dtype(dtype or info.dtype), keeps_scale=keeps_scale)
 
 
+def write(output, voxels, block):
+    """Every step of a sink, block by block."""
+    everything = whole(voxels.shape)
+    with output.open(output.grains[0]) as sink:
+        for region in tiles(everything, block):
+            part = np.ascontiguousarray(voxels[within(region, everything)], output.info.dtype)
+            sink.acknowledge(sink.write(region, part))
+        for count, tasks in sink.rounds(block):
+            assert len([pickle.loads(pickle.dumps(task))() for task in tasks]) == count
+        sink.finish(True)
+
+
 def copy(name, output, reading=None, step=2, **options):
-    """Pass an image through unfiltered, `step` planes at a time. Returns the plan."""
-    with open_source(name, ReadOptions(**(reading or {}))) as source:
-        info = source.info
-        planned = plan(info, output, **options)
-        with open_sink(planned) as sink:
-            for start in range(0, info.plane_count, step):
-                planes = np.empty((min(step, info.plane_count - start), *info.plane_shape), info.dtype)
-                source.read(start, start + len(planes), planes)
-                sink.write(planes.astype(planned.info.dtype))
+    """Pass an image through unfiltered, `step` grains of its first axis at a time. Returns the plan."""
+    voxels, info = read(name, **(reading or {}))
+    planned = plan(info, output, **options)
+    write(planned, voxels, (step * planned.grains[0][0], *info.shape[1:]))
     return planned
 
 

@@ -186,4 +186,4 @@ def test_a_file_that_shrinks_while_it_is_read_is_refused(tmp_path, layout):
     with open_source(path) as source:
         os.truncate(path, path.stat().st_size // 2)
         with pytest.raises(InputError, match="shrank while it was read"):
-            source.read(0, 5, np.empty_like(STACK))
+            source.read(tuple(map(range, STACK.shape)), np.empty_like(STACK))

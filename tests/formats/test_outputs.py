@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpufilt.errors import LimitError, OptionError, OutputError
-from gpufilt.formats import WriteOptions, locate_outputs, open_sink
+from gpufilt.formats import WriteOptions, locate_outputs
+from gpufilt.stencils.regions import whole
 from tests.formats import layouts
 from tests.formats.helpers import copy, noise, plan, read, run_python
 
@@ -24,6 +25,14 @@ OUTPUTS = [
 def source(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return layouts.imagej(Path("in.tif"), STACK)
+
+
+def opened(planned):
+    return planned.open(planned.grains[0])
+
+
+def write_top(sink, planes):
+    sink.acknowledge(sink.write(whole(planes.shape), planes))
 
 
 def everything():
@@ -120,8 +129,8 @@ def test_a_link_does_not_hide_an_input(source):
 def test_a_failure_leaves_the_earlier_output_and_nothing_else(source, name, options, failure):
     planned = copy(source, name, **options)
     before, threads = everything(), threading.active_count()
-    with pytest.raises(failure), open_sink(planned) as sink:
-        sink.write(STACK[:2] + 1)
+    with pytest.raises(failure), opened(planned) as sink:
+        write_top(sink, STACK[:2] + 1)
         assert everything().items() > before.items()
         raise failure
     assert (everything(), threading.active_count()) == (before, threads)
@@ -129,15 +138,15 @@ def test_a_failure_leaves_the_earlier_output_and_nothing_else(source, name, opti
 
 @pytest.mark.parametrize(("name", "options"), OUTPUTS)
 def test_an_output_that_lacks_planes_is_not_committed(source, name, options):
-    with pytest.raises((ValueError, RuntimeError)), open_sink(plan(read(source)[1], name, **options)) as sink:
-        sink.write(STACK[:4])
+    with pytest.raises(ValueError, match="missing"), opened(plan(read(source)[1], name, **options)) as sink:
+        write_top(sink, STACK[:4])
     assert list(everything()) == [source]
 
 
 @pytest.mark.parametrize("name", ["out.tif", "out"])
 def test_a_failure_removes_the_folders_that_it_made(source, name):
     Path("old").mkdir()
-    with pytest.raises(KeyboardInterrupt), open_sink(plan(read(source)[1], f"old/new/newer/{name}")):
+    with pytest.raises(KeyboardInterrupt), opened(plan(read(source)[1], f"old/new/newer/{name}")):
         raise KeyboardInterrupt
     assert set(everything()) == {source, Path("old")}
 
@@ -228,10 +237,9 @@ def test_only_a_replacement_is_flushed_and_before_the_rename(source, monkeypatch
 
 def test_of_two_runs_racing_for_a_file_one_wins_whole(source):
     planned = plan(read(source)[1], "out.tif")
-    with open_sink(planned) as last, open_sink(planned) as first:
-        for plane in STACK:
-            first.write(plane[None])
-            last.write(plane[None] + 1)
+    with opened(planned) as last, opened(planned) as first:
+        write_top(first, STACK)
+        write_top(last, STACK + 1)
     assert_array_equal(read("out.tif")[0], STACK + 1)
     assert len(everything()) == 2
 
@@ -240,11 +248,11 @@ def test_of_two_runs_racing_for_a_folder_the_later_is_refused(source):
     planned = plan(read(source)[1], "out")
     with (
         pytest.raises(OutputError, match="not empty"),
-        open_sink(planned) as last,
-        open_sink(planned) as first,
+        opened(planned) as last,
+        opened(planned) as first,
     ):
-        first.write(STACK)
-        last.write(STACK + 1)
+        write_top(first, STACK)
+        write_top(last, STACK + 1)
     assert_array_equal(read("out")[0], STACK)
     assert len(everything()) == 2 + len(STACK)
 

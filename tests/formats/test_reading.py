@@ -11,7 +11,7 @@ from PIL import Image
 from gpufilt.errors import InputError, OptionError
 from gpufilt.formats import ReadOptions, SeveralImagesError, open_source
 from tests.formats import layouts
-from tests.formats.helpers import noise, read, run_python
+from tests.formats.helpers import noise, read, read_region, run_python
 
 STACK = noise((5, 20, 24), "uint8")
 
@@ -22,9 +22,8 @@ def test_any_run_of_planes_reads_from_any_thread(tmp_path, layout):
         assert (source.info.axes, source.info.shape) == ("ZYX", STACK.shape)
 
         def check(span):
-            planes = np.empty_like(STACK[slice(*span)])
-            source.read(*span, planes)
-            assert_array_equal(planes, STACK[slice(*span)])
+            planes = read_region(source, (range(*span), range(3, 19), range(5, 24)))
+            assert_array_equal(planes, STACK[slice(*span), 3:19, 5:])
 
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(check, [(start, stop) for start in range(5) for stop in range(5, start, -1)]))
@@ -121,8 +120,7 @@ def test_axes_can_turn_colours_into_planes_and_back(tmp_path):
     voxels = noise((6, 7, 3), "uint8")
     tifffile.imwrite(tmp_path / "a.tif", voxels, photometric="rgb")
     with open_source(tmp_path / "a.tif", ReadOptions(axes="ZYX")) as source:
-        planes = np.empty_like(voxels[2:5])
-        source.read(2, 5, planes)
+        planes = read_region(source, (range(2, 5), range(7), range(3)))
     assert_array_equal(planes, voxels[2:5])
     path = layouts.npy(tmp_path / "a.npy", voxels)
     assert "--axes YXS" in read(path)[1].warnings[0]
@@ -298,10 +296,10 @@ def test_what_is_no_calibration(tmp_path):
     assert read(layouts.imagej(tmp_path / "a.tif", STACK, spacing=2, unit="pixel"))[1].voxel_size == {}
 
 
-def test_plain_tiff_npy_and_png_need_no_imagecodecs_and_tiff_no_pillow(tmp_path):
+def test_tiff_and_npy_load_no_pillow(tmp_path):
     layouts.imagej(tmp_path / "a.tif", STACK)
     script = (
-        "import sys; sys.modules['imagecodecs'] = None; from tests.formats.helpers import copy, read;"
+        "import sys; from tests.formats.helpers import copy, read;"
         "folder = sys.argv[1]; copy(folder + '/a.tif', folder + '/b.tif', compression='zlib');"
         "copy(folder + '/b.tif', folder + '/c.npy'); assert not {'PIL', 'imageio'} & set(sys.modules);"
         "copy(folder + '/c.npy', folder + '/d', format='png'); print(read(folder + '/d')[0].sum())"

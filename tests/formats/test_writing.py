@@ -42,14 +42,14 @@ def hyperstack(tmp_path):
     return layouts.imagej(tmp_path / "in.tif", HYPERSTACK, "TZCYX", resolution=(0.01, 0.01), **metadata)
 
 
-@pytest.mark.parametrize("compression", [None, "zlib", "zstd", "lzw"])
+@pytest.mark.parametrize("compression", ["", "zlib", "zstd", "lzw"])
 def test_imagej_stays_imagej_with_all_its_metadata(hyperstack, tmp_path, compression):
     copy(hyperstack, tmp_path / "out.tif", dtype="float32", compression=compression, step=5)
     with tifffile.TiffFile(hyperstack) as before, tifffile.TiffFile(tmp_path / "out.tif") as after:
         assert_array_equal(after.asarray(), HYPERSTACK)
         assert (after.series[0].kind, after.series[0].axes) == ("imagej", "TZCYX")
         assert after.pages[0].resolution == before.pages[0].resolution
-        assert (after.pages[-1].compression == 1) == (compression is None)
+        assert (after.pages[-1].compression == 1) == (not compression)
         assert after.imagej_metadata["Info"].startswith(before.imagej_metadata.pop("Info"))
         for key, value in before.imagej_metadata.items():
             assert_array_equal(after.imagej_metadata[key], value, key)
@@ -127,7 +127,7 @@ def test_grey_stacks_of_3_or_4_stay_grey(tmp_path, shape, name, writer):
     assert read(tmp_path / name)[1].axes == "ZYX"
 
 
-@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("compression", ["", "zlib"])
 @pytest.mark.parametrize("name", ["out.tif", "out.ome.tif"])
 @pytest.mark.parametrize(("planar", "shape"), [("contig", (2, 6, 7, 4)), ("separate", (2, 4, 6, 7))])
 def test_colours_and_alpha_keep_their_arrangement(tmp_path, planar, shape, name, compression):
@@ -297,13 +297,13 @@ def test_the_command_stays_text_elsewhere(tmp_path):
         assert tiff.pages[0].software == picture.info["Software"] == f"gpufilt {VERSION}"
 
 
-@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("compression", ["", "zlib"])
 @pytest.mark.parametrize("layout", ["shaped", "imagej", "ome"])
 def test_the_layouts_for_over_4_gb(tmp_path, monkeypatch, layout, compression):
     monkeypatch.setattr(limits, "CLASSIC_LIMIT", 1000)
     copy(layouts.stack_in(layout, tmp_path, STACK), tmp_path / "out.tif", compression=compression)
     with tifffile.TiffFile(tmp_path / "out.tif") as tiff:
-        assert tiff.is_bigtiff != (layout == "imagej" and compression is None)
+        assert tiff.is_bigtiff != (layout == "imagej" and not compression)
         assert_array_equal(tiff.asarray(), STACK)
     assert_array_equal(read(tmp_path / "out.tif")[0], STACK)
 
@@ -322,7 +322,7 @@ def test_a_uint8_stack_whose_result_is_float32_over_4_gb(tmp_path, options):
         assert (result.shape, result.dtype, result[-1, -1, -1]) == (source.shape, "float32", 77)
         with open_source(tmp_path / "out.tif") as written:
             last = np.empty((1, 1000, 1000), np.float32)
-            written.read(1099, 1100, last)
+            written.read((range(1099, 1100), *map(range, last.shape[1:])), last)
         assert_array_equal(last[0], source[-1])
     finally:
         for path in tmp_path.iterdir():

@@ -6,14 +6,22 @@ import numpy as np
 import pytest
 
 from gpufilt.errors import InputError, LimitError, OptionError
+from gpufilt.filters.convolve import Convolve
+from gpufilt.filters.median import Median
+from gpufilt.filters.pipeline import ImageKind, lower
+from gpufilt.filters.smooth26 import Smooth26
 from gpufilt.stencils import borders, footprints
-from gpufilt.stencils.extents import Subject, parse_tile, parse_voxel_size
-from gpufilt.stencils.filters import Convolve, Median, Smooth26
+from gpufilt.stencils.extents import parse_tile, parse_voxel_size
 from tests import oracle
 
 
-def subject(dtype="uint16", volume=True, spacing=(0.5, 0.1, 0.1)):
-    return Subject(np.dtype(dtype), volume, spacing)
+def lowered(step, dtype="uint16", volume=True, spacing=(0.5, 0.1, 0.1)):
+    known = tuple(zip("ZYX", spacing, strict=True))
+    return lower(step, ImageKind("ZYX" if volume else "YX", np.dtype(dtype), known))
+
+
+def stage_of(step, **image):
+    return lowered(step, **image).plans[0].nodes[0].stage
 
 
 @pytest.mark.parametrize(
@@ -34,26 +42,27 @@ def subject(dtype="uint16", volume=True, spacing=(0.5, 0.1, 0.1)):
     ],
 )
 def test_extents(size, volume, window):
-    assert Median(size).plan(subject(volume=volume)).window == window
+    assert stage_of(Median(size=size), volume=volume).window == window
 
 
 @pytest.mark.parametrize("size", [0, -3, 2.5, "", "3x", "3x3x3x3", "0,5um", "5px", "0um", "nan", True])
 def test_malformed_extents(size):
     with pytest.raises(OptionError):
-        Median(size)
+        Median(size=size)
 
 
 @pytest.mark.parametrize("depth_spacing", [None, 1e-13])
 def test_length_needs_a_spacing_only_on_the_axes_that_it_spans(depth_spacing):
     spacing = depth_spacing, 0.1, 0.1
-    assert Median("0.3um").plan(subject(volume=False, spacing=spacing)).window == (1, 3, 3)
+    assert stage_of(Median(size="0.3um"), volume=False, spacing=spacing).window == (1, 3, 3)
     with pytest.raises(InputError, match=r"along Z.*--voxel-size"):
-        Median("0.3um").plan(subject(spacing=spacing))
+        lowered(Median(size="0.3um"), spacing=spacing)
 
 
 def test_voxel_sizes_and_tiles():
-    assert parse_voxel_size("500x100x100nm") == (0.5, 0.1, 0.1)
-    assert parse_voxel_size((0.2, 0.3)) == (None, 0.2, 0.3)
+    assert parse_voxel_size("500x100x100nm") == {"Z": 0.5, "Y": 0.1, "X": 0.1}
+    assert parse_voxel_size((0.2, 0.3)) == {"Y": 0.2, "X": 0.3}
+    assert parse_voxel_size("1.2Å") == parse_voxel_size("1.2 A") == dict.fromkeys("ZYX", 1.2e-4)
     assert parse_tile("4x8x64") == (4, 8, 64)
     for parse, text in (
         (parse_voxel_size, "1x1x1"),
@@ -65,22 +74,24 @@ def test_voxel_sizes_and_tiles():
             parse(text)
 
 
-@pytest.mark.parametrize("request_", [Median("3x3x3"), Convolve("sobel-z"), Convolve(np.ones((2, 3, 3)))])
+@pytest.mark.parametrize(
+    "request_", [Median(size="3x3x3"), Convolve(mask="sobel-z"), Convolve(mask=np.ones((2, 3, 3)))]
+)
 def test_deep_window_is_refused_in_2d(request_):
     with pytest.raises(InputError, match="2D"):
-        request_.plan(subject(volume=False))
+        lowered(request_, volume=False)
 
 
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: Convolve("gauss3"), "binomial3.*gauss:3"),
-        (lambda: Convolve("blur"), "box3"),
-        (lambda: Convolve("laplace", normalize=True), "sum is zero"),
-        (lambda: Convolve([0.1, 0.2, -0.3], normalize=True), "sum is zero"),
-        (lambda: Convolve("ones3", nan="omit"), "averaging"),
-        (lambda: Convolve("box3", dtype="complex64"), "output type"),
-        (lambda: Median(4, footprint="ball"), "odd"),
+        (lambda: Convolve(mask="gauss3"), "binomial3.*gauss:3"),
+        (lambda: Convolve(mask="blur"), "box3"),
+        (lambda: Convolve(mask="laplace", normalize=True), "sum is zero"),
+        (lambda: Convolve(mask=[0.1, 0.2, -0.3], normalize=True), "sum is zero"),
+        (lambda: Convolve(mask="ones3", nan="omit"), "averaging"),
+        (lambda: Convolve(mask="box3", dtype="complex64"), "output type"),
+        (lambda: Median(size=4, footprint="ball"), "odd"),
         (lambda: Median(threshold=-1), "0 or more"),
         (lambda: Median(outliers="dark"), "threshold"),
         (lambda: Smooth26(rule="subtract", nan="omit"), "blend"),
@@ -98,19 +109,19 @@ def test_options_that_suit_no_image(make, message):
 )
 def test_border_value_that_the_type_cannot_hold(cval, dtype):
     with pytest.raises(InputError, match="cannot hold"):
-        Median(mode="constant", cval=cval).plan(subject(dtype))
+        lowered(Median(mode="constant", cval=cval), dtype)
 
 
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: Median(2051),
-        lambda: Median(51),
-        lambda: Median(2049, footprint="ball"),
-        lambda: Median("1m"),
-        lambda: Convolve("box2050"),
-        lambda: Convolve("gauss:1e300"),
-        lambda: Convolve("gauss:1mm"),
+        lambda: Median(size=2051),
+        lambda: Median(size=51),
+        lambda: Median(size=2049, footprint="ball"),
+        lambda: Median(size="1m"),
+        lambda: Convolve(mask="box2050"),
+        lambda: Convolve(mask="gauss:1e300"),
+        lambda: Convolve(mask="gauss:1mm"),
         lambda: Smooth26(iterations=100_001),
     ],
 )
@@ -118,7 +129,7 @@ def test_limits_are_refused_without_allocating(make):
     tracemalloc.start()
     try:
         with pytest.raises(LimitError):
-            make().plan(subject())
+            lowered(make())
         assert tracemalloc.get_traced_memory()[1] < 2**20
     finally:
         tracemalloc.stop()
@@ -126,20 +137,20 @@ def test_limits_are_refused_without_allocating(make):
 
 def test_only_a_separable_mask_may_have_millions_of_weights():
     mask = np.ones((1500, 1500))
-    assert len(Convolve(mask).plan(subject()).stage.passes) == 2
+    assert len(stage_of(Convolve(mask=mask)).passes) == 2
     mask[3, 4] = 0
     with pytest.raises(LimitError, match="not separable"):
-        Convolve(mask)
+        Convolve(mask=mask)
 
 
 @pytest.mark.parametrize(
     ("request_", "dtype", "result"),
     [
-        (Convolve("gauss:1"), "uint8", "uint8"),
-        (Convolve("ones3", normalize=True), "int64", "int64"),
-        (Convolve("ones3"), "uint16", "float32"),
-        (Convolve("sharpen"), "uint8", "float32"),
-        (Convolve("laplace"), "int32", "float64"),
+        (Convolve(mask="gauss:1"), "uint8", "uint8"),
+        (Convolve(mask="ones3", normalize=True), "int64", "int64"),
+        (Convolve(mask="ones3"), "uint16", "float32"),
+        (Convolve(mask="sharpen"), "uint8", "float32"),
+        (Convolve(mask="laplace"), "int32", "float64"),
         (Smooth26(strength=1), "uint16", "uint16"),
         (Smooth26(strength=1.5), "uint16", "float32"),
         (Smooth26(rule="subtract"), "uint8", "float32"),
@@ -147,13 +158,13 @@ def test_only_a_separable_mask_may_have_millions_of_weights():
     ],
 )
 def test_output_types(request_, dtype, result):
-    assert request_.plan(subject(dtype)).output_dtype == result
+    assert lowered(request_, dtype).output_dtype == result
 
 
 def test_growth_is_warned_of_only_over_many_steps():
-    assert not Smooth26(rule="subtract", iterations=3).plan(subject()).warnings
-    assert not Smooth26(iterations=1000).plan(subject()).warnings
-    assert "overflow" in Smooth26(rule="subtract", iterations=300).plan(subject()).warnings[0]
+    assert not lowered(Smooth26(rule="subtract", iterations=3)).warnings
+    assert not lowered(Smooth26(iterations=1000)).warnings
+    assert "overflow" in lowered(Smooth26(rule="subtract", iterations=300)).warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -1,24 +1,34 @@
 """The CPU back end."""
 
 import functools
-import math
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from gpufilt.backends.base import Backend, Outcome, Tuning
-from gpufilt.backends.cpu import fft
 from gpufilt.backends.cpu.allowance import cpu_allowance
-from gpufilt.backends.cpu.linear import linear_method
-from gpufilt.backends.cpu.rank import rank_method
-from gpufilt.backends.cpu.runners import Renormalised, Runner, Tiled
-from gpufilt.backends.cpu.target import host_target
-from gpufilt.backends.cpu.workers import Counts, Workers
-from gpufilt.backends.steps import run_plan, scratch_count, stages_of
-from gpufilt.stencils.plans import Plan, Rank, Stage
-from gpufilt.stencils.types import Triple, compute_type
+from gpufilt.backends.cpu.compiler.processor import host_processor
+from gpufilt.backends.cpu.family import CpuStage, Types
+from gpufilt.backends.cpu.fft.stage import fft_or_direct
+from gpufilt.backends.cpu.pointwise.stage import PointwiseStage
+from gpufilt.backends.cpu.rank.methods import rank_stage
+from gpufilt.backends.cpu.workers import Workers
+from gpufilt.backends.evaluation import evaluate
+from gpufilt.stencils.plans import Plan, Signature
+from gpufilt.stencils.regions import Block, Shape, with_halo
+from gpufilt.stencils.stages import Linear, Pointwise, Rank, Stage
+from gpufilt.stencils.types import Triple
 
-_KEPT_PLANS = 4
+FAMILIES: dict[type, Callable[[Any, Types, np.dtype, Workers], CpuStage]] = {
+    Linear: fft_or_direct,
+    Rank: rank_stage,
+    Pointwise: PointwiseStage,
+}
+"""What runs each family of stages, given a `Signature` and the threads."""
+
+_KEPT_PLANS = 16  # each channel may have its own
 
 
 class CpuBackend(Backend):
@@ -27,61 +37,76 @@ class CpuBackend(Backend):
     def __init__(self, tuning: Tuning) -> None:
         super().__init__(tuning)
         self.threads = tuning.threads or cpu_allowance()
-        target = host_target()
+        processor = host_processor()
         threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
-        self.description = f"{target.cpu}, {8 * target.vector_bytes}-bit vectors, {threads}"
+        self.description = f"{processor.cpu}, {8 * processor.vector_bytes}-bit vectors, {threads}"
         self._workers = Workers(self.threads)
-        self._runners = functools.lru_cache(_KEPT_PLANS)(self._load_runners)
+        self._unloaded = functools.lru_cache(_KEPT_PLANS)(self._stages)
+        self._loaded = functools.lru_cache(_KEPT_PLANS)(self._load)
 
     def prepare(self, plan: Plan) -> Outcome:
         start = time.perf_counter()
-        self._runners(plan)
-        return Outcome(seconds={"compile": time.perf_counter() - start})
+        stages = self._loaded(plan).items()
+        methods = {
+            plan.signatures[each].step: stage.method_name for each, stage in stages if stage.method_name
+        }
+        return Outcome(seconds={"compile": time.perf_counter() - start}, methods=methods)
 
-    def filter(self, plan: Plan, block: np.ndarray, out: np.ndarray, origin: Triple = (0, 0, 0)) -> Outcome:
+    def filter(self, plan: Plan, source: Block, out: Block) -> Outcome:
         outcome = self.prepare(plan)
         start = time.perf_counter()
-        runners = self._runners(plan)
-        counts = [Counts()]
-
-        def apply(stage: Stage, source: np.ndarray, target: np.ndarray, corner: Triple) -> None:
-            counts[0] = Counts.total(
-                [*counts, runners[stage, source.dtype, target.dtype].run(source, target, corner)]
-            )
-            self.check_cancelled()
-
-        self.check_cancelled()
-        if out.size:
-            run_plan(plan, block, out, origin, apply, np.empty)
-        outcome.clipped, outcome.replaced = counts[0]
+        workspace = _HostWorkspace(self, self._loaded(plan), len(plan.counted))
+        evaluate(plan, source, out, workspace)
+        outcome.counts = plan.counts(workspace.counters.tolist())
         outcome.seconds["kernel"] = time.perf_counter() - start
         return outcome
 
-    def host_scratch(self, plan: Plan, block_shape: Triple) -> int:
-        volumes = scratch_count(plan) * math.prod(block_shape) * compute_type(plan.input_dtype).itemsize
-        return volumes + max(self._runner(*step).scratch(block_shape) for step in stages_of(plan))
+    def host_scratch(self, plan: Plan, wanted: Shape, image: Shape) -> int:
+        sides = dict(zip(plan.axes, with_halo(wanted, plan.halos[0], image), strict=True))
+        # Stages of one kind take their turns in the same memory.
+        most: dict[type, int] = {}
+        for signature, stage in self._unloaded(plan).items():
+            axes = plan.signatures[signature].axes
+            stacked = max((side for axis, side in sides.items() if axis not in axes), default=1)
+            z, y, x = (sides.get(axis, stacked) for axis in axes)
+            most[type(stage)] = max(most.get(type(stage), 0), stage.scratch((z, y, x)))
+        return sum(plan.buffer_sizes(wanted, image)) + sum(most.values())
 
     def cancel(self) -> None:
         super().cancel()
         self._workers.cancel()
 
-    def _load_runners(self, plan: Plan) -> dict[tuple[Stage, np.dtype, np.dtype], Runner]:
-        runners = {step: self._runner(*step) for step in stages_of(plan)}
+    def _stages(self, plan: Plan) -> dict[Signature, CpuStage]:
+        return {each: FAMILIES[type(each.stage)](*each, self._workers) for each in plan.signatures}
+
+    def _load(self, plan: Plan) -> dict[Signature, CpuStage]:
+        stages = self._stages(plan)
         announce = functools.cache(lambda: self.on_compile())
 
         def before_compiling() -> None:
             self.check_cancelled()
             announce()
 
-        for runner in runners.values():
-            runner.load(before_compiling)
-        return runners
+        for stage in stages.values():
+            stage.load(before_compiling)
+        return stages
 
-    def _runner(self, stage: Stage, voxel: np.dtype, output: np.dtype) -> Runner:
-        if isinstance(stage, Rank):
-            return Tiled(rank_method(stage, voxel, output), self._workers)
-        if stage.omit_nan:
-            return Renormalised(stage, voxel, output, self._workers)
-        if fft.suits(stage):
-            return fft.Fourier(stage, voxel, output, self._workers)
-        return Tiled(linear_method(stage, voxel, output), self._workers)
+
+class _HostWorkspace:
+    def __init__(self, backend: Backend, stages: dict[Signature, CpuStage], counters: int) -> None:
+        self.backend = backend
+        self.stages = stages
+        self.counters = np.zeros((counters, 2), np.int64)
+
+    def allocate(self, size: int) -> np.ndarray:
+        return np.empty(size, np.uint8)
+
+    def view(self, buffer: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        return np.ndarray(shape, dtype, buffer)
+
+    def apply(self, stage: Stage, sources: list[Any], out: Any, origin: Triple, counter: int | None) -> None:
+        signature = Signature(stage, tuple(source.dtype for source in sources), out.dtype)
+        tally = self.stages[signature].run(sources, out, origin)
+        if counter is not None:
+            self.counters[counter] += tally
+        self.backend.check_cancelled()

@@ -1,46 +1,42 @@
-"""The threads that run jobs, each with scratch of its own."""
+"""The threads that share a stage's work, each with scratch of its own."""
 
 import ctypes
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import NamedTuple
 
 import numpy as np
 
-from gpufilt.backends.cpu.jobs import Job, array_fields, assign
-from gpufilt.backends.cpu.task import CACHE_LINE, TASK
-
-_SKELETON = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+from gpufilt.backends.cpu.compiler.task import CACHE_LINE
+from gpufilt.backends.cpu.crossovers import SHARED_SCRATCH_BYTES
+from gpufilt.stencils.regions import tiles, whole, within
+from gpufilt.stencils.types import Triple
 
 # The calling thread joins in for at most this long, since it cannot hear Ctrl-C while it is in a kernel.
 _CALLER_NANOSECONDS = 50e6
 
-
-class Counts(NamedTuple):
-    clipped: int = 0
-    replaced: int = 0
-
-    @classmethod
-    def total(cls, counts: list["Counts"]) -> "Counts":
-        return cls(*map(sum, zip(*counts, strict=True)))
+Tally = np.ndarray
+"""Two counts: of clipped voxels, and of flagged ones."""
 
 
-class Signals:
-    """What the threads of one job share: the next piece of work, and a flag that ends it early."""
+def affordable_threads(threads: int, scratch: int) -> int:
+    """Fewer threads work on a window so huge that their scratch would add up to gigabytes."""
+    return max(1, min(threads, SHARED_SCRATCH_BYTES // scratch))
 
-    def __init__(self) -> None:
-        self._words = np.zeros(2 * CACHE_LINE // 8, np.int64)
-        self.counter = self._words.ctypes.data
-        self.stop_flag = self.counter + CACHE_LINE
 
-    def stop(self) -> None:
-        self._words[CACHE_LINE // 8] = 1
+def parts(out: np.ndarray, origin: Triple, largest: Triple) -> Iterator[tuple[np.ndarray, Triple]]:
+    """Views that cover `out`, each with its own origin."""
+    region = whole(out.shape)
+    for piece in tiles(region, largest):
+        z, y, x = (start + span.start for start, span in zip(origin, piece, strict=True))
+        yield out[within(piece, region)], (z, y, x)
 
-    @property
-    def stopped(self) -> bool:
-        return bool(self._words[CACHE_LINE // 8])
+
+class Signals(ctypes.Structure):
+    """What the threads of one stage share: the next tile's number, and a flag that ends the work early."""
+
+    _fields_ = ("counter", ctypes.c_int64), ("apart", ctypes.c_char * CACHE_LINE), ("stop", ctypes.c_int64)
 
 
 class Workers:
@@ -48,54 +44,51 @@ class Workers:
         self.threads = threads
         self._pools: dict[int, ThreadPoolExecutor] = {}
         self._local = threading.local()
-        self._running: set[Signals] = set()
+        self._running: list[Signals] = []
         self._cancelled = False
 
     def cancel(self) -> None:
         self._cancelled = True
         for signals in self._running.copy():
-            signals.stop()
+            signals.stop = True
 
-    def run(self, job: Job, **arrays: np.ndarray) -> Counts:
-        """Run a job on its `source` and `out`, and its `divisor` if it has one."""
-        shared = job.task.copy()
-        for name, array in arrays.items():
-            assign(shared, array_fields(name, array))
-        skeleton = _SKELETON(job.entry)
+    def share_parts(
+        self, work: Callable[..., Tally], waiting: Iterator, threads: int, nanoseconds: float
+    ) -> Tally:
+        """Call `work` with each of the `parts` that are waiting, on whichever thread is free."""
+        turn = threading.Lock()
 
-        def work(signals: Signals) -> Counts:
-            # Holding the arrays and the job here keeps them alive even if the caller is interrupted twice.
-            task, _ = shared.copy(), arrays
-            assign(task, {"counter": signals.counter, "stop": signals.stop_flag})
-            task[job.scratch_fields] += self._scratch(job.scratch_bytes)
-            skeleton(task.ctypes.data)
-            record = task.view(TASK)[0]
-            return Counts(int(record["clipped"]), int(record["replaced"]))
+        def take_parts(signals: Signals) -> Tally:
+            tally = np.zeros(2, np.int64)
+            while True:
+                with turn:
+                    part = next(waiting, None)
+                if part is None or signals.stop:
+                    return tally
+                tally += work(*part)
 
-        return self.share(work, job.threads, job.nanoseconds)
+        return self.share(take_parts, threads, nanoseconds)
 
-    def share(self, work: Callable[[Signals], Counts], threads: int, nanoseconds: float) -> Counts:
+    def share(self, work: Callable[[Signals], Tally], threads: int, nanoseconds: float) -> Tally:
         """Call `work` on that many threads. None of them is still at it when this returns or raises."""
         signals = Signals()
         joins_in = nanoseconds < _CALLER_NANOSECONDS * threads
         futures = []
-        self._running.add(signals)
+        self._running.append(signals)
         try:
             if self._cancelled:
-                signals.stop()
+                signals.stop = True
             for _ in range(threads - joins_in):
                 futures.append(self._pool().submit(work, signals))
-            counts = [work(signals)] if joins_in else []
+            own = work(signals) if joins_in else np.zeros(2, np.int64)
             # A thread that has not started by now would find nothing left to do.
-            return Counts.total(
-                counts + [each.result() for each in futures if not (joins_in and each.cancel())]
-            )
+            return sum((each.result() for each in futures if not (joins_in and each.cancel())), own)
         except BaseException:
-            signals.stop()
+            signals.stop = True
             wait([each for each in futures if not each.cancel()])
             raise
         finally:
-            self._running.discard(signals)
+            self._running.remove(signals)
 
     def _pool(self) -> ThreadPoolExecutor:
         # A forked process has none of its parent's threads.
@@ -104,8 +97,8 @@ class Workers:
             self._pools.setdefault(process, ThreadPoolExecutor(self.threads, "gpufilt-cpu"))
         return self._pools[process]
 
-    def _scratch(self, size: int) -> int:
-        """The aligned address of this thread's scratch, which is kept for the next job."""
+    def scratch(self, size: int) -> int:
+        """The aligned address of this thread's scratch, which is kept for the next stage."""
         local = self._local
         if getattr(local, "size", 0) < size:
             local.size, local.buffer = 0, None

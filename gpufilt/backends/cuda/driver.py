@@ -16,7 +16,7 @@ from collections.abc import Hashable
 from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gpufilt.errors import BackendError
+from gpufilt.errors import BackendError, OutOfMemoryError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -37,7 +37,7 @@ class NoGpuError(BackendError):
     """This machine has no CUDA GPU."""
 
 
-class OutOfDeviceMemoryError(BackendError):
+class OutOfDeviceMemoryError(BackendError, OutOfMemoryError):
     """An allocation failed. The GPU is still usable."""
 
 
@@ -140,9 +140,9 @@ class _Current:
 class Device:
     """One GPU, in the primary context that CuPy, PyTorch and Numba use too. Call it within `active()`."""
 
-    def __init__(self, ordinal: int) -> None:
-        self._handle = _get(c_int, "cuDeviceGet", ordinal)
-        self._ordinal = ordinal
+    def __init__(self, number: int) -> None:
+        self._handle = _get(c_int, "cuDeviceGet", number)
+        self._number = number
         name = ctypes.create_string_buffer(256)
         _call("cuDeviceGetName", name, len(name), self._handle)
         self.name = name.value.decode()
@@ -169,7 +169,7 @@ class Device:
 
     def _new_pool(self) -> c_void_p:
         # CUmemPoolProps: device-resident memory, no export, on this device; the rest is reserved.
-        properties = (c_int * 22)(1, 0, 1, self._ordinal)
+        properties = (c_int * 22)(1, 0, 1, self._number)
         pool = c_void_p(_get(c_void_p, "cuMemPoolCreate", properties))
         # Enough is kept for the next call, and the rest goes back to the program's other libraries.
         _call("cuMemPoolSetAttribute", pool, _POOL_RELEASE_THRESHOLD, byref(c_uint64(self.memory // 16)))
@@ -205,6 +205,9 @@ class Device:
         memory = (ctypes.c_uint8 * size).from_address(address)
         self._release_with(memory, "cuMemFreeHost", address)
         return np.frombuffer(memory, np.uint8)
+
+    def is_pinned(self, array: np.ndarray) -> bool:
+        return _library().cuMemHostGetFlags(byref(c_int()), c_void_p(array.ctypes.data)) == 0
 
     def _release_with(self, owner: object, name: str, address: int) -> None:
         def release() -> None:
@@ -277,6 +280,6 @@ class Device:
 
 
 @functools.cache
-def device(ordinal: int) -> Device:
+def device(number: int) -> Device:
     """The process's one handle on a GPU, so that all back ends share its memory pool and kernels."""
-    return Device(ordinal)
+    return Device(number)

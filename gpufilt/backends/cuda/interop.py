@@ -3,20 +3,23 @@
 import functools
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpufilt.backends.base import Tuning
-from gpufilt.backends.cuda import driver
-from gpufilt.backends.cuda.launches import Launch
-from gpufilt.backends.cuda.library import open_library
-from gpufilt.backends.cuda.specs import COUNTERS
+from gpufilt.backends.cuda import driver, widening
+from gpufilt.backends.cuda.families import LoadedStages
+from gpufilt.backends.cuda.loading import open_loader
+from gpufilt.backends.cuda.script import OUT, SOURCE, Script, in_parts
 from gpufilt.backends.cuda.views import DeviceView
-from gpufilt.backends.cuda.work import Queue
+from gpufilt.backends.evaluation import evaluate
 from gpufilt.errors import InputError
 from gpufilt.stencils.plans import Plan
+from gpufilt.stencils.regions import Block
+
+_MOST_KEPT_LAUNCHES = 20_000
 
 
 @dataclass(slots=True)
@@ -24,6 +27,7 @@ class DeviceArray:
     view: DeviceView
     stream: int | None  # None: its owner has nothing pending, and expects none of us either
     writable: bool
+    gpu_number: int = 0
 
     @classmethod
     def of(cls, array: Any) -> "DeviceArray | None":
@@ -47,11 +51,8 @@ class DeviceArray:
             )
         elif stream is None and library == "numba":  # None is what it calls the default stream
             stream = driver.LEGACY_STREAM
-        return cls(DeviceView(address, shape, strides, dtype), stream, not read_only)
-
-    @property
-    def ordinal(self) -> int:
-        return driver.device_of(self.view.address) if self.view.address else 0
+        view = DeviceView(address, shape, strides, dtype)
+        return cls(view, stream, not read_only, driver.device_of(address) if address else 0)
 
 
 @functools.lru_cache(maxsize=64)
@@ -72,62 +73,67 @@ def _library_of(kind: type) -> str | None:
     return next((name for name in ("cupy", "torch", "numba") if name in owners), None)
 
 
-def empty_like(array: Any, source: DeviceArray, dtype: np.dtype) -> Any:
+def empty_like(array: Any, source: DeviceArray, dtype: np.dtype, shape: tuple[int, ...]) -> Any:
     """A new array of the same library, on the same GPU. Other libraries' arrays give Numba's."""
-    library, shape = _library_of(array.__class__), source.view.shape
+    library = _library_of(array.__class__)
     if library == "torch":
         return array.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
     if library == "cupy":
         with array.device:
             return sys.modules["cupy"].empty(shape, dtype)
-    from gpufilt.backends.cuda.runtime import cuda
+    from gpufilt.backends.cuda.compiler import cuda
 
-    with cuda.gpus[source.ordinal]:
+    with cuda.gpus[source.gpu_number]:
         return cuda.device_array(shape, dtype, stream=array.stream if library == "numba" else 0)
 
 
 class ResidentFilter:
-    """Runs plans on one GPU's own arrays.
+    """Runs plans on one GPU's own arrays, and keeps the scripts for later arrays of the same layout."""
 
-    A gigabyte takes the GPU under a millisecond, and working out its launches takes Python much of that.
-    So they are kept for later arrays of the same layout, wherever in memory those lie.
-    """
-
-    def __init__(self, tuning: Tuning, ordinal: int) -> None:
-        self.library = open_library(tuning, ordinal)
-        self._device = self.library.device
-        self._known: dict[tuple[Any, ...], tuple[int, int, list[Launch]]] = {}
-        with self._device.active():
-            self._unread_counts = self._device.constant(np.zeros((2, COUNTERS), np.uint64))
+    def __init__(self, tuning: Tuning, gpu_number: int) -> None:
+        self._loader = open_loader(tuning, gpu_number)
+        self._device, self._stages = self._loader.device, LoadedStages(self._loader)
+        self._scripts: dict[tuple[Any, ...], Script] = {}
+        self._reading = functools.lru_cache(maxsize=16)(widening.reading)
 
     def filter(
-        self, plan: Plan, source: DeviceArray, out: DeviceArray, pairs: Iterable[tuple[Any, Any]]
+        self, source: DeviceArray, out: DeviceArray, parts: Iterable[tuple[Plan, Block, Block]]
     ) -> None:
-        """Queue the work on the source's stream, in order with what `out`'s stream does before and after."""
+        """Queue the work on the source's stream, in order with what `out`'s stream does before and after.
+
+        Each part is a plan, and the blocks of the two arrays that it reads and fills.
+        """
         device = self._device
         stream = source.stream or out.stream or driver.LEGACY_STREAM
         other = out.stream if out.stream != stream else None
         with device.active():
             if other:
                 device.order(other, stream)
-            for volume, target in pairs:
-                self._filter_volume(plan, volume, target, stream)
+            for plan, block, target in parts:
+                if block.voxels.dtype != plan.input_dtype:
+                    plan = self._reading(plan, block.voxels.dtype)
+                in_parts(plan, target, functools.partial(self._filter_at_once, plan, stream, block))
             if other:
                 device.order(stream, other)
             if source.stream is None or out.stream is None:
                 device.synchronize(stream)
 
-    def _filter_volume(self, plan: Plan, source: DeviceView, out: DeviceView, stream: int) -> None:
-        layout = plan, source.shape, source.strides, out.strides
-        if known := self._known.get(layout):
-            source_address, out_address, launches = known
-            for launch in launches:
-                arguments = launch.moved(source.address - source_address, out.address - out_address)
-                self._device.launch(*launch[:4], arguments, stream)
-            return
-        with Queue(self.library, stream, self._unread_counts.address, lambda busy: None) as work:
-            work.run_in_parts(plan, source if source.dtype == plan.input_dtype else work.widen(source), out)
-        if len(self._known) >= 64:
-            self._known.clear()
-        if work.repeatable:
-            self._known[layout] = source.address, out.address, work.repeatable
+    def _filter_at_once(self, plan: Plan, stream: int, source: Block, out: Block) -> None:
+        layout = plan, source.region, out.region, out.image, source.voxels.strides, out.voxels.strides
+        if (script := self._scripts.get(layout)) is None:
+            script = Script(self._loader, self._stages.of(plan))
+            evaluate(plan, _based(source, SOURCE), _based(out, OUT), script)
+            kept = [len(each.launches) for each in list(self._scripts.values())]
+            if len(kept) >= 64 or sum(kept) > _MOST_KEPT_LAUNCHES:
+                self._scripts.clear()
+            self._scripts[layout] = script
+        scratch = self._device.allocate(script.scratch_bytes, stream) if script.scratch_bytes else 0
+        try:
+            script.play(stream, scratch, source.voxels.address, out.voxels.address)
+        finally:
+            if scratch:
+                self._device.free(scratch, stream)
+
+
+def _based(block: Block, base: int) -> Block:
+    return block._replace(voxels=replace(block.voxels, address=0, base=base))

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gpufilt.stencils.plans import Pass
-
 
 def fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
     """`a * b + c` rounded once, in the NumPy type of `c`."""
@@ -26,17 +24,3 @@ def fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
         if lost and np.float64(total).view(np.int64) % 2 == 0:
             total = math.nextafter(total, math.copysign(math.inf, lost))
         return np.float32(total)
-
-
-def pass_over_constant(value: Any, line: Pass) -> Any:
-    """What a pass along one axis gives where every voxel is `value`: the border value of the next pass."""
-    kind = line.weights.dtype.type
-    weights, length = line.weights.ravel(), math.prod(line.group)
-    total = chain = kind(0)
-    for start in range(0, len(weights), length):
-        chain = kind(0)
-        for weight in weights[start : start + length]:
-            chain = fused_multiply_add(weight, kind(value), chain) if weight else chain
-        with np.errstate(all="ignore"):
-            total += chain
-    return total if line.group_count > 1 else chain

@@ -23,7 +23,7 @@ _PACKAGE = re.compile(
 @functools.cache
 def _cuda_packages() -> dict[str, str]:
     """The versions of NVIDIA's compiler packages, from the names of pip's and conda's records of them."""
-    folders = (Path(folder) for folder in (*sys.path, Path(sys.prefix, "conda-meta")))
+    folders = [*map(Path, sys.path), Path(sys.prefix, "conda-meta")]
     records = (record.name for folder in folders for record in sorted(folder.glob("[cln]*-*")))
     found = [match.groups() for match in map(_PACKAGE.match, records) if match]
     return {name.replace("_", "-"): version for name, version in reversed(found)}  # the first is imported
@@ -84,10 +84,10 @@ def _steers_compiler(variable: str) -> bool:
 def _compile(spec: Spec, capability: tuple[int, int]) -> bytes:
     """The kernel's name, a NUL, and its cubin."""
     try:
-        from gpufilt.backends.cuda import kernels, runtime
+        from gpufilt.backends.cuda import compiler
 
-        ptx = runtime.compile_ptx(kernels.build(spec), spec, capability)
-        cubin, _ = runtime.assemble(ptx, capability)
+        ptx = compiler.compile_ptx(spec, capability)
+        cubin, _ = compiler.assemble(ptx, capability)
     except Exception as error:
         cause = f"a CUDA kernel could not be compiled: {type(error).__name__}: {str(error).strip()[:300]}"
         remedy = "Install gpufilt's cuda12 or cuda13 extra in a new environment"

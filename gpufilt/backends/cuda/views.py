@@ -15,10 +15,12 @@ class DeviceView:
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in voxels
     dtype: np.dtype
+    base: int = 0  # in a script: what the address counts from, if not from 0
 
     @classmethod
-    def contiguous(cls, address: int, shape: tuple[int, ...], dtype: np.dtype) -> "DeviceView":
-        return cls(address, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))), dtype)
+    def contiguous(cls, address: int, shape: tuple[int, ...], dtype: np.dtype, base: int = 0) -> "DeviceView":
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(address, shape, strides, dtype, base)
 
     def __getitem__(self, index: tuple[Any, ...]) -> "DeviceView":
         """As NumPy does it, for integers, `None` and slices with a start and a stop."""
@@ -35,11 +37,12 @@ class DeviceView:
                 part = part.start
             address += part * self.strides[axis] * self.dtype.itemsize
             axis += 1
-        return DeviceView(address, (*shape, *self.shape[axis:]), (*strides, *self.strides[axis:]), self.dtype)
+        shape += self.shape[axis:]
+        return DeviceView(address, tuple(shape), (*strides, *self.strides[axis:]), self.dtype, self.base)
 
     def transpose(self, *axes: int) -> "DeviceView":
         shape, strides = (tuple([values[axis] for axis in axes]) for values in (self.shape, self.strides))
-        return DeviceView(self.address, shape, strides, self.dtype)
+        return DeviceView(self.address, shape, strides, self.dtype, self.base)
 
     def reach(self, *axes: int) -> int:
         """How many voxels of memory those axes span."""

@@ -8,9 +8,9 @@ import pickle
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable
-from concurrent.futures import CancelledError
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,16 +21,15 @@ from distributed.comm.core import CommClosedError, connect
 
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.cpu.allowance import cpu_allowance
-from gpufilt.engine.cluster.driver import Crew, Submit, write_store
+from gpufilt.engine.blocks import Done, Sweep
 from gpufilt.engine.cluster.loopback import Loopback
-from gpufilt.engine.cluster.tasks import Work
-from gpufilt.engine.cluster.tiling import Tiling
 from gpufilt.engine.cluster.worker import Budget, Order, Readiness, exists, filter_block, get_ready
-from gpufilt.engine.job import Job, Runner, RunnerUnavailableError
+from gpufilt.engine.planner import Cut, Work
 from gpufilt.engine.report import Listener, Report
+from gpufilt.engine.runner import Runner, RunnerUnavailableError
 from gpufilt.errors import BackendError, GpufiltError, OptionError
-from gpufilt.formats import ReadOptions
-from gpufilt.formats.zarr import INSTALL_EXTRA
+from gpufilt.formats import ReadOptions, Source, install_hint
+from gpufilt.stencils.regions import Region
 from gpufilt.version import VERSION
 
 CONNECT_SECONDS = 5
@@ -38,10 +37,10 @@ FIRST_WORKER_SECONDS = 30
 NEXT_WORKER_SECONDS = 900  # once a job is under way, giving up would lose its work
 CENSUS_SECONDS = 1  # between two counts of the workers
 WINDOW_PER_LANE = 2  # one task that runs, and one that is ready to
-INSTALL = f"Every worker and the scheduler need gpufilt {VERSION}. {INSTALL_EXTRA}"
+INSTALL = f"Every worker and the scheduler need gpufilt {VERSION}. {install_hint('cluster')}"
 
 
-class ClusterRunner(Runner, Crew):
+class ClusterRunner(Runner):
     """It connects when the first job needs it. A `tuning` without threads follows each worker's own."""
 
     def __init__(
@@ -64,7 +63,8 @@ class ClusterRunner(Runner, Crew):
         self._is_waiting = False
         self._counted = self._last_staffed = -math.inf
 
-    def run(self, job: Job, report: Report, listener: Listener) -> None:
+    @contextmanager
+    def working_on(self, source: Source, report: Report, listener: Listener) -> Iterator[int]:
         if self._connection is None:
             try:
                 self._connection = self._connect()
@@ -72,7 +72,11 @@ class ClusterRunner(Runner, Crew):
                 self._connection = RunnerUnavailableError(error.cause, error.hint)
         try:
             self._await_workers()
-            write_store(job, self, report, listener)
+            threads = max(1, (self._tuning.threads or 1) * self._workers // self._lanes)
+            name = os.path.join(Path.cwd(), source.info.name)  # noqa: PTH118 - a pattern stays as it was typed
+            read, self._report = replace(self._read, threads=threads), report
+            self._order = Order(name, read, source.info.shape, self._backend, self._tuning)
+            yield threads
         except KilledWorker as error:
             raise BackendError(
                 f"one block has ended several workers, the last at {error.last_worker.address}",
@@ -90,29 +94,30 @@ class ClusterRunner(Runner, Crew):
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
 
-    def prepare(self, job: Job, folder: Path, report: Report) -> Tiling:
-        info = job.source.info
-        name = os.path.join(Path.cwd(), info.name)  # noqa: PTH118 - a pattern stays as it was typed
-        self._order = Order(name, self._read, info.shape, folder, self._backend, self._tuning)
+    def prepare(self, work: Work) -> Cut:
         while True:
             budget = Budget(self._memory, len(self._loopback.workers) if self._loopback else 1, self._lanes)
-            answers = self._client.run(get_ready, self._order, job.plan, budget, on_error="return")
+            answers = self._client.run(get_ready, self._order, work, budget, on_error="return")
             if ready := [answer for address, answer in answers.items() if _is_ready(address, answer)]:
                 break
             self._await_workers()
 
+        report = self._report
         report.backend = "+".join(sorted({each.backend for each in ready}))
         kinds = Counter(each.hardware for each in ready)
         report.hardware = "; ".join(
             f"{count} worker{'s' * (count > 1)}: {kind}" for kind, count in kinds.items()
         )
         for each in ready:
-            report.add(each.prepared)
-        return min((each.tiling for each in ready), key=lambda tiling: math.prod(tiling.block))
+            report.add(*each.prepared)
+        return min((each.cut for each in ready), key=lambda cut: math.prod(cut.block))
 
-    def take(self, work: Work) -> Submit:
+    def start(self, sweep: Sweep, folder: Path | None) -> Callable[[Region], Future[Done]]:
         executor = self._client.get_executor(pure=False)
-        return partial(executor.submit, filter_block, pickle.dumps((self._order, work)))
+        return partial(executor.submit, filter_block, pickle.dumps((self._order, sweep, folder)))
+
+    def submit(self, task: Callable[[], Done]) -> Future[Done]:
+        return self._client.get_executor(pure=False).submit(task)
 
     def window(self) -> int:
         self._count_lanes(NEXT_WORKER_SECONDS)

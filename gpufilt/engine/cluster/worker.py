@@ -9,18 +9,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from distributed import Worker, get_worker
 
 from gpufilt.backends.base import Backend, Outcome, Tuning
-from gpufilt.engine.cluster.tasks import Done, Work, run_task
-from gpufilt.engine.cluster.tiling import BlockNeeds, Tiling
+from gpufilt.backends.choice import shared_backend
+from gpufilt.engine.blocks import Done, Sweep, run_block
 from gpufilt.engine.memory import memory_allowance
-from gpufilt.engine.schedule import settle_budget
+from gpufilt.engine.planner import Cut, Planner, Work
 from gpufilt.errors import BackendError, GpufiltError, InputError, OutputError
 from gpufilt.formats import ReadOptions, Source, open_source
-from gpufilt.lazy import task_backend
-from gpufilt.stencils.plans import Plan
 from gpufilt.stencils.regions import Region, Shape
 from gpufilt.version import VERSION
 
@@ -36,83 +35,80 @@ class Order:
     input: str  # absolute
     read: ReadOptions
     shape: Shape
-    folder: Path  # the hidden one of the output, whose name no other job has
     backend: str
     tuning: Tuning
     version: str = VERSION
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(NamedTuple):
     memory: int | None
     sharers: int  # how many workers divide it among them
-    all_lanes: int  # the tasks that the whole cluster runs at once
+    cluster_lanes: int  # the tasks that the whole cluster runs at once
 
 
-@dataclass(frozen=True)
-class Readiness:
+class Readiness(NamedTuple):
     backend: str
     hardware: str
-    prepared: Outcome
-    tiling: Tiling
+    prepared: list[Outcome]
+    cut: Cut
 
 
 def exists() -> None:
     """Can be called only where gpufilt is installed."""
 
 
-async def get_ready(order: Order, plan: Plan, budget: Budget, dask_worker: Worker) -> Readiness:
+async def get_ready(order: Order, work: Work, budget: Budget, dask_worker: Worker) -> Readiness:
     """Runs at once, however busy the worker is, and off the thread that answers the scheduler."""
-    return await asyncio.to_thread(_get_ready, order, plan, budget, dask_worker)
+    return await asyncio.to_thread(_get_ready, order, work, budget, dask_worker)
 
 
-def _get_ready(order: Order, plan: Plan, budget: Budget, worker: Worker) -> Readiness:
+def _get_ready(order: Order, work: Work, budget: Budget, worker: Worker) -> Readiness:
     with _naming(worker):
-        source, backend, threads = _open(order, worker)
-        lanes = worker.state.nthreads * budget.sharers
-        allowance = min(memory_allowance(), worker.memory_manager.memory_limit or memory_allowance())
-        needs = BlockNeeds(source, plan, backend.host_scratch, threads, lanes, lanes)
-        tiling = needs.tiling(settle_budget(needs, budget.memory, allowance), budget.all_lanes)
-        return Readiness(backend.name, backend.description, backend.prepare(plan), tiling)
+        source, backend = _open(order, worker)
+        work = replace(work, source_memory=source.extra_memory)
+        planner = Planner(work, backend, worker.state.nthreads * budget.sharers, budget.cluster_lanes)
+        cut = planner.cut(budget.memory, min(memory_allowance(), worker.memory_manager.memory_limit or 2**63))
+        return Readiness(
+            backend.name, backend.description, list(map(backend.prepare, work.pipeline.compiled_plans)), cut
+        )
 
 
-def filter_block(parcel: bytes, level: int, region: Region) -> Done:
-    """`parcel` is a pickled order and its work."""
+def filter_block(parcel: bytes, region: Region) -> Done:
+    """`parcel` is a pickled order, its sweep, and the folder that is written to."""
     worker = get_worker()
     with _naming(worker):
         with _unpacking:
-            work, opened = _unpacked(parcel, worker)
-        return run_task(work, *opened, level, region)
+            sweep, source, backend = _unpacked(parcel, worker)
+        return run_block(sweep, source, backend, region)
 
 
 _unpacking = threading.Lock()
 
 
 @functools.lru_cache(maxsize=2)
-def _unpacked(parcel: bytes, worker: Worker) -> tuple[Work, tuple[Source, Backend, int]]:
-    """Once for a job: a back end knows a plan by its identity, and opening an input can take seconds."""
-    order, work = pickle.loads(parcel)
-    return work, _open(order, worker)
+def _unpacked(parcel: bytes, worker: Worker) -> tuple[Sweep, Source, Backend]:
+    """Once for a job: a back end knows a stage by its identity, and opening an input can take seconds."""
+    folder: Path | None
+    order, sweep, folder = pickle.loads(parcel)
+    if folder and not os.access(folder, os.W_OK | os.X_OK):
+        verb = "write to" if os.path.lexists(folder) else "see"
+        raise OutputError(f"it cannot {verb} the output's folder, {folder.parent}", SHARE_FILES)
+    return sweep, *_open(order, worker)
 
 
-def _open(order: Order, worker: Worker) -> tuple[Source, Backend, int]:
-    """The input, the back end, and the threads with which one task reads and writes."""
+def _open(order: Order, worker: Worker) -> tuple[Source, Backend]:
     if order.version != VERSION:
         raise BackendError(
             f"it has gpufilt {VERSION}, not {order.version}", "Install the same version everywhere"
         )
-    if not os.access(order.folder, os.W_OK | os.X_OK):
-        verb = "write to" if os.path.lexists(order.folder) else "see"
-        raise OutputError(f"it cannot {verb} the output's folder, {order.folder.parent}", SHARE_FILES)
-    tuning = replace(order.tuning, threads=order.tuning.threads or worker.state.nthreads)
-    threads = max(1, (tuning.threads or 1) // worker.state.nthreads)
     try:
-        source = open_source(order.input, replace(order.read, threads=threads))
+        source = open_source(order.input, order.read)
     except InputError as error:
         raise InputError(f"it cannot see the input: {error.cause}", SHARE_FILES) from None
     if source.info.shape != order.shape:
         raise InputError(f"it sees another image at {order.input}", SHARE_FILES)
-    return source, task_backend(order.backend, tuning), threads
+    tuning = replace(order.tuning, threads=order.tuning.threads or worker.state.nthreads)
+    return source, shared_backend(order.backend, tuning)
 
 
 @contextmanager

@@ -1,17 +1,20 @@
 """Outputs that appear whole or not at all."""
 
+import ctypes
 import errno
+import io
 import os
 import shutil
 import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from gpufilt.errors import OutputError
-from gpufilt.formats.files.bulk import BulkFile
+from gpufilt.formats.files.names import FILE_MANAGER_LITTER
 
 _HINTS = {
     errno.ENOSPC: "Free some space, or write to another disk",
@@ -19,6 +22,8 @@ _HINTS = {
     errno.EFBIG: "Write a folder of slices, or write to another disk",
     errno.ENAMETOOLONG: "Choose a shorter name",
 }
+_BULK_BYTES = 1 << 20
+_KEEP_SIZE = 1
 
 
 @contextmanager
@@ -31,6 +36,33 @@ def writing(path: Path) -> Iterator[None]:
         if sys.platform == "win32" and isinstance(error, PermissionError) and os.path.lexists(path):
             hint = "If it is open in another program, close it there. If it is read-only, choose another name"
         raise OutputError(f"{path} cannot be written: {error.strerror or error}", hint) from error
+
+
+class BulkFile(io.BufferedWriter):
+    """A new file whose large writes come with hints to Linux. A hint that is not taken changes nothing."""
+
+    def __init__(self, path: Path, will_be_flushed: bool) -> None:
+        super().__init__(io.FileIO(path, "x"))
+        self._will_be_flushed = will_be_flushed
+
+    def write(self, data: Any, /) -> int:
+        size = memoryview(data).nbytes
+        if size < _BULK_BYTES or sys.platform != "linux":
+            return super().write(data)
+        start = self.tell()
+        # Blocks reserved in one call spare ext4 its accounting for each page.
+        _libc().fallocate(self.fileno(), _KEEP_SIZE, ctypes.c_int64(start), ctypes.c_int64(size))
+        super().write(data)
+        if self._will_be_flushed:  # start the disk now, so that the final fsync has little to wait for
+            with suppress(OSError):
+                os.posix_fadvise(self.fileno(), start, size, os.POSIX_FADV_DONTNEED)
+        return size
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    """os.posix_fallocate will not do: where the file system lacks the call, it writes to every block."""
+    return ctypes.CDLL(None)
 
 
 @contextmanager
@@ -52,8 +84,10 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
             raise
 
 
-def check_movable_folder(path: Path, what: str, example: str) -> None:
-    """Raise OutputError unless `path` is a folder whose place `what` can take, such as "a Zarr"."""
+def replaced_members(path: Path, what: str, example: str) -> list[Path]:
+    """What would be lost if `what`, such as "a Zarr", took that place. Raises OutputError if it cannot."""
+    if not path.exists():
+        return []
     if not path.is_dir():
         raise OutputError(f"{path} is a file, and cannot be replaced by {what}", "Choose another name")
     # Not samefile and ismount: they trust file numbers, which are all 0 on WebDAV and sshfs.
@@ -63,6 +97,7 @@ def check_movable_folder(path: Path, what: str, example: str) -> None:
             f"{path} is the working folder or a mount point, and cannot be replaced by {what}",
             f"Name {what} inside it, such as {path / example}, or use -d for a batch",
         )
+    return sorted(member for member in path.iterdir() if member.name not in FILE_MANAGER_LITTER)
 
 
 @contextmanager

@@ -32,10 +32,6 @@ def reading(name: object) -> Iterator[None]:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{name} cannot be read: {error.strerror}") from error
         detail = str(error) or type(error).__name__
-        if "imagecodecs" in detail:
-            raise InputError(
-                f"{name} cannot be decoded: {detail}", "Run: pip install -U imagecodecs"
-            ) from error
         raise InputError(f"{name} is damaged or cannot be decoded ({detail})", COPY_AGAIN) from error
 
 

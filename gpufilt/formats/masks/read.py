@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from gpufilt.errors import InputError, LimitError
-from gpufilt.formats.files.names import kind_of
 from gpufilt.formats.files.stored import StoredFile, reading
 from gpufilt.formats.image import ReadOptions, SeveralImagesError, shape_text
 from gpufilt.formats.inputs import open_source
 from gpufilt.formats.masks.text import parse_mask
 from gpufilt.formats.npy import read_npy_header
+from gpufilt.formats.registry import named_format
 from gpufilt.stencils.limits import WINDOW_AXIS
+from gpufilt.stencils.regions import whole
 
 _MOST_WEIGHTS = 1 << 24  # more than any dense mask may have, since a separable one may be larger
 _LARGEST_TEXT = 128 << 20  # bytes: the largest plane, with every digit of its weights
@@ -24,7 +25,10 @@ def read_mask(path: str | os.PathLike[str]) -> np.ndarray:
     """The finite float64 weights, YX or ZYX, in a .npy, TIFF or text file. Raises InputError, LimitError."""
     file = StoredFile(Path(path))
     with reading(path):
-        weights = {None: _read_text, "npy": _read_npy}.get(kind_of(file.path), _read_image)(file)
+        if format := named_format(file.path):
+            weights = _read_npy(file) if format.name == "npy" else _read_image(file)
+        else:
+            weights = _read_text(file)
     if not np.isfinite(weights).all():
         where = tuple(np.argwhere(~np.isfinite(weights))[0].tolist())
         raise InputError(f"{path} has the weight {weights[where]} at {where}", "Every weight must be finite")
@@ -67,7 +71,7 @@ def _read_image(file: StoredFile) -> np.ndarray:
             )
         _check_shape(file, info.shape)
         weights = np.empty(info.shape, info.dtype)
-        source.read(0, info.plane_count, weights)
+        source.read(whole(info.shape), weights)
     return weights.astype(np.float64, copy=False)
 
 

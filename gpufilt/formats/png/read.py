@@ -4,15 +4,14 @@ import json
 import math
 import struct
 import zlib
-from importlib.util import find_spec
 
 import numpy as np
 
-from gpufilt.errors import InputError
 from gpufilt.formats.files.stored import StoredFile, reading
-from gpufilt.formats.image import MIN_IS_BLACK, RGB, UNASSOCIATED_ALPHA, ImageInfo, Metadata
-from gpufilt.formats.pictures import ORIENTATION_TAG, decode_picture, valid_orientation
-from gpufilt.formats.planes import StoredImage, WholePlanes
+from gpufilt.formats.image import MIN_IS_BLACK, RGB, UNASSOCIATED_ALPHA, ImageInfo, Metadata, ReadOptions
+from gpufilt.formats.pictures import ORIENTATION_TAG, valid_orientation
+from gpufilt.formats.voxels import ChunkedVoxels, StoredImage
+from gpufilt.stencils.regions import Shape
 from gpufilt.stencils.units import Quantity, spacing_from_density, spacings
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -25,7 +24,7 @@ _PALETTE = 3
 _BEST_RATIO = 1032  # of deflate
 
 
-def read_png(file: StoredFile) -> StoredImage:
+def read_png(file: StoredFile, options: ReadOptions) -> StoredImage:
     chunks, order = _read_chunks(file)
     width, height, bits, colour_type = struct.unpack_from(">IIBB", chunks[b"IHDR"])
     samples = _SAMPLES[colour_type]
@@ -46,12 +45,14 @@ def read_png(file: StoredFile) -> StoredImage:
         has_poster = order.index(b"IDAT") < order.index(b"fcTL")
     shape = (frames, height, width, samples)
 
-    def decode() -> np.ndarray:
+    def decode(index: Shape) -> np.ndarray:
+        import imagecodecs
+
         with reading(file.path):
-            decoded = _decode(file, is_animated, bits, samples)
+            decoded = (imagecodecs.apng_decode if is_animated else imagecodecs.png_decode)(file.read_all())
             decoded = decoded.reshape(frames + has_poster, height, width, -1)[int(has_poster) :]
             if is_grey and decoded.shape[-1] > 2:  # a grey palette, decoded as colours
-                decoded = decoded[..., ::3]
+                decoded = decoded[..., ::3].copy()
             return decoded.reshape(shape)
 
     size = math.prod(shape[1:])
@@ -76,7 +77,7 @@ def read_png(file: StoredFile) -> StoredImage:
         metadata=metadata,
         notes=("The default image is no frame of the animation, and is left out",) * has_poster,
     )
-    return StoredImage(info, WholePlanes(decode, frames, size, memory))
+    return StoredImage(info, ChunkedVoxels(shape, shape, decode, memory))
 
 
 def _read_chunks(file: StoredFile) -> tuple[dict[bytes, bytes], list[bytes]]:
@@ -101,18 +102,6 @@ def _read_chunks(file: StoredFile) -> tuple[dict[bytes, bytes], list[bytes]]:
     if order[0] != b"IHDR" or b"IDAT" not in order:
         raise file.damaged("it lacks its header or its pixels")
     return chunks, order
-
-
-def _decode(file: StoredFile, is_animated: bool, bits: int, samples: int) -> np.ndarray:
-    content = file.read_all()
-    if find_spec("imagecodecs"):
-        import imagecodecs
-
-        return imagecodecs.apng_decode(content) if is_animated else imagecodecs.png_decode(content)
-    if bits == 16 and samples > 1:  # Pillow would cut it to 8 bits
-        raise InputError(f"{file.path} is a 16-bit colour PNG", "To read it, run: pip install imagecodecs")
-    mode = None if bits == 16 else ("L", "LA", "RGB", "RGBA")[samples - 1]
-    return decode_picture(content, mode, index=None if is_animated else 0)
 
 
 def _spacing(chunks: dict[bytes, bytes]) -> dict[str, Quantity]:

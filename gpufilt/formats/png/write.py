@@ -6,14 +6,17 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
+from gpufilt.errors import OutputError
 from gpufilt.formats.files.parallel import run_tasks
-from gpufilt.formats.image import MIN_IS_WHITE, ImageInfo
+from gpufilt.formats.image import MIN_IS_BLACK, MIN_IS_WHITE, RGB, ImageInfo, WriteOptions, shape_text
 from gpufilt.formats.png.read import SIGNATURE, VOXEL_SIZE_KEY
-from gpufilt.formats.sink import SOFTWARE, Encoding, WritePlanes, printable
+from gpufilt.formats.sink import ENCODER_MEMORY, SOFTWARE, FileOutput, WriteRegion, printable
+from gpufilt.stencils.regions import Shape
 from gpufilt.stencils.units import voxel_size
 
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by samples
@@ -23,44 +26,61 @@ _ZLIB_HEADER = b"\x78\x01"
 _LAST_BLOCK = b"\x03\x00"  # an empty one
 
 
-@contextmanager
-def write_png(file: BinaryIO, info: ImageInfo, encoding: Encoding) -> Iterator[WritePlanes]:
-    """One image, whose colours may arrive as separate planes."""
-    gathered: list[np.ndarray] = []
+class PngOutput(FileOutput):
+    @property
+    def grains(self) -> list[Shape]:
+        return [self.info.shape]
 
-    def write(planes: np.ndarray) -> None:
-        if info.leading_axes:
-            gathered.extend(planes.copy())
-            if len(gathered) == info.plane_count:
-                _write_image(file, np.stack(gathered, axis=-1), info, encoding)
-        else:
-            _write_image(file, planes.reshape(*info.plane_shape[:2], -1), info, encoding)
+    def memory(self, grain: Shape) -> int:
+        return 2 * self.options.threads * ENCODER_MEMORY  # strips are held both filtered and packed
 
-    yield write
+    @contextmanager
+    def encode(self, file: BinaryIO) -> Iterator[WriteRegion]:
+        yield lambda region, voxels: _write_image(file, voxels, self.info, self.options)
 
 
-def _write_image(file: BinaryIO, image: np.ndarray, info: ImageInfo, encoding: Encoding) -> None:
+def plan_png(path: Path, info: ImageInfo, options: WriteOptions) -> PngOutput:
+    as_tiff = "write TIFF (a name ending in .tif, or --format tif)"
+    cannot = f"{path} cannot be written: a PNG cannot hold"
+    if info.leading_axes not in ("", "S"):
+        raise OutputError(
+            f"{cannot} a stack ({info.axes} {shape_text(info.shape)})",
+            f"Write a folder of slices (-o NAME/ --format png), or {as_tiff}",
+        )
+    if info.dtype.name not in ("uint8", "uint16"):
+        raise OutputError(
+            f"{cannot} {info.dtype} values", f"Pass --dtype uint8 or --dtype uint16, or {as_tiff}"
+        )
+    colours = {MIN_IS_WHITE: 1, MIN_IS_BLACK: 1, RGB: 3}.get(info.metadata.photometric)
+    if colours is None or info.size("S") - colours not in (0, int(colours == 3 or bool(info.alpha))):
+        raise OutputError(
+            f"{cannot} these {info.size('S')} samples a pixel, only grey or RGB with or without alpha",
+            f"Instead, {as_tiff}",
+        )
+    return PngOutput(path, info, options)
+
+
+def _write_image(file: BinaryIO, voxels: np.ndarray, info: ImageInfo, options: WriteOptions) -> None:
     def write_chunk(kind: bytes, content: bytes) -> None:
         file.write(struct.pack(">I4s", len(content), kind))
         file.write(content)
         file.write(struct.pack(">I", zlib.crc32(content, zlib.crc32(kind))))
 
-    image = _as_displayed(image, info)
+    image = _as_displayed(voxels, info)
     height, width, samples = image.shape
+    file.seek(0)
     file.write(SIGNATURE)
     write_chunk(b"IHDR", struct.pack(">IIBB3x", width, height, 8 * image.itemsize, _COLOUR_TYPES[samples]))
-    for kind, content in _metadata_chunks(info, encoding.command):
+    for kind, content in _metadata_chunks(info, options.command):
         write_chunk(kind, content)
-    for piece in _compressed(image, encoding.threads):
+    for piece in _compressed(image, info.metadata.photometric == MIN_IS_WHITE, options.threads):
         write_chunk(b"IDAT", piece)
     write_chunk(b"IEND", b"")
 
 
-def _as_displayed(image: np.ndarray, info: ImageInfo) -> np.ndarray:
-    """PNG has no min-is-white, and few viewers heed its orientation, so both are applied to the pixels."""
-    if info.metadata.photometric == MIN_IS_WHITE:
-        image = image.copy()
-        np.invert(image[..., 0], out=image[..., 0])
+def _as_displayed(voxels: np.ndarray, info: ImageInfo) -> np.ndarray:
+    """Few viewers heed a PNG's orientation, so it is applied to the pixels."""
+    image = np.moveaxis(voxels, 0, -1) if info.leading_axes else np.atleast_3d(voxels)
     orientation = info.metadata.orientation
     if orientation in (5, 6, 7, 8):
         image = image.swapaxes(0, 1)
@@ -84,14 +104,16 @@ def _metadata_chunks(info: ImageInfo, command: str) -> Iterator[tuple[bytes, byt
         yield b"iTXt", b"Comment\0\0\0\0\0" + printable(command, keep="\n").encode()
 
 
-def _compressed(image: np.ndarray, threads: int) -> Iterator[bytes]:
+def _compressed(image: np.ndarray, is_inverted: bool, threads: int) -> Iterator[bytes]:
     """The pieces of one zlib stream. Each strip ends on a byte boundary, so that strips can be joined."""
     height = len(image)
     step = max(1, _STRIP_BYTES // image[0].nbytes)
     strips: dict[int, tuple[np.ndarray, bytes]] = {}
 
     def compress(top: int) -> None:
-        rows = np.ascontiguousarray(image[max(top - 1, 0) : top + step], image.dtype.newbyteorder(">"))
+        rows = np.array(image[max(top - 1, 0) : top + step], image.dtype.newbyteorder(">"), order="C")
+        if is_inverted:  # PNG has no min-is-white
+            np.invert(rows[..., 0], out=rows[..., 0])
         rows = rows.reshape(len(rows), -1).view(np.uint8)
         if top == 0:
             rows = np.concatenate([np.zeros_like(rows[:1]), rows])

@@ -1,35 +1,34 @@
 """A folder or pattern of slices, read as one stack."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from gpufilt.errors import InputError
+from gpufilt.formats.arranging import joined_voxels, reshaped_voxels
 from gpufilt.formats.axes import squeezed
-from gpufilt.formats.files.names import is_pattern, list_slices, split_suffix
+from gpufilt.formats.files.names import is_pattern
 from gpufilt.formats.image import MIN_IS_WHITE, ImageInfo, ReadOptions, shape_text
-from gpufilt.formats.planes import StoredImage, join_planes
+from gpufilt.formats.registry import read_file, split_suffix
+from gpufilt.formats.slices.listing import list_slices
 from gpufilt.formats.slices.numbering import PICK_A_PATTERN, labelled_axis, order_slices, unnumbered_extras
 from gpufilt.formats.values import VALUE_CALIBRATION
+from gpufilt.formats.voxels import StoredImage
 from gpufilt.stencils.units import voxel_size
 
 
-def read_slices(
-    name: str, options: ReadOptions, read_file: Callable[[Path, int | None], StoredImage]
-) -> StoredImage:
+def read_slices(name: str, options: ReadOptions) -> StoredImage:
     paths = list_slices(name)
     if not paths:
         problem = "matches" if is_pattern(name) else "holds"
         raise InputError(f"{name} {problem} no TIFF, PNG, BMP, JPEG or .npy slices", "Check the name")
     extras = unnumbered_extras(paths)
     paths = [path for path in paths if path not in extras]
-    first = read_file(paths[0], options.series)
+    first = read_file(paths[0], options)
     if len(first.info.files) > 1 and first.info.identity >= {path.resolve() for path in paths}:
         return first  # one multi-file image, whose own metadata orders its planes
     paths, warnings = order_slices(paths, options.allow_gaps)
     if first.info.name != str(paths[0]):
-        first = read_file(paths[0], options.series)
+        first = read_file(paths[0], options)
     axes, shape = squeezed(first.info.axes, first.info.shape)
     if len(paths) > 1 and options.axes is None and set(axes) - set("CSYX"):
         raise InputError(
@@ -37,11 +36,10 @@ def read_slices(
             "Filter the files one by one (FILES... -d DIR), or name all axes, the files' first: --axes TZYX"
             + (", or ZYXS for colours" if shape[-1] in (3, 4) else ""),
         )
-    parts, files, expected = [first.planes], list(first.info.files), _describe(first.info)
-    infos = [first.info]
+    images, files, expected = [first], list(first.info.files), _describe(first.info)
     for path in paths[1:]:
-        image = read_file(path, options.series)
-        if _describe(image.info) != expected or image.planes.size != first.planes.size:
+        image = read_file(path, options)
+        if _describe(image.info) != expected:
             raise InputError(
                 f"The slices differ: {paths[0]} is {expected}, but {path} is {_describe(image.info)}",
                 PICK_A_PATTERN,
@@ -55,9 +53,9 @@ def read_slices(
             raise InputError(
                 f"{path} is one of several files of an image, not a slice", "Pass one file of that image"
             )
-        parts.append(image.planes)
+        images.append(image)
         files += image.info.files
-        infos.append(image.info)
+    infos, parts = zip(*images, strict=True)
     if not options.voxel_size:
         warnings += _voxel_size_warnings(infos)
     stems, notes = tuple(split_suffix(path.name)[0] for path in paths), first.info.notes
@@ -85,7 +83,7 @@ def read_slices(
         notes=notes,
         warnings=first.info.warnings + warnings,
     )
-    return StoredImage(info, join_planes(parts))
+    return StoredImage(info, joined_voxels([reshaped_voxels(part, (1, *shape)) for part in parts]))
 
 
 def _describe(info: ImageInfo) -> str:
@@ -103,7 +101,7 @@ def _value_calibration(info: ImageInfo) -> dict[str, object]:
     return {key: header[key] for key in header if VALUE_CALIBRATION.fullmatch(key)} if "cf" in header else {}
 
 
-def _voxel_size_warnings(infos: list[ImageInfo]) -> tuple[str, ...]:
+def _voxel_size_warnings(infos: tuple[ImageInfo, ...]) -> tuple[str, ...]:
     first, *others = (voxel_size(info.metadata.spacing, "ZYX") for info in infos)
     for info, size in zip(infos[1:], others, strict=True):
         if size.keys() != first.keys() or not all(

@@ -1,28 +1,31 @@
 """Writing a folder with a file for each slice."""
 
+import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from gpufilt.errors import InputError, OutputError
 from gpufilt.formats.axes import squeezed
-from gpufilt.formats.files.atomic import atomic_folder, check_movable_folder
-from gpufilt.formats.files.names import SLICE_KINDS, kind_of, split_numbers
+from gpufilt.formats.files.atomic import atomic_folder, replaced_members
+from gpufilt.formats.files.names import split_numbers
 from gpufilt.formats.files.parallel import run_tasks
-from gpufilt.formats.image import ImageInfo, SeveralImagesError
-from gpufilt.formats.inputs import read_file
-from gpufilt.formats.sink import Encoding, WritePlanes, Writer
+from gpufilt.formats.image import ImageInfo, ReadOptions, SeveralImagesError
+from gpufilt.formats.registry import FORMATS, Format, read_file
+from gpufilt.formats.sink import FileOutput, OutputPlan, RawOutput, Sink
+from gpufilt.formats.slices.listing import slice_rank
+from gpufilt.stencils.regions import Region, Shape
 
-FILE_MANAGER_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 
-
-def slice_info(info: ImageInfo, file_format: str) -> ImageInfo:
-    """One slice: a plane, with the colours, and outside PNG the channels, that follow it in the file."""
-    outer = len(info.leading_axes.rstrip("S" if file_format == "png" else "CS"))
+def slice_info(info: ImageInfo, format: Format) -> ImageInfo:
+    """One slice: a plane, with the colours, and if the format holds them the channels, that follow it."""
+    outer = len(info.leading_axes.rstrip("CS" if format.holds_channels else "S"))
     axes, shape = info.axes[outer:], info.shape[outer:]
     metadata = replace(
         info.metadata,
@@ -38,31 +41,11 @@ def slice_info(info: ImageInfo, file_format: str) -> ImageInfo:
     return replace(info, axes=axes, shape=shape, metadata=metadata)
 
 
-def check_slice_folder(path: Path, overwrite: bool) -> None:
-    """Refuse to put a folder of slices in place of anything but slices, and those only when asked."""
-    if not path.exists():
-        return
-    check_movable_folder(path, "a folder of slices", "filtered")
-    members = sorted(member for member in path.iterdir() if member.name not in FILE_MANAGER_LITTER)
-    if members and not overwrite:
-        raise OutputError(
-            f"The output folder {path} is not empty",
-            "Pass --overwrite to replace its slices, choose another name, or use -d to write a file into it",
-        )
-    are_numbered = any(split_numbers(member.stem)[1] for member in members)
-    for member in members:
-        if not _is_slice(member) or (are_numbered and not split_numbers(member.stem)[1]):
-            raise OutputError(
-                f"The output folder {path} holds {member.name}, which is not a slice",
-                "Even --overwrite replaces nothing but slices: move it away, or choose another folder",
-            )
-
-
 def _is_slice(path: Path) -> bool:
-    if kind_of(path) not in (*SLICE_KINDS, "npy") or path.name.startswith(".") or not path.is_file():
+    if not slice_rank(path) or not path.is_file():
         return False
     try:
-        info = read_file(path, series=None).info
+        info = read_file(path, ReadOptions()).info
     except SeveralImagesError:
         return False
     except InputError:  # a damaged slice is a reason to write them anew
@@ -72,41 +55,74 @@ def _is_slice(path: Path) -> bool:
     return not set(axes) - set("CSYX") or is_bare_colour_array
 
 
-@contextmanager
-def write_slices(
-    path: Path, info: ImageInfo, encoding: Encoding, writer: Writer, overwrite: bool
-) -> Iterator[WritePlanes]:
-    one = slice_info(info, encoding.format)
-    suffix = "tif" if encoding.format == "imagej" else encoding.format
-    stems = enumerate(_stems(info, len(info.axes) - len(one.axes)))
-    waiting = np.empty((0, *info.plane_shape), info.dtype)  # the first planes of a slice that has several
+@dataclass(frozen=True, kw_only=True)
+class SlicesOutput(OutputPlan):
+    first: FileOutput  # the plan of the first slice
 
-    with atomic_folder(path, partial(check_slice_folder, overwrite=overwrite)) as folder:
+    @property
+    def _outer(self) -> int:
+        """How many axes run from file to file."""
+        return len(self.info.axes) - len(self.first.info.axes)
 
-        def write_slice(index: int, stem: str, planes: np.ndarray, threads: int) -> None:
-            own, own_encoding = _placed(one, info, index), replace(encoding, threads=threads)
-            with (folder / f"{stem}.{suffix}").open("xb") as file, writer(file, own, own_encoding) as write:
-                write(planes)
+    @property
+    def grains(self) -> list[Shape]:
+        if isinstance(self.first, RawOutput):
+            return [self.info.rows(1)]
+        return [(1,) * self._outer + self.first.info.shape]
 
-        def write(planes: np.ndarray) -> None:
-            nonlocal waiting
-            missing = -len(waiting) % one.plane_count
-            waiting, rest = np.concatenate([waiting, planes[:missing]]), planes[missing:]
-            whole = len(rest) - len(rest) % one.plane_count
-            slices = list(rest[:whole].reshape(-1, one.plane_count, *info.plane_shape))
-            if len(waiting) == one.plane_count:
-                slices.insert(0, waiting)
-            if len(waiting) in (0, one.plane_count):
-                waiting = rest[whole:].copy()
-            # Large compressed slices take their threads inside, where memory does not grow with their number.
-            is_large = one.plane_bytes > 4 << 20 and (
-                encoding.format == "png" or encoding.compression != "none"
+    def memory(self, grain: Shape) -> int:
+        return self.options.threads * self._slice(0, threads=1).memory(self.first.grains[0])
+
+    def check_place(self, path: Path) -> None:
+        """Refuse to put a folder of slices in place of anything but slices, and those only when asked."""
+        members = replaced_members(path, "a folder of slices", "filtered")
+        if members and not self.options.overwrite:
+            raise OutputError(
+                f"The output folder {path} is not empty",
+                "Pass --overwrite to replace its slices, choose another name, "
+                "or use -d to write a file into it",
             )
-            inner = encoding.threads if is_large or len(slices) == 1 else 1
-            tasks = [partial(write_slice, *next(stems), planes, inner) for planes in slices]
-            run_tasks(tasks, encoding.threads // inner, planes.nbytes)
+        are_numbered = any(split_numbers(member.stem)[1] for member in members)
+        for member in members:
+            if not _is_slice(member) or (are_numbered and not split_numbers(member.stem)[1]):
+                raise OutputError(
+                    f"The output folder {path} holds {member.name}, which is not a slice",
+                    "Even --overwrite replaces nothing but slices: move it away, or choose another folder",
+                )
 
-        yield write
+    def _slice(self, number: int, threads: int) -> FileOutput:
+        info = _placed(self.first.info, self.info, number)
+        return replace(self.first, info=info, options=replace(self.first.options, threads=threads))
+
+    @contextmanager
+    def open(self, grain: Shape) -> Iterator[Sink]:
+        outer, first = self._outer, self.first
+        numbers = np.arange(math.prod(self.info.shape[:outer])).reshape(self.info.shape[:outer])
+        stems, offsets, turn = list(_stems(self.info, outer)), dict[int, int](), threading.Lock()
+
+        def write_slice(number: int, part: Region, voxels: np.ndarray, threads: int) -> None:
+            path = folder / f"{stems[number]}{FORMATS[first.options.format].suffixes[0]}"
+            if not isinstance(first, RawOutput):
+                with path.open("wb") as file, self._slice(number, threads).encode(file) as write:
+                    write(part, voxels)
+                return
+            # No file stays open between its parts: a region may reach into thousands.
+            with turn:
+                if number not in offsets:
+                    with path.open("xb") as file:
+                        offsets[number] = cast(RawOutput, self._slice(number, 1)).write_header(file)
+            with path.open("r+b") as begun:
+                first.write_voxels(begun, offsets[number], part, voxels)
+
+        def write(region: Region, voxels: np.ndarray) -> None:
+            reached = np.ravel(numbers[np.ix_(*region[:outer])]).tolist()
+            parts = zip(reached, voxels.reshape(-1, *voxels.shape[outer:]), strict=True)
+            inner = max(1, self.options.threads // len(reached))  # threads that the slices leave over
+            tasks = (partial(write_slice, number, region[outer:], part, inner) for number, part in parts)
+            run_tasks(tasks, self.options.threads // inner, voxels.nbytes)
+
+        with atomic_folder(self.path, self.check_place) as folder, Sink(self, write) as sink:
+            yield sink
 
 
 def _placed(one: ImageInfo, whole: ImageInfo, index: int) -> ImageInfo:
@@ -118,9 +134,8 @@ def _placed(one: ImageInfo, whole: ImageInfo, index: int) -> ImageInfo:
         origin = metadata.slice_origins[index]
     else:
         origin = {axis: place for axis, place in metadata.origin.items() if axis != "Z" and outer == "Z"}
-    moved = {axis for axis in "ZYX" if origin.get(axis) != metadata.origin.get(axis)} | (
-        set("Z") - set(origin)
-    )
+    moved = {axis for axis in "ZYX" if origin.get(axis) != metadata.origin.get(axis)}
+    moved |= {"Z"} - set(origin)
     stale = {"origin", *(f"{axis.lower()}origin" for axis in moved)}
     imagej, shaped = (
         {key: value for key, value in header.items() if key not in stale}

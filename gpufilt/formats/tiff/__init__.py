@@ -4,3 +4,9 @@ Reading goes from `directory` (is the file whole, and what pages has it?) throug
 `vendors` (which pages make which image?) to `decoding` (their pixels), and `read` joins these. tifffile
 parses pages and decodes strips. It forgives damage where we must not, so all counts are checked here.
 """
+
+SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
+
+
+def is_tiff_name(name: str) -> bool:
+    return name.lower().endswith((*SUFFIXES, ".lsm", ".stk"))

@@ -3,51 +3,60 @@
 import itertools
 import queue
 import threading
-import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from gpufilt.formats.files.parallel import SMALLEST_SHARED_JOB, run_tasks
-from gpufilt.formats.image import ImageInfo
-from gpufilt.formats.sink import Encoding, WritePlanes
+from gpufilt.formats.files.parallel import SMALLEST_SHARED_JOB
+from gpufilt.formats.image import ImageInfo, WriteOptions
+from gpufilt.formats.sink import WriteRegion
+from gpufilt.stencils.regions import Region
 
 _STRIP_BYTES = 1 << 18
 _STRIPS_PER_THREAD = 4  # in one batch; up to three batches are under way
 
 
+def strip_rows(info: ImageInfo) -> int:
+    return min(info.size("Y"), max(1, _STRIP_BYTES * info.size("Y") // info.plane_bytes))
+
+
 @contextmanager
 def compressed_strips(
-    write_pages: Callable[..., object], info: ImageInfo, encoding: Encoding
-) -> Iterator[WritePlanes]:
-    """`write_pages` is TiffWriter.write. It pulls its strips while a sink is pushed, so it gets a thread."""
-    height = info.size("Y")
-    rows = min(height, max(1, _STRIP_BYTES * height // info.plane_bytes))
-    strip_bytes = rows * info.plane_bytes // height
-    threads = encoding.threads if strip_bytes >= SMALLEST_SHARED_JOB else 1
+    write_pages: Callable[..., object], info: ImageInfo, options: WriteOptions
+) -> Iterator[WriteRegion]:
+    """`write_pages` pulls its strips while a sink is pushed, so it gets a thread."""
+    rows = strip_rows(info)
+    strip_bytes = rows * info.plane_bytes // info.size("Y")
+    threads = options.threads if strip_bytes >= SMALLEST_SHARED_JOB else 1
     batch_size = max(threads, threads * _STRIPS_PER_THREAD * _STRIP_BYTES // strip_bytes)
-    compress = _compressor(encoding.compression)
+    encode = _compressor(options.compression)
     batches: queue.Queue[list[bytes] | None] = queue.Queue(maxsize=1)
 
     def consume() -> None:
         arriving = iter(batches.get, None)
         try:
             write_pages(
-                itertools.chain.from_iterable(arriving), compression=encoding.compression, rowsperstrip=rows
+                data=itertools.chain.from_iterable(arriving),
+                compression=options.compression,
+                rowsperstrip=rows,
             )
         except Exception as failure:
             failures.append(failure)
         for _ in arriving:  # so that nobody waits on a full queue
             pass
 
-    def write(planes: np.ndarray) -> None:
-        strips = (plane[top : top + rows] for plane in planes for top in range(0, height, rows))
+    def compress(strip: np.ndarray) -> bytes:
+        return bytes(encode(strip.reshape(-1).view(np.uint8)))
+
+    def write(region: Region, voxels: np.ndarray) -> None:
+        planes = voxels.reshape(-1, *voxels.shape[len(info.leading_axes) :])
+        strips = (plane[top : top + rows] for plane in planes for top in range(0, len(plane), rows))
         while not failures and (batch := list(itertools.islice(strips, batch_size))):
-            batches.put(_compress_all(batch, compress, threads))
+            batches.put(list((pool.map if threads > 1 else map)(compress, batch)))
         if failures:
             raise failures[0]
 
@@ -55,7 +64,8 @@ def compressed_strips(
     consumer = threading.Thread(target=consume, name="gpufilt-tiff", daemon=True)
     consumer.start()
     try:
-        yield write
+        with ThreadPoolExecutor(threads, "gpufilt-io") as pool:
+            yield write
     finally:
         batches.put(None)
         consumer.join()
@@ -63,24 +73,8 @@ def compressed_strips(
         raise failures[0]
 
 
-def _compress_all(strips: list[np.ndarray], compress: Callable[[Any], Any], threads: int) -> list[bytes]:
-    packed = [b""] * len(strips)
-
-    def compress_one(index: int) -> None:
-        packed[index] = bytes(compress(strips[index].reshape(-1).view(np.uint8)))
-
-    run_tasks(
-        (partial(compress_one, index) for index in range(len(strips))),
-        threads,
-        len(strips) * strips[0].nbytes,
-    )
-    return packed
-
-
 def _compressor(compression: str) -> Callable[[Any], Any]:
     """At the fastest level: on noisy images the slower ones gain little."""
-    if compression == "zlib" and not find_spec("imagecodecs"):
-        return partial(zlib.compress, level=1)
     import imagecodecs
 
     if compression == "lzw":

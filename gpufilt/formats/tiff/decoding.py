@@ -1,8 +1,9 @@
-"""From TIFF pages to planes of pixels."""
+"""From TIFF pages to voxels, along the axes page, planar sample, depth, Y, X and interleaved sample."""
 
+import copy
 import math
-from collections.abc import Iterator, Sequence
-from functools import partial
+import operator
+from collections.abc import Sequence
 from io import FileIO
 from typing import NamedTuple
 
@@ -10,18 +11,20 @@ import numpy as np
 from tifffile import TiffFrame, TiffPage
 
 from gpufilt.errors import InputError
-from gpufilt.formats.files.parallel import Task
 from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import MIN_IS_BLACK, PALETTE, RGB, YCBCR
 from gpufilt.formats.pictures import ORIENTATION_TAG, allow_large_pictures
-from gpufilt.formats.planes import Planes, RawPlanes, WholePlanes, deliver, delivered_dtype, join_planes
 from gpufilt.formats.tiff.directory import Run
+from gpufilt.formats.voxels import ChunkedVoxels, RawVoxels, Voxels, delivered_dtype
+from gpufilt.stencils.regions import Shape, grid_shape
+
+Pages = Sequence[TiffPage | TiffFrame]
 
 _JPEG = (6, 7, 33007, 34892)
 # The most that a stored byte unpacks to, by compression: none, LZW, deflate, PackBits, zstd.
 _BEST_RATIOS = {1: 1, 5: 2731, 8: 1032, 32946: 1032, 32773: 64, 50000: 1 << 15}
 _BEST_RATIO_OF_OTHERS = 1 << 20
-_TASK_BYTES = 1 << 18
+_LEAST_GRAIN_BYTES = 1 << 17  # smaller segments are decoded several at a time: each grain has its cost
 _LARGEST_TRIAL = 16 << 20
 
 
@@ -38,16 +41,13 @@ def page_pixels(page: TiffPage, shows_palette: bool, name: object) -> Pixels:
     """`shows_palette` says that a palette is the image's colours, not a display LUT."""
     if page.dtype is None:
         raise InputError(f"{name} has {page.bitspersample}-bit samples of a kind that cannot be decoded")
-    photometric = int(page.photometric)
-    if photometric == PALETTE:
-        colours = _palette(page) if shows_palette else None
-        if colours is not None and page.samplesperpixel > 1:
+    if shows_palette and (colours := _palette(page)) is not None:
+        if page.samplesperpixel > 1:
             raise InputError(f"{name} is a palette image with extra samples", "Save it as RGBA")
-        if colours is not None and colours.shape[1] == 3:
+        if colours.shape[1] == 3:
             return Pixels(page.axes + "S", (*page.shape, 3), colours.dtype, RGB)
-        if colours is not None:
-            return Pixels(page.axes, page.shape, colours.dtype, MIN_IS_BLACK)
-        photometric = MIN_IS_BLACK
+        return Pixels(page.axes, page.shape, colours.dtype, MIN_IS_BLACK)
+    photometric = MIN_IS_BLACK if page.photometric == PALETTE else int(page.photometric)
     is_jpeg_colour = page.compression in _JPEG and page.planarconfig == 1 and not page.extrasamples
     if photometric == YCBCR and (is_jpeg_colour or page.is_subsampled):
         photometric = RGB  # the decoder converts it
@@ -66,7 +66,7 @@ def _palette(page: TiffPage) -> np.ndarray | None:
     return np.ascontiguousarray(colours[:, :1] if (colours == colours[:, :1]).all() else colours)
 
 
-def run_planes(run: Run, shows_palette: bool) -> Planes:
+def run_planes(run: Run, shows_palette: bool) -> Voxels:
     directory, key, pages = run
     offsets = directory.single_strips[pages.start : pages.stop]
     if _is_raw(key, shows_palette) and offsets.all():
@@ -75,9 +75,7 @@ def run_planes(run: Run, shows_palette: bool) -> Planes:
     return page_planes(directory.file, key, [directory.frame(index, key) for index in pages], shows_palette)
 
 
-def page_planes(
-    file: StoredFile, key: TiffPage, pages: Sequence[TiffPage | TiffFrame], shows_palette: bool
-) -> Planes:
+def page_planes(file: StoredFile, key: TiffPage, pages: Pages, shows_palette: bool) -> Voxels:
     """The planes of pages that all decode like `key`."""
     for page in pages:
         _check_segments(file, key, page)
@@ -85,18 +83,12 @@ def page_planes(
         return _raw_planes(file, key, np.array([page.dataoffsets[0] for page in pages]))
     if key.photometric == YCBCR and key.is_subsampled and key.compression not in _JPEG:
         return _planes_by_pillow(file, key, [page.index for page in pages])
-    return DecodedPlanes(file, key, pages, _palette(key) if shows_palette else None)
+    return _DecodedPages(file, key, pages, _palette(key) if shows_palette else None)
 
 
-def continued_planes(file: StoredFile, key: TiffPage, count: int) -> Planes:
+def continued_planes(file: StoredFile, key: TiffPage, count: int) -> Voxels:
     """The planes of `count` pages of which only the first has tags, and the others' pixels follow its own."""
-    planes, size = _planes_of_page(key)
-    return RawPlanes(file, _stored_dtype(key), count * planes, size, key.dataoffsets[:1])
-
-
-def _planes_of_page(page: TiffPage) -> tuple[int, int]:
-    """How many planes a page holds, and how many values each."""
-    return math.prod(page.shaped[:2]), math.prod(page.shaped[2:])
+    return RawVoxels(file, _stored_dtype(key), (count, *key.shaped), key.dataoffsets[:1])
 
 
 def _stored_dtype(page: TiffPage) -> np.dtype:
@@ -108,17 +100,14 @@ def _is_raw(page: TiffPage, shows_palette: bool) -> bool:
 
 
 def _is_in_one_piece(page: TiffPage | TiffFrame) -> bool:
-    offsets, counts = page.dataoffsets, page.databytecounts
-    return all(
-        start + count == after for start, count, after in zip(offsets, counts, offsets[1:], strict=False)
-    )
+    ends = map(operator.add, page.dataoffsets, page.databytecounts)
+    return all(map(operator.eq, ends, page.dataoffsets[1:]))
 
 
-def _raw_planes(file: StoredFile, key: TiffPage, offsets: np.ndarray) -> RawPlanes:
-    planes, size = _planes_of_page(key)
+def _raw_planes(file: StoredFile, key: TiffPage, offsets: np.ndarray) -> Voxels:
     starts = np.concatenate([[0], (offsets[1:] - offsets[:-1] != key.nbytes).nonzero()[0] + 1])
-    count, firsts = len(offsets) * planes, (starts * planes).tolist()
-    return RawPlanes(file, _stored_dtype(key), count, size, offsets[starts].tolist(), firsts)
+    shape, firsts = (len(offsets), *key.shaped), (starts * key.size).tolist()
+    return RawVoxels(file, _stored_dtype(key), shape, offsets[starts].tolist(), firsts)
 
 
 def _check_segments(file: StoredFile, key: TiffPage, page: TiffPage | TiffFrame) -> None:
@@ -141,90 +130,83 @@ def _check_segments(file: StoredFile, key: TiffPage, page: TiffPage | TiffFrame)
         file.require(end, f"the pixels of page {page.index + 1}")
 
 
-class DecodedPlanes:
-    """Planes whose strips or tiles tifffile decodes, each straight into its place."""
+class _DecodedPages(ChunkedVoxels):
+    """Pages whose strips or tiles, their segments, tifffile decodes."""
 
-    def __init__(
-        self,
-        file: StoredFile,
-        key: TiffPage,
-        pages: Sequence[TiffPage | TiffFrame],
-        palette: np.ndarray | None,
-    ) -> None:
+    def __init__(self, file: StoredFile, key: TiffPage, pages: Pages, palette: np.ndarray | None) -> None:
         self._file, self._palette, self._is_bilevel = file, palette, key.bitspersample == 1
-        self._segments = [(page.dataoffsets, page.databytecounts, page.jpegtables) for page in pages]
-        self._decode, self._jpeg_header = key.decode, key.jpegheader
-        _, self._depth, height, width, samples = key.shaped
-        self._plane_shape = (height, width, samples if palette is None else palette.shape[1])
-        self._planes_per_page = _planes_of_page(key)[0]
-        self.count, self.size = len(pages) * self._planes_per_page, math.prod(self._plane_shape)
-
-        self._segment_depth = key.tiledepth if key.is_tiled else 1
-        rows, columns = (
-            (key.tilelength, key.tilewidth) if key.is_tiled else (min(key.rowsperstrip, height), width)
-        )
-        self._segments_per_plane = -(-height // rows) * -(-width // columns)
-        segment_bytes = self._segment_depth * rows * columns * samples * np.dtype(key.dtype).itemsize
-        self._segments_per_task = max(1, _TASK_BYTES // segment_bytes)
-        self.task_memory = segment_bytes * (3 if palette is None else 16)
+        self._pages: list[tuple[Sequence[int], Sequence[int], bytes | None]]
+        self._pages = [(page.dataoffsets, page.databytecounts, page.jpegtables) for page in pages]
+        if key.compression == 1 and not key.is_tiled and key.rowsperstrip >= key.imagelength:
+            key = self._split_strips(key)
+        self._decoder, self._jpeg_header = key.decode, key.jpegheader
+        *_, height, width, samples = key.shaped
+        shape = (len(pages), *key.shaped[:-1], samples if palette is None else palette.shape[1])
+        tile = (key.tiledepth, key.tilelength, key.tilewidth)
+        strip = (1, min(key.rowsperstrip, height), width)
+        self._segment = (1, 1, *(tile if key.is_tiled else strip), shape[-1])
+        self._grid = grid_shape(shape, self._segment)
+        segment_bytes = math.prod(self._segment[:-1]) * samples * np.dtype(key.dtype).itemsize
+        self._axis = 4 if key.is_tiled else 3  # along which segments follow each other
+        self._together = max(1, min(self._grid[self._axis], _LEAST_GRAIN_BYTES // segment_bytes))
+        grain = list(self._segment)
+        grain[self._axis] *= self._together
+        memory = self._together * segment_bytes * (3 if palette is None else 16)
+        super().__init__(shape, tuple(grain), self._decode_grain, memory)
         if segment_bytes <= _LARGEST_TRIAL and pages[0].index == 0:  # refuse an unknown codec before any work
-            with file.open() as handle:
-                self._decode_segment(handle, 0, 0)
+            self._decode_grain((0,) * len(shape))
 
-    def tasks(self, start: int, out: np.ndarray) -> Iterator[Task]:
-        work: list[tuple[int, int, int, np.ndarray]] = []
-        layers = -(-self._depth // self._segment_depth)
-        for index, plane in enumerate(out.reshape(-1, *self._plane_shape), start):
-            page, plane_in_page = divmod(index, self._planes_per_page)
-            sample, z = divmod(plane_in_page, self._depth)
-            first = (sample * layers + z // self._segment_depth) * self._segments_per_plane
-            for segment in range(first, first + self._segments_per_plane):
-                work.append((page, segment, z % self._segment_depth, plane))
-                if len(work) == self._segments_per_task:
-                    yield partial(self._read, work)
-                    work = []
-        if work:
-            yield partial(self._read, work)
+    def _split_strips(self, key: TiffPage) -> TiffPage:
+        """Take an uncompressed plane in one strip for many short strips, so that it is never held whole."""
+        bits = np.broadcast_to(key.bitspersample, key.shaped[-1]).sum().item()
+        row_bytes = -(-key.imagewidth * bits // 8)
+        key = copy.copy(key)
+        key.rowsperstrip = max(1, _LEAST_GRAIN_BYTES // max(row_bytes, key.imagewidth))
+        vars(key).pop("decode", None)  # made for the long strips
+        step = key.rowsperstrip * row_bytes
+        starts = range(0, key.imagelength * row_bytes, step)
+        self._pages = [
+            (
+                [offset + start for offset in offsets for start in starts],
+                [min(step, max(0, count - start)) for count in counts for start in starts],
+                tables,
+            )
+            for offsets, counts, tables in self._pages
+        ]
+        return key
 
-    def _read(self, work: list[tuple[int, int, int, np.ndarray]]) -> None:
+    def _decode_grain(self, index: Shape) -> np.ndarray:
+        axis, grid = self._axis, self._grid
+        line = np.ravel_multi_index(index[1:axis], grid[1:axis]) * grid[axis]
+        numbers = range(line, line + grid[axis])[index[axis] * self._together :][: self._together]
         with self._file.open() as handle:
-            for page, segment, layer, plane in work:
-                decoded, top, left, rows, columns = self._decode_segment(handle, page, segment)
-                place = plane[top : top + rows, left : left + columns]
-                values = decoded[layer, : place.shape[0], : place.shape[1]]
-                if self._is_bilevel:  # the fax codecs give integers
-                    values = values != 0
-                if self._palette is not None:
-                    values = self._palette.take(values[..., 0], axis=0)
-                deliver(values, place)
+            segments = [self._decode_segment(handle, index[0], number) for number in numbers]
+            values = np.concatenate(segments, axis - 2) if len(segments) > 1 else segments[0]
+            if self._is_bilevel:  # the fax codecs give integers
+                values = values != 0
+            if self._palette is not None:
+                values = self._palette.take(values[..., 0], axis=0)
+        return values[None, None]
 
-    def _decode_segment(
-        self, handle: FileIO, page: int, segment: int
-    ) -> tuple[np.ndarray, int, int, int, int]:
-        """A strip or tile, and the top, left, rows and columns of its place in the plane."""
-        offsets, counts, tables = self._segments[page]
+    def _decode_segment(self, handle: FileIO, page: int, segment: int) -> np.ndarray:
+        offsets, counts, tables = self._pages[page]
         handle.seek(offsets[segment])
         data = self._file.read_next(handle, counts[segment])
-        decoded, position, shape = self._decode(
-            data, segment, jpegtables=tables, jpegheader=self._jpeg_header
-        )
+        decoded, _, _ = self._decoder(data, segment, jpegtables=tables, jpegheader=self._jpeg_header)
         assert decoded is not None  # it is only for a segment without data
-        return decoded, position[2], position[3], shape[1], shape[2]
+        return decoded[:, : self._segment[3], : self._segment[4]]
 
 
-def _planes_by_pillow(file: StoredFile, key: TiffPage, indices: Sequence[int]) -> Planes:
+def _planes_by_pillow(file: StoredFile, key: TiffPage, indices: Sequence[int]) -> Voxels:
     """Subsampled YCbCr outside JPEG, which only libtiff decodes."""
     from PIL import Image
 
-    def decode(index: int) -> np.ndarray:
+    def decode(index: Shape) -> np.ndarray:
         allow_large_pictures()
         with file.open() as handle, Image.open(handle, formats=["TIFF"]) as picture:
-            picture.seek(index)
+            picture.seek(indices[index[0]])
             picture.getexif().pop(ORIENTATION_TAG, None)  # or Pillow would turn the pixels
             colours = np.asarray(picture.convert("RGB"))
-            return (np.moveaxis(colours, -1, 0) if key.planarconfig == 2 else colours).reshape(key.shape)
+            return (np.moveaxis(colours, -1, 0) if key.planarconfig == 2 else colours).reshape(1, *key.shaped)
 
-    planes, size = _planes_of_page(key)
-    return join_planes(
-        [WholePlanes(partial(decode, index), planes, size, 4 * key.nbytes) for index in indices]
-    )
+    return ChunkedVoxels((len(indices), *key.shaped), (1, *key.shaped), decode, 4 * key.nbytes)

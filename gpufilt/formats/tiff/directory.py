@@ -4,8 +4,6 @@ import bisect
 import struct
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +38,7 @@ class Directory:
     """A TIFF file whose chain of pages has been followed to its end."""
 
     def __init__(self, file: StoredFile, closing: ExitStack) -> None:
-        self.file = file
+        self.file, self.path = file, file.path
         with file.open() as handle:
             self.header = header = handle.read(16)
         self._order = "<" if header.startswith(b"II") else ">"
@@ -52,18 +50,11 @@ class Directory:
         self.tiff = closing.enter_context(
             TiffFile(file.path, is_lsm=False, is_ndpi=False, is_scanimage=False)
         )
-        self._parsed: dict[int, TiffPage] = {0: self.tiff.pages.first}
+        self.first = self.tiff.pages.first
+        self._parsed = {0: self.first}
 
     def __len__(self) -> int:
         return len(self._offsets)
-
-    @property
-    def path(self) -> Path:
-        return self.file.path
-
-    @cached_property
-    def first(self) -> TiffPage:
-        return self.page(0)
 
     def page(self, index: int) -> TiffPage:
         """A page with all its tags."""
@@ -145,9 +136,8 @@ class Directory:
             [("code", self._order + "u2"), ("type", self._order + "u2"), ("count", word), ("value", word)]
         )
         tags = np.frombuffer(b"".join(tag_lists), entry)
-        page = np.repeat(
-            np.arange(len(tag_lists)), [len(tag_list) // entry.itemsize for tag_list in tag_lists]
-        )
+        counts = [len(tag_list) // entry.itemsize for tag_list in tag_lists]
+        page = np.repeat(np.arange(len(counts)), counts)
         code, value, word_bytes = tags["code"], tags["value"], entry["value"].itemsize
 
         length = _TYPE_BYTES.take(tags["type"], mode="clip") * tags["count"]

@@ -15,7 +15,8 @@ from gpufilt.stencils.units import Quantity, quantities, spacings
 from gpufilt.version import VERSION
 
 _BINARY_KEYS = ("Info", "Labels", "Ranges", "LUTs", "Plot", "ROI", "Overlays", "Properties")
-_REWRITTEN_KEYS = ("ImageJ", "SCIFIO", "images", "channels", "slices", "frames", "order", "hyperstack")
+AXIS_KEYS = {"C": "channels", "Z": "slices", "T": "frames"}
+_REWRITTEN_KEYS = ("ImageJ", "SCIFIO", "images", *AXIS_KEYS.values(), "order", "hyperstack")
 UNIT_KEYS = ("unit", "xunit", "yunit", "zunit")
 _BIOFORMATS_LABEL = re.compile(r"\s*[czt]:\d+(/\d+)?")
 
@@ -39,21 +40,16 @@ def calibration(header: Mapping[str, Any], tags: Metadata) -> dict[str, Quantity
 def calibration_keys(spacing: Mapping[str, Quantity]) -> dict[str, Any]:
     """The inverse of `calibration`. X and Y themselves go into the resolution tags."""
     keys: dict[str, Any] = {}
-    units = {axis: _unit_name(spacing[axis]) for axis in "XYZ" if axis in spacing}
+    units = {axis: spacing[axis].unit for axis in "XYZ" if axis in spacing}
+    units = {axis: "um" if unit == "µm" else unit for axis, unit in units.items()}
     if any(units.values()):
-        keys["unit"] = next(iter(units.values()))
-        keys |= {f"{axis.lower()}unit": unit for axis, unit in units.items() if unit != keys["unit"]}
-        if "X" not in units:  # or a resolution of 1 would pass for a pixel size
-            keys |= {"unit": "pixel"} | {f"{axis.lower()}unit": unit for axis, unit in units.items()}
+        keys["unit"] = units.get("X", "pixel")  # or a resolution of 1 would pass for a pixel size
+        keys |= {f"{axis.lower()}unit": unit for axis, unit in units.items() if unit != units.get("X")}
     if "Z" in spacing:
         keys["spacing"] = spacing["Z"].value
     if "T" in spacing:
         keys |= {"finterval": spacing["T"].value, "tunit": spacing["T"].unit}
     return keys
-
-
-def _unit_name(step: Quantity) -> str:
-    return "um" if step.unit == "µm" else step.unit
 
 
 def read_metadata(header: Mapping[str, Any], tags: Metadata, axes: str, shape: tuple[int, ...]) -> Metadata:
@@ -92,11 +88,7 @@ def _channel_names(labels: list[str], axes: str, shape: tuple[int, ...]) -> tupl
 def description(info: ImageInfo, command: str) -> bytes:
     header = info.metadata.imagej
     keys: dict[str, Any] = {"ImageJ": header.get("ImageJ") or "1.11a", "images": info.plane_count}
-    keys |= {
-        key: info.size(a)
-        for a, key in zip("CZT", ("channels", "slices", "frames"), strict=True)
-        if a in info.axes
-    }
+    keys |= {key: info.size(axis) for axis, key in AXIS_KEYS.items() if axis in info.axes}
     if len(info.leading_axes) > 1 or header.get("hyperstack"):
         keys["hyperstack"] = True
     if "C" in info.axes and "S" not in info.axes:

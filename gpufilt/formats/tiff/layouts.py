@@ -16,9 +16,10 @@ from gpufilt.errors import InputError
 from gpufilt.formats.axes import UNLABELLED, squeezed
 from gpufilt.formats.files.stored import COPY_AGAIN, StoredFile
 from gpufilt.formats.image import PALETTE
-from gpufilt.formats.planes import Planes, join_planes
 from gpufilt.formats.tiff.decoding import Pixels, continued_planes, page_pixels, run_planes
 from gpufilt.formats.tiff.directory import Directory, Run
+from gpufilt.formats.tiff.imagej import AXIS_KEYS
+from gpufilt.formats.voxels import Voxels
 from gpufilt.stencils.units import Quantity
 
 _REDUCED_OR_MASK = 0b101  # bits of NewSubfileType
@@ -35,16 +36,13 @@ class PageStack:
     shape: tuple[int, ...]
     key: TiffPage  # its first page
     pixels: Pixels
-    parts: list[Callable[[], Planes]]  # called only for the image that is read
+    parts: list[Callable[[], Voxels]]  # called only for the image that is read
     name: str = ""
     shaped: dict[str, Any] = field(default_factory=dict)
     files: tuple[StoredFile, ...] = ()  # if there are others than the one opened
     repeats: int = 1  # `parts` hold this many arrays of `shape`, which were appended to each other
     spacing: Mapping[str, Quantity] = field(default_factory=dict)  # if it is known with the layout
     notes: tuple[str, ...] = ()
-
-    def planes(self) -> Planes:
-        return join_planes([part() for part in self.parts])
 
 
 def lacks_planes(path: object, declared: int, found: int) -> InputError:
@@ -80,38 +78,33 @@ def page_resolution(page: TiffPage) -> tuple[tuple[int, int], tuple[int, int], i
 
 
 def _declared_stack(
-    directory: Directory,
-    start: int,
-    axes: str,
-    lengths: tuple[int, ...],
-    shows_palette: bool,
-    is_continued: bool,
+    directory: Directory, start: int, axes: str, lengths: tuple[int, ...], shows_palette: bool = False
 ) -> PageStack:
-    """A stack whose pages begin at `start`; if `is_continued`, one page stands for all."""
+    """A stack whose pages begin at `start`."""
     count = math.prod(lengths)
-    if not is_continued and start + count > len(directory):
+    if start + count > len(directory):
         raise lacks_planes(directory.path, count, len(directory) - start)
-    runs = list(directory.runs(range(start, start + (1 if is_continued else count))))
-    stack = stack_of_runs(runs, axes, lengths, shows_palette)
-    if is_continued:
-        key = directory.page(start)
-        if not key.is_final or stack.pixels.shape != key.shape:
-            raise lacks_planes(directory.path, count, 1)
-        # The header's word alone counts here, so it must not make pixels of tags that follow a lone plane.
-        end = key.dataoffsets[0] + count * key.nbytes
-        if end > directory.file.size or key.dataoffsets[0] < key.offset < end:
-            raise lacks_planes(
-                directory.path, count, max(0, directory.file.size - key.dataoffsets[0]) // key.nbytes
-            )
-        stack.parts = [partial(continued_planes, directory.file, key, count)]
-    return stack
+    return stack_of_runs(list(directory.runs(range(start, start + count))), axes, lengths, shows_palette)
+
+
+def _continued_stack(
+    directory: Directory, start: int, axes: str, lengths: tuple[int, ...], shows_palette: bool = False
+) -> PageStack:
+    """A stack for which the page at `start` stands alone: the other planes follow its pixels."""
+    count, key, file = math.prod(lengths), directory.page(start), directory.file
+    pixels = page_pixels(key, shows_palette, file.path)
+    if not key.is_final or pixels.shape != key.shape:
+        raise lacks_planes(file.path, count, 1)
+    # The header's word alone counts here, so it must not make pixels of tags that follow a lone plane.
+    end = key.dataoffsets[0] + count * key.nbytes
+    if end > file.size or key.dataoffsets[0] < key.offset < end:
+        raise lacks_planes(file.path, count, max(0, file.size - key.dataoffsets[0]) // key.nbytes)
+    planes = partial(continued_planes, file, key, count)
+    return PageStack(axes + pixels.axes, lengths + pixels.shape, key, pixels, [planes])
 
 
 def imagej_stacks(directory: Directory, header: dict[str, Any]) -> Iterator[PageStack]:
-    lengths = {
-        axis: int(header.get(key, 1))
-        for axis, key in zip("TZC", ("frames", "slices", "channels"), strict=True)
-    }
+    lengths = {axis: int(header.get(key, 1)) for axis, key in AXIS_KEYS.items()}
     images, samples = int(header.get("images", 1)), directory.first.samplesperpixel
     if min(*lengths.values(), images) < 1:
         raise directory.file.damaged("its ImageJ header declares no planes")
@@ -128,10 +121,11 @@ def imagej_stacks(directory: Directory, header: dict[str, Any]) -> Iterator[Page
         yield from plain_stacks(directory, range(len(directory)), shows_palette=False)
         return
     # Past 4 GB, ImageJ gives tags to the first page only.
-    yield _declared_stack(directory, 0, axes, shape, False, is_continued=len(directory) == 1)
+    arrange = _continued_stack if len(directory) == 1 else _declared_stack
+    yield arrange(directory, 0, axes, shape)
     start = count
     while start + count <= len(directory) and directory.page(start).is_imagej:  # appended hyperstacks
-        yield _declared_stack(directory, start, axes, shape, False, is_continued=False)
+        yield _declared_stack(directory, start, axes, shape)
         start += count
     yield from plain_stacks(directory, range(start, len(directory)), shows_palette=False)
 
@@ -149,7 +143,8 @@ def stk_stack(directory: Directory) -> PageStack:
         axis = "Z"
     elif np.all(np.diff(header["TimeCreated"]) != 0):
         axis = "T"
-    return _declared_stack(directory, 0, axis, (count,), False, is_continued=len(directory) < count)
+    arrange = _continued_stack if len(directory) < count else _declared_stack
+    return arrange(directory, 0, axis, (count,))
 
 
 def shaped_stacks(directory: Directory) -> Iterator[PageStack]:
@@ -166,7 +161,8 @@ def shaped_stacks(directory: Directory) -> Iterator[PageStack]:
             continue
         is_continued = count > 1 and (bool(header.get("truncated")) or len(directory) == 1)
         repeats = 1 if is_continued else _repeats(directory, header, range(start, start + count))
-        stack = _declared_stack(directory, start, "I", (repeats * count,), True, is_continued)
+        arrange = _continued_stack if is_continued else _declared_stack
+        stack = arrange(directory, start, "I", (repeats * count,), shows_palette=True)
         axes = str(header.get("axes", "")).upper()
         if len(axes) != len(shape) or len(shape) < 2:
             axes, shape = _unlabelled_axes(shape, page)
@@ -264,9 +260,8 @@ def _joined(stacks: list[PageStack]) -> PageStack:
     axes, lengths = outer[0]
     if axes in ("", "Z", "T", *UNLABELLED):
         axes = next((own for own, _ in outer if own in ("Z", "T")), "I")
-        lengths = (
-            sum(stack.repeats * math.prod(own) for stack, (_, own) in zip(stacks, outer, strict=True)),
-        )
+        pages = (stack.repeats * math.prod(own) for stack, (_, own) in zip(stacks, outer, strict=True))
+        lengths = (sum(pages),)
     else:
         axes, lengths = "Q" + axes, (count, *lengths)
     parts = [part for stack in stacks for part in stack.parts]

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -16,14 +15,17 @@ from tifffile import tiffcomment
 
 from gpufilt.errors import InputError
 from gpufilt.formats.axes import describe_series
-from gpufilt.formats.capabilities import OME_MODULO_KINDS, OME_TYPES
-from gpufilt.formats.files.names import TIFF_KINDS, kind_of, list_slices
 from gpufilt.formats.files.stored import StoredFile, reading
 from gpufilt.formats.image import Metadata, SeriesInfo, colour_ramp
-from gpufilt.formats.planes import Planes
+from gpufilt.formats.tiff import is_tiff_name
 from gpufilt.formats.tiff.directory import Directory, Run
+from gpufilt.formats.tiff.flavours import OME_MODULO_KINDS, OME_TYPES
 from gpufilt.formats.tiff.layouts import PageStack, lacks_planes, stack_of_runs
+from gpufilt.formats.voxels import Voxels
+from gpufilt.stencils.regions import Shape
 from gpufilt.stencils.units import quantities, spacings
+
+Span = tuple[int, Directory, range]  # a TiffData element: its first plane's index, its file and its pages
 
 _NOT_REAL = ("thumbnail", "thumbnail image", "label image", "macro image")
 _KEEP_TOGETHER = "Keep all files of the set in one folder, under their original names"
@@ -42,36 +44,29 @@ class OmeSet:
         self._directories = {directory.path.name: directory}
         # A link to one member leads to the others.
         self._folders = (directory.path.parent, directory.path.resolve().parent)
-        self._root = self._parse(directory.file, directory.first.description)
+        self._xml_file, self._root = directory.file, _parse(directory.file, directory.first.description)
         self._own_uuid = self._root.get("UUID")
-        self._xml_file = directory.file
         if (pointer := self._root.find("{*}BinaryOnly")) is not None:
             name = pointer.attrib["MetadataFile"]
-            if kind_of(Path(name)) in TIFF_KINDS:
-                master = self._directory(name)
-                self._xml_file, self._root = master.file, self._parse(master.file, master.first.description)
-            else:
-                self._xml_file = self._member(name)
-                self._root = self._parse(self._xml_file, self._xml_file.read_all())
+            master = self._directory(name) if is_tiff_name(name) else None
+            self._xml_file = master.file if master else self._member(name)
+            xml = master.first.description if master else self._xml_file.read_all()
+            self._root = _parse(self._xml_file, xml)
         images = self._root.findall("{*}Image")
         images = [image for image in images if image.find("{*}Pixels/{*}TiffData") is not None] or images[:1]
         self._images = [image for image in images if image.get("Name", "").lower() not in _NOT_REAL] or images
 
-    def series(self) -> tuple[SeriesInfo, ...]:
+    def series(self) -> list[SeriesInfo]:
         listing = []
         for index, image in enumerate(self._images):
             pixels = _pixels(image)
             axes, lengths = self._with_modulo(image, *_plane_axes(pixels))
-            plane = {
-                "Y": int(pixels.attrib["SizeY"]),
-                "X": int(pixels.attrib["SizeX"]),
-                "S": _samples(pixels),
-            }
+            plane = {axis: int(pixels.attrib[f"Size{axis}"]) for axis in "YX"} | {"S": _samples(pixels)}
             tail = "SYX" if pixels.get("Interleaved") == "false" else "YXS"
             dtype = next((name for name, own in OME_TYPES.items() if own == pixels.get("Type")), "uint8")
             shape = lengths + tuple(plane[axis] for axis in tail)
             listing.append(describe_series(index, image.get("Name", ""), axes + tail, shape, dtype))
-        return tuple(listing)
+        return listing
 
     def stack(self, index: int) -> PageStack:
         image = self._images[index]
@@ -98,21 +93,18 @@ class OmeSet:
         image = self._images[index]
         pixels = _pixels(image)
         steps = {a: (pixels.get(f"PhysicalSize{a}"), pixels.get(f"PhysicalSize{a}Unit", "µm")) for a in "ZYX"}
+        steps["T"] = (pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
         channels = tuple(_attributes(channel, _CHANNEL_KEYS) for channel in pixels.findall("{*}Channel"))
         planes = tuple(_attributes(plane, _PLANE_KEYS) for plane in pixels.findall("{*}Plane"))
         first = next((plane for plane in planes if all(plane.get(f"The{a}") == "0" for a in "ZCT")), {})
+        origin = {axis: (first.get(f"Position{axis}"), first.get(f"Position{axis}Unit")) for axis in "ZYX"}
         if all(step.micrometres == 1 for step in tags.spacing.values()):  # Bio-Formats' placeholder
             tags = replace(tags, spacing={}, resolution=None)
         names = tuple(channel.get("Name", "") for channel in channels)
         return replace(
             tags,
-            spacing={
-                **tags.spacing,
-                **spacings(**steps, T=(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))),
-            },
-            origin=quantities(
-                **{a: (first.get(f"Position{a}"), first.get(f"Position{a}Unit")) for a in "ZYX"}
-            ),
+            spacing={**tags.spacing, **spacings(**steps)},
+            origin=quantities(**origin),
             channel_names=names if any(names) else (),
             channel_luts=tags.channel_luts or _colours(channels),
             title=image.get("Name", ""),
@@ -120,15 +112,6 @@ class OmeSet:
             ome_channels=channels,
             ome_planes=planes,
         )
-
-    @staticmethod
-    def _parse(file: StoredFile, xml: str | bytes) -> Element:
-        if isinstance(xml, str) and (start := _XML_START.search(xml)):
-            xml = xml[start.start() :]  # Odemis puts an ImageJ header first
-        try:
-            return ElementTree.fromstring(xml)
-        except ElementTree.ParseError as error:
-            raise file.damaged(f"its OME-XML cannot be parsed ({error})") from None
 
     def _member(self, name: str) -> StoredFile:
         for folder in self._folders:
@@ -141,7 +124,9 @@ class OmeSet:
     @cached_property
     def _names_by_uuid(self) -> dict[str, str]:
         names = {}
-        for path in (path for folder in set(self._folders) for path in list_slices(str(folder))):
+        for path in (
+            path for folder in set(self._folders) for path in folder.iterdir() if is_tiff_name(path.name)
+        ):
             with contextlib.suppress(InputError), reading(path):  # a neighbour need be no OME-TIFF
                 names[_OWN_UUID.findall(str(tiffcomment(path)))[0]] = path.name
         return names
@@ -159,10 +144,7 @@ class OmeSet:
             self._directories[name].tiff.filehandle.close()
         return self._directories[name]
 
-    def _spans(
-        self, pixels: Element, axes: str, lengths: tuple[int, ...]
-    ) -> list[tuple[int, Directory, range]]:
-        """For each TiffData element: the index of its first plane, its file and its pages."""
+    def _spans(self, pixels: Element, axes: str, lengths: Shape) -> list[Span]:
         elements = pixels.findall("{*}TiffData") or [Element("TiffData")]
         names = {uuid.get("FileName") or uuid.text for uuid in self._root.iterfind(".//{*}TiffData/{*}UUID")}
         is_lone_file = len(names) == 1 and self._xml_file is self._opened.file  # even if it was renamed
@@ -171,7 +153,7 @@ class OmeSet:
             uuid, directory = element.find("{*}UUID"), self._opened
             if uuid is not None and not is_lone_file and (uuid.text or "").strip() != self._own_uuid:
                 directory = self._directory(self._file_name(uuid))
-            elif uuid is None and kind_of(self._xml_file.path) in TIFF_KINDS:
+            elif uuid is None and is_tiff_name(self._xml_file.path.name):
                 directory = self._directories.get(self._xml_file.path.name, directory)
             plane = 0
             for axis, length in zip(axes, lengths, strict=True):
@@ -182,7 +164,7 @@ class OmeSet:
             spans.append((plane, directory, range(start, start + count)))
         return sorted(spans, key=lambda span: span[0])
 
-    def _runs(self, spans: list[tuple[int, Directory, range]], declared: int) -> list[Run]:
+    def _runs(self, spans: list[Span], declared: int) -> list[Run]:
         merged: list[tuple[Directory, range]] = []
         found = 0
         for plane, directory, pages in spans:
@@ -202,9 +184,7 @@ class OmeSet:
             directory.tiff.filehandle.close()
         return runs
 
-    def _with_modulo(
-        self, image: Element, axes: str, lengths: tuple[int, ...]
-    ) -> tuple[str, tuple[int, ...]]:
+    def _with_modulo(self, image: Element, axes: str, lengths: Shape) -> tuple[str, Shape]:
         """Unfold the further axes that an annotation says are folded into Z, C and T."""
         referred = {reference.get("ID") for reference in image.iterfind(".//{*}AnnotationRef")}
         for annotation in self._root.iterfind("{*}StructuredAnnotations/{*}XMLAnnotation"):
@@ -223,7 +203,16 @@ class OmeSet:
         return axes, lengths
 
 
-def _then_close(part: Callable[[], Planes], run: Run) -> Planes:
+def _parse(file: StoredFile, xml: str | bytes) -> Element:
+    if isinstance(xml, str) and (start := _XML_START.search(xml)):
+        xml = xml[start.start() :]  # Odemis puts an ImageJ header first
+    try:
+        return ElementTree.fromstring(xml)
+    except ElementTree.ParseError as error:
+        raise file.damaged(f"its OME-XML cannot be parsed ({error})") from None
+
+
+def _then_close(part: Callable[[], Voxels], run: Run) -> Voxels:
     """A set may have more files than a process may hold open."""
     handle = run.directory.tiff.filehandle
     handle.open()
@@ -247,7 +236,7 @@ def _samples(pixels: Element) -> int:
     return 1 if channel is None else int(channel.get("SamplesPerPixel", 1))
 
 
-def _plane_axes(pixels: Element, samples: int | None = None) -> tuple[str, tuple[int, ...]]:
+def _plane_axes(pixels: Element, samples: int | None = None) -> tuple[str, Shape]:
     """The axes along which there are pages, slowest first."""
     axes = pixels.attrib["DimensionOrder"][:1:-1]
     lengths = {axis: int(pixels.attrib[f"Size{axis}"]) for axis in axes}
@@ -258,10 +247,9 @@ def _plane_axes(pixels: Element, samples: int | None = None) -> tuple[str, tuple
 def _colours(channels: Sequence[Mapping[str, str]]) -> tuple[np.ndarray, ...]:
     """A colour is RGBA in a signed integer, and white unless stated."""
     codes = [channel.get("Color", "") for channel in channels]
-    stated = [int(code) if code.removeprefix("-").isdecimal() else None for code in codes]
-    if all(code is None for code in stated):
-        return ()
-    return tuple(colour_ramp(((-1 if code is None else code) % 2**32).to_bytes(4)[:3]) for code in stated)
+    stated = {code: int(code) for code in codes if code.removeprefix("-").isdecimal()}
+    colours = ((stated.get(code, -1) % 2**32).to_bytes(4)[:3] for code in codes)
+    return tuple(map(colour_ramp, colours)) if stated else ()
 
 
 def _attributes(element: Element, keys: tuple[str, ...]) -> dict[str, str]:

@@ -2,15 +2,21 @@
 
 import math
 import uuid
+from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
-from gpufilt.formats.capabilities import OME_MODULO_KINDS, OME_TYPES
 from gpufilt.formats.image import ImageInfo
 from gpufilt.formats.sink import SOFTWARE, printable
+from gpufilt.formats.tiff.flavours import OME_MODULO_KINDS, OME_TYPES
 
 _SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+_NAMESPACES = {
+    "xmlns": _SCHEMA,
+    "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
+    "xsi:schemaLocation": f"{_SCHEMA} {_SCHEMA}/ome.xsd",
+}
 _MODULO_SCHEMA = "http://www.openmicroscopy.org/Schemas/Additions/2011-09"
 
 
@@ -38,24 +44,14 @@ def dimensions(info: ImageInfo) -> list[str]:
 
 def is_in_file_order(info: ImageInfo) -> bool:
     """Whether OME's dimensions can list the planes in the order of the file."""
-    return "".join(
-        axis for axis in "".join(dimensions(info)) if axis in info.axes
-    ) == info.leading_axes.removesuffix("S")
+    listed = [axis for group in dimensions(info) for axis in group if axis in info.axes]
+    return "".join(listed) == info.leading_axes.removesuffix("S")
 
 
 def description(info: ImageInfo, command: str) -> bytes:
     metadata, groups = info.metadata, dimensions(info)
     sizes = {group[0]: math.prod(map(info.size, group)) for group in groups}
-    root = Element(
-        "OME",
-        {
-            "xmlns": _SCHEMA,
-            "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
-            "xsi:schemaLocation": f"{_SCHEMA} {_SCHEMA}/ome.xsd",
-        },
-        UUID=uuid.uuid4().urn,
-        Creator=SOFTWARE,
-    )
+    root = Element("OME", _NAMESPACES, UUID=uuid.uuid4().urn, Creator=SOFTWARE)
     image = SubElement(root, "Image", ID="Image:0", Name=printable(metadata.title) or "Image0")
     history = f"{metadata.description}\n{SOFTWARE}: {command}".lstrip("\n")
     SubElement(image, "Description").text = printable(history, keep="\n\t")
@@ -74,65 +70,51 @@ def description(info: ImageInfo, command: str) -> bytes:
         Interleaved=str(info.axes.endswith("S")).lower(),
         BigEndian=str(not np.little_endian).lower(),
     )
-    for index in range(sizes["C"]):
-        attributes = _channel(info, index // (sizes["C"] // info.size("C")))
-        SubElement(
-            pixels, "Channel", attributes, ID=f"Channel:0:{index}", SamplesPerPixel=str(info.size("S"))
-        )
-    _add_tiff_data(pixels, info, groups, math.prod(sizes.values()))
-    for plane in _planes(info, sizes):
-        SubElement(pixels, "Plane", plane)
-    _add_modulo(root, image, info, [group for group in groups if len(group) > 1])
+    channels = (_channel(info, index, sizes["C"]) for index in range(sizes["C"]))
+    pixels.extend([*channels, *_tiff_data(info, groups, sizes), *_planes(info, sizes)])
+    if folded := [group for group in groups if len(group) > 1]:
+        _add_modulo(root, image, info, folded)
     return b'<?xml version="1.0" encoding="UTF-8"?>' + tostring(root, encoding="unicode").encode()
 
 
 def _calibration(info: ImageInfo) -> dict[str, str]:
     attributes: dict[str, str] = {}
     for axis, step in info.metadata.spacing.items():
-        key, is_known = (
-            ("TimeIncrement", step.seconds) if axis == "T" else (f"PhysicalSize{axis}", step.micrometres)
-        )
-        if is_known and step.symbol:
+        if step.symbol and (step.seconds if axis == "T" else step.micrometres):
+            key = "TimeIncrement" if axis == "T" else f"PhysicalSize{axis}"
             attributes |= {key: repr(step.value), f"{key}Unit": step.symbol}
     return attributes
 
 
-def _channel(info: ImageInfo, index: int) -> dict[str, str]:
+def _channel(info: ImageInfo, number: int, total: int) -> Element:
+    """One of OME's `total` channels, among which the image's own repeat if an axis is folded into C."""
     metadata, count = info.metadata, info.size("C")
+    index = number // (total // count)
     attributes = dict(metadata.ome_channels[index]) if len(metadata.ome_channels) == count else {}
     if len(metadata.channel_names) == count and metadata.channel_names[index]:
         attributes["Name"] = printable(metadata.channel_names[index], keep="\n\t")
     if len(metadata.channel_luts) == count:
         rgba = bytes([*metadata.channel_luts[index][:, -1].tolist(), 255])
         attributes.setdefault("Color", str(int.from_bytes(rgba, "big", signed=True)))
-    return attributes
+    return Element("Channel", attributes, ID=f"Channel:0:{number}", SamplesPerPixel=str(info.size("S")))
 
 
-def _add_tiff_data(pixels: Element, info: ImageInfo, groups: list[str], pages: int) -> None:
+def _tiff_data(info: ImageInfo, groups: list[str], sizes: dict[str, int]) -> Iterator[Element]:
     if is_in_file_order(info):
-        SubElement(pixels, "TiffData", IFD="0", PlaneCount=str(pages))
+        yield Element("TiffData", IFD="0", PlaneCount=str(math.prod(sizes.values())))
         return
     axes = info.leading_axes.removesuffix("S")
     for page, index in enumerate(np.ndindex(info.shape[: len(axes)])):
-        at = dict(zip(axes, index, strict=True))
-        firsts = {
-            f"First{group[0]}": at.get(group[0], 0) * info.size(group[1]) + at[group[1]]
-            if group[1:]
-            else at.get(group, 0)
-            for group in groups
-        }
-        SubElement(
-            pixels,
-            "TiffData",
-            {key: str(first) for key, first in firsts.items()},
-            IFD=str(page),
-            PlaneCount="1",
-        )
+        at, firsts = dict(zip(axes, index, strict=True)), {}
+        for group in groups:
+            first = np.ravel_multi_index([at.get(axis, 0) for axis in group], list(map(info.size, group)))
+            firsts[f"First{group[0]}"] = str(first)
+        yield Element("TiffData", firsts, IFD=str(page), PlaneCount="1")
 
 
-def _planes(info: ImageInfo, sizes: dict[str, int]) -> list[dict[str, str]]:
+def _planes(info: ImageInfo, sizes: dict[str, int]) -> list[Element]:
     """The input's own Plane elements if they still apply, else one that carries the origin."""
-    own = [dict(plane) for plane in info.metadata.ome_planes]
+    own = [Element("Plane", dict(plane)) for plane in info.metadata.ome_planes]
     if own and all(
         0 <= int(plane.get(f"The{axis}", -1)) < size for plane in own for axis, size in sizes.items()
     ):
@@ -142,12 +124,10 @@ def _planes(info: ImageInfo, sizes: dict[str, int]) -> list[dict[str, str]]:
         position[f"Position{axis}"] = repr(place.value)
         if place.micrometres is not None and place.symbol:
             position[f"Position{axis}Unit"] = place.symbol
-    return [{"TheZ": "0", "TheC": "0", "TheT": "0", **position}] if position else []
+    return [Element("Plane", {"TheZ": "0", "TheC": "0", "TheT": "0", **position})] if position else []
 
 
 def _add_modulo(root: Element, image: Element, info: ImageInfo, folded: list[str]) -> None:
-    if not folded:
-        return
     SubElement(image, "AnnotationRef", ID="Annotation:0")
     annotation = SubElement(
         SubElement(root, "StructuredAnnotations"),

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from tifffile import TiffFile
 
+from gpufilt.formats.arranging import joined_voxels
 from gpufilt.formats.axes import describe_series
 from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import (
@@ -16,17 +17,18 @@ from gpufilt.formats.image import (
     PALETTE,
     ImageInfo,
     Metadata,
+    ReadOptions,
     SeriesInfo,
     pick_series,
 )
 from gpufilt.formats.pictures import ORIENTATION_TAG, valid_orientation
-from gpufilt.formats.planes import StoredImage
 from gpufilt.formats.tiff import imagej, layouts, vendors
 from gpufilt.formats.tiff.calibration import with_makers_calibration
 from gpufilt.formats.tiff.directory import Directory
 from gpufilt.formats.tiff.layouts import PageStack
 from gpufilt.formats.tiff.scanimage import scanimage_stack
 from gpufilt.formats.values import value_scale
+from gpufilt.formats.voxels import StoredImage
 from gpufilt.stencils.units import quantities, spacing_from_density
 
 _FORMATS = {"imagej": "imagej", "lsm": "lsm", "stk": "stk", "mmstack": "ome.tif"}
@@ -35,15 +37,13 @@ _ALPHA_CODES = (1, 2)
 _ICC_PROFILE_TAG = 34675
 
 
-def read_tiff(file: StoredFile, wanted: int | None) -> StoredImage:
+def read_tiff(file: StoredFile, options: ReadOptions) -> StoredImage:
+    wanted = options.series
     with ExitStack() as closing:
         directory = Directory(file, closing)
         tiff, stacks = directory.tiff, []
         is_ome = _is_ome(directory)
-        has_own_layout = is_ome or tiff.is_imagej or tiff.is_shaped or tiff.is_stk
-        if kind := vendors.dialect(directory) or (
-            None if has_own_layout else vendors.other_dialect(directory)
-        ):
+        if kind := vendors.dialect(directory, is_ome):
             tiff = closing.enter_context(TiffFile(file.path, is_shaped=False))
             stacks = vendors.vendor_stacks(tiff, file, kind)
         if is_ome and not stacks and (image := _read_ome(directory, wanted, closing)):
@@ -62,10 +62,7 @@ def read_tiff(file: StoredFile, wanted: int | None) -> StoredImage:
                 f"Smaller pages ({sizes}) are taken for pyramid levels, and left out "
                 f"(--series {len(stacks)} reads the first)",
             )
-        series = tuple(
-            describe_series(index, one.name, one.axes, one.shape, one.pixels.dtype)
-            for index, one in enumerate(stacks + levels)
-        )
+        series = [_described(index, stack) for index, stack in enumerate(stacks + levels)]
         choices = series[: len(stacks)] if wanted is None else series
         stack = (stacks + levels)[pick_series(str(file.path), choices, wanted)]
         metadata = _page_metadata(stack, keeps_palette=kind not in ("plain", "shaped"))
@@ -97,13 +94,14 @@ def _read_ome(directory: Directory, wanted: int | None, closing: ExitStack) -> S
         return None
     index = pick_series(str(directory.path), series, wanted)
     stack = ome.stack(index)
-    chosen = describe_series(index, stack.name, stack.axes, stack.shape, stack.pixels.dtype)
+    series[index] = _described(index, stack)
     stack.key.parent.filehandle.open()  # tags are read on demand
     tags = with_makers_calibration(stack.key, _page_metadata(stack, keeps_palette=True))
-    metadata = ome.metadata(index, tags)
-    return _stored_image(
-        directory.file, "ome.tif", stack, metadata, (*series[:index], chosen, *series[index + 1 :])
-    )
+    return _stored_image(directory.file, "ome.tif", stack, ome.metadata(index, tags), series)
+
+
+def _described(index: int, stack: PageStack) -> SeriesInfo:
+    return describe_series(index, stack.name, stack.axes, stack.shape, stack.pixels.dtype)
 
 
 def _arrange(directory: Directory) -> tuple[str, list[PageStack]]:
@@ -173,9 +171,7 @@ def _stored_image(
     warnings: tuple[str, ...] = (),
 ) -> StoredImage:
     first_extra = stack.key.samplesperpixel - len(metadata.extra_samples)
-    alpha = tuple(
-        index for index, code in enumerate(metadata.extra_samples, first_extra) if code in _ALPHA_CODES
-    )
+    alpha = tuple(index for index, code in enumerate(metadata.extra_samples, first_extra) if code)
     info = ImageInfo(
         str(file.path),
         file_format,
@@ -190,7 +186,7 @@ def _stored_image(
         warnings=warnings,
         value_scale=None if "S" in stack.axes else value_scale(metadata.imagej, stack.pixels.dtype),
     )
-    planes = stack.planes()
-    if planes.count * planes.size != math.prod(stack.shape):
+    planes = joined_voxels([part() for part in stack.parts])
+    if math.prod(planes.shape) != math.prod(stack.shape):
         raise file.damaged("its pages do not add up to the shape that it declares")
     return StoredImage(info, planes)

@@ -12,11 +12,11 @@ from tifffile import TiffFile, TiffPageSeries
 from gpufilt.errors import InputError
 from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import Metadata, colour_ramp
-from gpufilt.formats.planes import Planes
 from gpufilt.formats.tiff.calibration import micrometres
 from gpufilt.formats.tiff.decoding import continued_planes, page_pixels, page_planes
 from gpufilt.formats.tiff.directory import Directory
 from gpufilt.formats.tiff.layouts import PageStack, lacks_planes
+from gpufilt.formats.voxels import Voxels
 from gpufilt.stencils.units import quantities, spacings
 
 _OTHER_DIALECTS = ("fluoview", "sis", "nih", "svs", "scn", "qpi", "bif")
@@ -24,25 +24,23 @@ _INDEX_MAP_MARK = (54773648).to_bytes(4, "little")
 _NOT_REAL = ("thumbnail", "label", "macro", "overview")
 
 
-def dialect(directory: Directory) -> str | None:
-    """The dialect that arranges the file's pages, of those that come before OME and ImageJ."""
-    page = directory.first
+def dialect(directory: Directory, is_ome: bool) -> str | None:
+    """The maker's dialect that arranges the file's pages. Only the first few come before OME and ImageJ."""
+    tiff, page = directory.tiff, directory.first
     # Programs that export an LSM's planes copy its tag, but not the thumbnail that follows each plane.
     if page.is_lsm and len(directory) > 1:
         second = directory.page(1)
         if second.is_reduced or second.shape != page.shape or directory.path.suffix.lower() == ".lsm":
             return "lsm"
-    if directory.tiff.is_mmstack:
+    if tiff.is_mmstack:
         return "mmstack"
     if page.is_micromanager and directory.header[8:12] == _INDEX_MAP_MARK and not page.is_ome:
         raise directory.file.damaged("it lacks the index that says which Micro-Manager plane is which")
-    if directory.tiff.is_ndtiff and (directory.path.parent / "NDTiff.index").exists():
+    if tiff.is_ndtiff and (directory.path.parent / "NDTiff.index").exists():
         return "ndtiff"
-    return None
-
-
-def other_dialect(directory: Directory) -> str | None:
-    return next((name for name in _OTHER_DIALECTS if getattr(directory.first, f"is_{name}", False)), None)
+    if is_ome or tiff.is_imagej or tiff.is_shaped or tiff.is_stk:
+        return None
+    return next((name for name in _OTHER_DIALECTS if getattr(page, f"is_{name}", False)), None)
 
 
 def vendor_stacks(tiff: TiffFile, file: StoredFile, kind: str) -> list[PageStack]:
@@ -75,7 +73,7 @@ def _stack(series: TiffPageSeries, opened: StoredFile) -> PageStack:
     key = series.keyframe
     count = math.prod(series.shape) // key.size
     files = {opened.path.resolve(): opened}
-    parts: list[Callable[[], Planes]] = []
+    parts: list[Callable[[], Voxels]] = []
     if series.is_truncated:
         parts.append(partial(continued_planes, opened, key, count))
     else:

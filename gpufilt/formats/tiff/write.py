@@ -2,48 +2,70 @@
 
 import json
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from tifffile import TiffWriter
 
 from gpufilt.formats.axes import UNLABELLED
-from gpufilt.formats.image import MIN_IS_BLACK, MIN_IS_WHITE, PALETTE, RGB, YCBCR, ImageInfo
+from gpufilt.formats.image import MIN_IS_BLACK, MIN_IS_WHITE, PALETTE, RGB, YCBCR, ImageInfo, WriteOptions
 from gpufilt.formats.pictures import ORIENTATION_TAG
-from gpufilt.formats.sink import SOFTWARE, Encoding, WritePlanes, printable
+from gpufilt.formats.sink import ENCODER_MEMORY, SOFTWARE, FileOutput, RawOutput, WriteRegion, printable
 from gpufilt.formats.tiff import imagej, limits
+from gpufilt.formats.tiff.compressing import compressed_strips, strip_rows
+from gpufilt.formats.tiff.flavours import choose_flavour, lut_losses
+from gpufilt.stencils.regions import Shape
 from gpufilt.stencils.units import voxel_size
 
 _COLOURS = {RGB: 3, 5: 4, YCBCR: 3, 8: 3, 9: 3, 10: 3}  # samples, by photometric code: CMYK and Lab too
 _DESCRIPTION_TAG, _COLORMAP_TAG = 270, 320
 _NO_UNIT, _CENTIMETRE = 1, 3
 _LARGEST_LONG = 2**32 - 1
+_FINEST_STEP = 1e4 / _LARGEST_LONG  # in micrometres, of a resolution in pixels a centimetre
 
 
-@contextmanager
-def write_tiff(file: BinaryIO, info: ImageInfo, encoding: Encoding) -> Iterator[WritePlanes]:
+class UncompressedTiff(RawOutput):
+    def write_header(self, file: BinaryIO) -> int:
+        return _write_pages(file, self.info, self.options, returnoffset=True)[0]  # with a hole for the pixels
+
+
+class CompressedTiff(FileOutput):
+    ordered = True
+
+    @property
+    def grains(self) -> list[Shape]:
+        return [self.info.rows(strip_rows(self.info))]
+
+    def memory(self, grain: Shape) -> int:
+        # Three batches are under way, each of a strip a thread at least, and LZW can enlarge them by half.
+        return self.options.threads * max(ENCODER_MEMORY, 5 * math.prod(grain) * self.info.dtype.itemsize)
+
+    def encode(self, file: BinaryIO) -> AbstractContextManager[WriteRegion]:
+        write_pages = partial(_write_pages, file, self.info, self.options)
+        return compressed_strips(write_pages, self.info, self.options)
+
+
+def plan_tiff(path: Path, info: ImageInfo, options: WriteOptions) -> FileOutput:
+    flavour = choose_flavour(path, info, options.format)
+    unreadable = limits.imagej_warnings(info, flavour, options.compression, options.format == "ome.tif")
+    kind = CompressedTiff if options.is_compressed else UncompressedTiff
+    return kind(path, info, replace(options, format=flavour), (*lut_losses(info, flavour), *unreadable))
+
+
+def _write_pages(file: BinaryIO, info: ImageInfo, encoding: WriteOptions, **pixels: Any) -> Any:
+    """`pixels` are further arguments of TiffWriter.write, whose result is returned."""
     page_shape = info.shape[-3:] if "S" in info.axes else info.shape[-2:]
     pages = math.prod(info.shape) // math.prod(page_shape)
     options = _page_options(info, encoding.format)
     options["extratags"] += _description_tags(info, encoding)
     layout = limits.layout(info, encoding.format, encoding.compression)
     shape = page_shape if layout == "continued" or pages == 1 else (pages, *page_shape)
-
     with TiffWriter(file, bigtiff=layout == "big", ome=False, shaped=False) as tiff:
-        write_pages = partial(tiff.write, shape=shape, dtype=info.dtype, **options)
-        if encoding.compression != "none":
-            from gpufilt.formats.tiff.compressing import compressed_strips
-
-            with compressed_strips(write_pages, info, encoding) as write:
-                yield write
-            return
-        placed = write_pages(returnoffset=True)  # leaves a hole for the pixels
-    assert placed is not None  # uncompressed pixels always lie in one piece
-    file.seek(placed[0])
-    yield lambda planes: file.write(planes.data)
+        return tiff.write(shape=shape, dtype=info.dtype, **options, **pixels)
 
 
 def _page_options(info: ImageInfo, file_format: str) -> dict[str, Any]:
@@ -62,9 +84,8 @@ def _page_options(info: ImageInfo, file_format: str) -> dict[str, Any]:
     if samples > 1:
         extra = samples - _COLOURS.get(photometric, 1)
         options["planarconfig"] = "contig" if info.axes.endswith("S") else "separate"
-        options["extrasamples"] = (
-            metadata.extra_samples if len(metadata.extra_samples) == extra else (0,) * extra
-        )
+        codes = metadata.extra_samples
+        options["extrasamples"] = codes if len(codes) == extra else (0,) * extra
     if photometric == YCBCR:
         options["subsampling"] = (1, 1)
     if metadata.orientation != 1:
@@ -73,9 +94,7 @@ def _page_options(info: ImageInfo, file_format: str) -> dict[str, Any]:
     if colormap is None and file_format == "imagej" and len(metadata.channel_luts) == info.size("C") == 1:
         lut = metadata.channel_luts[0]  # ImageJ takes that of a lone channel from the palette
         colormap = None if (lut == range(256)).all() else lut.astype("uint16") * 257
-    if (
-        colormap is not None and samples == 1 and file_format != "tif"
-    ):  # in a plain file it would mean colours
+    if colormap is not None and samples == 1 and file_format != "tif":  # in a plain file it means colours
         if info.dtype.kind == "u" and colormap.shape[1] == 256**info.dtype.itemsize:
             options |= {"photometric": PALETTE, "colormap": colormap}
         elif file_format == "imagej":  # which gives a LUT of 256 entries to any type
@@ -93,7 +112,7 @@ def _resolution(info: ImageInfo, file_format: str) -> tuple[Any, int | None]:
     if is_in_own_unit and "X" in metadata.spacing:
         steps = [metadata.spacing.get(axis, metadata.spacing["X"]).value for axis in "XY"]
         return tuple(map(_per_unit, steps)), _NO_UNIT
-    if len(size) == 2 and min(size.values()) > 1e4 / _LARGEST_LONG:
+    if len(size) == 2 and min(size.values()) > _FINEST_STEP:
         return tuple(_per_unit(size[axis] / 1e4) for axis in "XY"), _CENTIMETRE
     return None, None
 
@@ -101,12 +120,9 @@ def _resolution(info: ImageInfo, file_format: str) -> tuple[Any, int | None]:
 def _per_unit(step: float) -> tuple[int, int]:
     """1 / step as the nearest ratio of 32-bit integers."""
     ratio = Fraction(f"{step:.14g}")
-    ratio = (
-        1 / ratio.limit_denominator(_LARGEST_LONG)
-        if ratio < 1
-        else (1 / ratio).limit_denominator(_LARGEST_LONG)
-    )
-    return ratio.numerator, ratio.denominator
+    if ratio < 1:
+        return ratio.limit_denominator(_LARGEST_LONG).as_integer_ratio()[::-1]
+    return (1 / ratio).limit_denominator(_LARGEST_LONG).as_integer_ratio()
 
 
 def _json_calibration(info: ImageInfo) -> dict[str, Any]:
@@ -114,13 +130,13 @@ def _json_calibration(info: ImageInfo) -> dict[str, Any]:
     metadata = info.metadata
     if info.format == "tif" and metadata.resolution:  # the input's own keys still hold
         return {}
-    is_tiny = any(length <= 1e4 / _LARGEST_LONG for length in voxel_size(metadata.spacing, "YX").values())
+    is_tiny = any(length <= _FINEST_STEP for length in voxel_size(metadata.spacing, "YX").values())
     if set(metadata.spacing) & set("ZT") or "unit" in metadata.shaped or is_tiny:
         return imagej.calibration_keys(metadata.spacing)
     return {}
 
 
-def _description_tags(info: ImageInfo, encoding: Encoding) -> list[Any]:
+def _description_tags(info: ImageInfo, encoding: WriteOptions) -> list[Any]:
     tags: list[Any] = []
     if encoding.format == "imagej":
         descriptions = [imagej.description(info, encoding.command)]

@@ -1,43 +1,91 @@
-"""Checks on the files of a Zarr array, for what the library would read as zeros or noise without a word."""
+"""The chunks of a Zarr array, decoded in the thread that asks for them.
+
+zarr-python sends every chunk through one event loop, which many threads would queue for, and reads some
+damaged files as zeros or noise. So it is left the metadata, and the codecs that few stores use.
+"""
 
 import functools
-import itertools
 import math
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numcodecs
 import numpy as np
 import zarr
+from zarr.storage import LocalStore
 
 from gpufilt.errors import InputError
-from gpufilt.formats.files.stored import COPY_AGAIN
-from gpufilt.stencils.regions import Shape, grid_shape
+from gpufilt.formats.files.stored import COPY_AGAIN, reading
+from gpufilt.formats.voxels import ChunkedVoxels, GrainCache, tile_at
+from gpufilt.formats.zarr import is_node
+from gpufilt.stencils.regions import Shape, grid_shape, whole, within
 
-_MOST_LOOKS = 1000  # before any work; reading finds the rest
-_REMEMBERED_FILES = 1024
+COPIES_IN_CODEC = 3  # of a chunk: as stored, unpacked, and the codec's own
+_MOST_LOOKS = 1000  # for absent files before any work; reading finds the rest
+_INDEX_MEMORY = 1 << 20  # for the indices of the shards that were read last
 _BLOSC_HEADER = 16  # it ends with the length of the whole chunk
-_NOT_STORED = np.iinfo(np.uint64).max  # in a shard's index
+_CHECKSUM_BYTES = 4
+_INDEX_TYPE = np.dtype(np.uint64)
+_NOT_STORED = np.iinfo(_INDEX_TYPE).max  # in a shard's index
+_COMPRESSORS = {"blosc", "zstd", "gzip", "zlib", "lz4"}  # those that decode without settings
 
 
-class ChunkFiles:
-    """Each holds a chunk, or a shard of several. Indices count files along the stored dimensions."""
+def open_array(path: Path) -> zarr.Array:
+    # A store, because a name could be taken for a URL.
+    return zarr.open_array(LocalStore(path, read_only=True), mode="r")
 
-    def __init__(self, folder: Path, stored: zarr.Array) -> None:
-        self._folder, self._stored = folder, stored
-        self._step = stored.shards or stored.chunks
+
+class _CodecChain:
+    """A list of codecs as Zarr 3 describes it. It is common if it only compresses and adds checksums."""
+
+    def __init__(self, codecs: Sequence[Mapping[str, Any]], dtype: np.dtype, order: Any = "C") -> None:
+        first, *self.names = (codec["name"] for codec in codecs)
+        ids = [name.removeprefix("numcodecs.") for name in self.names]
+        self.is_common = first == "bytes" and all(
+            name == "crc32c" or own in _COMPRESSORS for name, own in zip(self.names, ids, strict=True)
+        )
+        self.ends_in_blosc = ids[-1:] == ["blosc"]
+        endian = codecs[0].get("configuration", {}).get("endian")
+        self._dtype, self._order = dtype.newbyteorder(endian or "|"), order
+        self._codecs = [numcodecs.get_codec({"id": own}) for own in ids if self.is_common]
+
+    def decode(self, content: Any, shape: Shape) -> np.ndarray:
+        for codec in reversed(self._codecs):
+            content = codec.decode(content)
+        return np.frombuffer(content, self._dtype).reshape(shape, order=self._order)
+
+
+class ZarrChunks(ChunkedVoxels):
+    """An array along its stored dimensions. Each of its files holds a chunk, or a shard of several."""
+
+    warnings: list[str]
+
+    def __init__(self, folder: Path) -> None:
+        with reading(folder):
+            self._stored = stored = open_array(folder)
         described: dict[str, Any] = stored.metadata.to_dict()
-        codec = described["codecs"][-1] if "codecs" in described else described.get("compressor") or {}
-        # Blosc trusts its header, and decodes whatever lies past the end of a chunk that is cut short.
-        self._is_blosc = (codec.get("name") or codec.get("id") or "").endswith("blosc")
-        # An index at a shard's end has a checksum, which fails if the file is cut short.
-        self._starts_with_index = codec.get("configuration", {}).get("index_location") == "start"
-        self._check = functools.lru_cache(_REMEMBERED_FILES)(self._check_file)
-        self.warnings: tuple[str, ...] = ()
+        codecs: Any = described.get("codecs") or _format_2_codecs(described)
+        self._sharding: dict[str, Any] = codecs[0]["configuration"] if stored.shards else {}
+        if self._sharding and not _CodecChain(self._sharding["index_codecs"], _INDEX_TYPE).is_common:
+            self._sharding = {}  # each shard is then one chunk, for zarr-python to decode
+        self._folder, self._file_shape, self.warnings = folder, stored.shards or stored.chunks, []
+        self._chunk = stored.chunks if self._sharding else self._file_shape
+        self._chunks_in_file = grid_shape(self._file_shape, self._chunk)
+        codecs = self._sharding.get("codecs", codecs)
+        self._codecs = _CodecChain(codecs, stored.dtype, described.get("order", "C"))
+        memory = COPIES_IN_CODEC * math.prod(self._chunk) * stored.dtype.itemsize
+        super().__init__(stored.shape, self._chunk, self._decode_chunk, memory)
+        self._index_bytes = 16 * math.prod(self._chunks_in_file)  # each chunk's offset and length
+        remembered = max(2, _INDEX_MEMORY // GrainCache.cost(self._index_bytes))
+        self._shard_index = functools.lru_cache(remembered)(self._read_shard_index)
+        if self._sharding:
+            self.task_memory += remembered * GrainCache.cost(self._index_bytes)
 
     def survey(self) -> None:
         """Look for absent files, among some that are spread from the first to the last."""
-        grid = grid_shape(self._stored.shape, self._step)
+        grid = grid_shape(self.shape, self._file_shape)
         if getattr(self._stored.metadata, "dimension_separator", "") == "." and any(
             (self._folder / str(index)).is_dir() for index in range(min(grid[0], _MOST_LOOKS))
         ):
@@ -52,39 +100,63 @@ class ChunkFiles:
             if not (path := self._path(tuple(map(int, index)))).exists():
                 self._note_absent(path)
 
-    def check(self, selection: tuple[slice, ...]) -> None:
-        """Refuse the files that hold these voxels if one is cut short, and note those that are absent."""
-        spans = zip(selection, self._step, strict=True)
-        for index in itertools.product(*(range(s.start // side, -(-s.stop // side)) for s, side in spans)):
-            self._check(index)
-
     def _path(self, index: Shape) -> Path:
         return self._folder / self._stored.metadata.encode_chunk_key(index)
 
-    def _check_file(self, index: Shape) -> None:
-        path = self._path(index)
+    def _decode_chunk(self, index: Shape) -> np.ndarray:
+        file_index, place = zip(*map(divmod, index, self._chunks_in_file), strict=True)
+        path = self._path(file_index)
+        with reading(path):
+            content = self._content(path, place)
+            if content is None:
+                return np.full(self.grain, self._stored.fill_value or 0, self._stored.dtype)
+            # Blosc trusts its header, and decodes whatever lies past the end of a chunk that is cut short.
+            if self._codecs.ends_in_blosc:
+                _require(path, len(content), max(_BLOSC_HEADER, int.from_bytes(content[12:16], "little")))
+            if self._codecs.is_common:
+                return self._codecs.decode(content, self._chunk)
+            return np.asarray(self._stored[within(tile_at(index, self.grain, self.shape), whole(self.shape))])
+
+    def _content(self, path: Path, place: Shape) -> bytes | None:
+        """The bytes of the chunk at that place in a file; None if it is not stored."""
         try:
-            size = path.stat().st_size
+            offset, length = self._shard_index(path)[place].tolist() if self._sharding else (0, None)
+            return None if offset == _NOT_STORED else _read_part(path, offset, length)
         except (FileNotFoundError, NotADirectoryError):
             self._note_absent(path)
-            return
-        if size < (needed := self._least_size(path)):
-            raise InputError(f"{path} is cut short: it has {size:,} bytes, but needs {needed:,}", COPY_AGAIN)
+            return None
 
-    def _least_size(self, path: Path) -> int:
-        if self._is_blosc:
-            with path.open("rb", buffering=0) as file:
-                return max(_BLOSC_HEADER, int.from_bytes(file.read(_BLOSC_HEADER)[12:], "little"))
-        if self._starts_with_index:
-            count = math.prod(grid_shape(self._step, self._stored.chunks))
-            places = np.fromfile(path, "<u8", 2 * count).reshape(count, 2)  # each chunk's offset and length
-            return int(places.sum(axis=1).max(where=places[:, 0] != _NOT_STORED, initial=0))
-        return 1
+    def _read_shard_index(self, path: Path) -> np.ndarray:
+        codecs = _CodecChain(self._sharding["index_codecs"], _INDEX_TYPE)
+        length = self._index_bytes + _CHECKSUM_BYTES * len(codecs.names)
+        offset = 0 if self._sharding["index_location"] == "start" else max(0, path.stat().st_size - length)
+        return codecs.decode(_read_part(path, offset, length), (*self._chunks_in_file, 2))
 
     def _note_absent(self, path: Path) -> None:
         if os.path.lexists(path):
             raise InputError(f"{path} is a link to a file that is not there", "Fetch the data set's content")
-        self.warnings = (
+        if not is_node(self._folder):
+            raise InputError(f"{self._folder} vanished while it was read", "Run again once it is back")
+        self.warnings[:] = [
             f"Some chunks are not stored, and are read as {self._stored.fill_value or 0}: "
-            "that is right for a sparse Zarr, but not for an unfinished copy",
-        )
+            "that is right for a sparse Zarr, but not for an unfinished copy"
+        ]
+
+
+def _format_2_codecs(described: Mapping[str, Any]) -> list[dict[str, str]]:
+    steps = [*(described["filters"] or ()), described["compressor"]]
+    return [{"name": "bytes"}, *({"name": "numcodecs." + step["id"]} for step in steps if step)]
+
+
+def _read_part(path: Path, offset: int, length: int | None) -> bytes:
+    """`length` None is the whole file."""
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        _require(path, size, offset + (length or 1))
+        file.seek(offset)
+        return file.read(length or size)
+
+
+def _require(path: Path, size: int, needed: int) -> None:
+    if size < needed:
+        raise InputError(f"{path} is cut short: it has {size:,} bytes, but needs {needed:,}", COPY_AGAIN)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
@@ -12,8 +12,9 @@ from zarr.storage import LocalStore
 from gpufilt.errors import InputError
 from gpufilt.formats.files.names import split_numbers
 from gpufilt.formats.files.stored import COPY_AGAIN
+from gpufilt.formats.image import ImageInfo
 from gpufilt.formats.zarr import is_node
-from gpufilt.formats.zarr.array import open_array
+from gpufilt.formats.zarr.chunks import open_array
 
 _LETTERS_BY_TYPE = {"time": "T", "channel": "C"}
 _LETTERS_BY_NAME = {"time": "T", "channel": "C", "channels": "C", **{name: name.upper() for name in "tczyx"}}
@@ -31,9 +32,18 @@ class Axis:
     shift: float = 0.0
 
 
+class ImageAxis(NamedTuple):
+    """An axis of the full resolution, before the user's options apply."""
+
+    letter: str
+    length: int
+    chunk: int
+    dim: int  # the stored dimension that it is, or is folded into
+
+
 @dataclass(frozen=True)
 class Pyramid:
-    """One image: an entry of a group's `multiscales`, or a plain array."""
+    """One image: an entry of a group's `multiscales`, or a plain array. Travels as `info.metadata.zarr`."""
 
     folder: Path
     arrays: tuple[Path, ...]  # from the full resolution down
@@ -42,6 +52,14 @@ class Pyramid:
     title: str = ""
     omero: Mapping[str, Any] = field(default_factory=dict)
     own: Mapping[str, Any] = field(default_factory=dict)  # what gpufilt noted when it wrote the image
+    # Known once the full resolution is opened.
+    image_axes: tuple[ImageAxis, ...] = ()  # in the order of a stack of planes
+    is_sharded: bool = False
+
+    def long_axes(self, info: ImageInfo) -> dict[str, ImageAxis]:
+        """By the letters of `info`: --axes may rename axes and drop those of length 1, but never reorders."""
+        letters = (letter for letter in info.axes if info.size(letter) > 1)
+        return dict(zip(letters, (axis for axis in self.image_axes if axis.length > 1), strict=True))
 
     @property
     def letters(self) -> str:

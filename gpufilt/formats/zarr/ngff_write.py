@@ -1,6 +1,5 @@
 """The axes and the OME-NGFF 0.5 metadata of an output."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,12 +10,9 @@ from gpufilt.formats.axes import UNLABELLED
 from gpufilt.formats.image import RGB, ImageInfo
 from gpufilt.formats.sink import printable
 from gpufilt.formats.values import display_ranges
-from gpufilt.formats.zarr.array import Level
-from gpufilt.formats.zarr.ngff_read import Axis, Pyramid
+from gpufilt.formats.zarr.level import Level, Ranges, channel_axes
+from gpufilt.formats.zarr.ngff_read import Axis
 from gpufilt.version import VERSION
-
-Ranges = dict[int, tuple[float, float]]
-"""The least and the greatest value, by index along the channel dimension."""
 
 _UNITS = {
     **{"pm": "picometer", "Å": "angstrom", "nm": "nanometer", "µm": "micrometer", "mm": "millimeter"},
@@ -30,11 +26,6 @@ _UNITS = {
 _PRIMARIES = (("red", "FF0000"), ("green", "00FF00"), ("blue", "0000FF"))
 
 
-def channel_axes(axes: str) -> str:
-    """Those that share NGFF's one dimension between time and space."""
-    return "".join(axis for axis in axes if axis not in "TZYX")
-
-
 def dimensions(info: ImageInfo) -> tuple[str, ...]:
     """The letters of each stored dimension, in NGFF's order. A Zarr keeps its dimensions of length 1."""
     axes = info.axes
@@ -46,8 +37,9 @@ def dimensions(info: ImageInfo) -> tuple[str, ...]:
     return tuple(filter(None, ["T" * ("T" in axes), channel_axes(axes), "Z" * ("Z" in axes), "Y", "X"]))
 
 
-def describe_axes(info: ImageInfo, original: Pyramid | None) -> list[Axis]:
+def describe_axes(info: ImageInfo) -> list[Axis]:
     """Names, and whatever `info` has no place for, come from the Zarr that was read."""
+    original = info.metadata.zarr
     inherited = dict(zip(original.letters, original.axes, strict=True)) if original else {}
     axes = []
     for dim in dimensions(info):
@@ -65,14 +57,9 @@ def describe_axes(info: ImageInfo, original: Pyramid | None) -> list[Axis]:
 
 
 def group_attributes(
-    info: ImageInfo,
-    levels: Sequence[Level],
-    original: Pyramid | None,
-    ranges: Ranges,
-    keeps_scale: bool,
-    command: str,
+    info: ImageInfo, levels: Sequence[Level], ranges: Ranges, keeps_scale: bool, command: str
 ) -> dict[str, Any]:
-    axes = describe_axes(info, original)
+    axes = describe_axes(info)
     multiscale: dict[str, Any] = {
         "name": printable(info.metadata.title) or "image",
         "axes": [
@@ -84,7 +71,7 @@ def group_attributes(
     if len(levels) > 1:
         multiscale |= {"type": "mean", "metadata": {"description": "The mean of the level before"}}
     ome: dict[str, Any] = {"version": "0.5", "multiscales": [multiscale]}
-    if omero := _omero(info, original.omero if original else {}, ranges, keeps_scale):
+    if omero := _omero(info, ranges, keeps_scale):
         ome["omero"] = omero
 
     own: dict[str, Any] = {"version": VERSION, "command": printable(command)}
@@ -111,12 +98,11 @@ def _datasets(axes: Sequence[Axis], levels: Sequence[Level]) -> list[dict[str, A
     return datasets
 
 
-def _omero(
-    info: ImageInfo, inherited: Mapping[str, Any], ranges: Ranges, keeps_scale: bool
-) -> dict[str, Any]:
+def _omero(info: ImageInfo, ranges: Ranges, keeps_scale: bool) -> dict[str, Any]:
     """How viewers show the channels. Each needs a colour and a window."""
     folded = channel_axes(info.axes)
     places = [dict(zip(folded, index, strict=True)) for index in np.ndindex(*map(info.size, folded))]
+    inherited = info.metadata.zarr.omero if info.metadata.zarr else {}
     if len(inherited.get("channels") or ()) != len(places):
         inherited = {}
     channels = inherited.get("channels") or [_channel(info, place) for place in places]
@@ -150,9 +136,3 @@ def _channel(info: ImageInfo, place: Mapping[str, int]) -> dict[str, Any]:
     if len(metadata.channel_names) == count and metadata.channel_names[index]:
         channel["label"] = printable(metadata.channel_names[index])
     return channel
-
-
-def widen(ranges: Ranges, more: Ranges) -> None:
-    for channel, (low, high) in more.items():
-        least, greatest = ranges.get(channel, (math.inf, -math.inf))
-        ranges[channel] = min(least, low), max(greatest, high)

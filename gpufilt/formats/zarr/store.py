@@ -1,6 +1,8 @@
 """A Zarr as an output: what it may replace, its arrays, and how it appears whole or not at all."""
 
+import itertools
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -8,42 +10,24 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from gpufilt.errors import InputError, OutputError
-from gpufilt.formats.files.atomic import atomic_folder, check_movable_folder
-from gpufilt.formats.files.stored import reading
-from gpufilt.formats.image import MIN_IS_WHITE, ImageInfo
-from gpufilt.formats.outputs import OutputPlan
-from gpufilt.formats.slices.write import FILE_MANAGER_LITTER
-from gpufilt.formats.source import Source
-from gpufilt.formats.zarr import NODE_FILES, is_node, ngff_write
-from gpufilt.formats.zarr.array import Level
-from gpufilt.formats.zarr.ngff_read import find_images
-from gpufilt.formats.zarr.source import ZarrSource
-from gpufilt.stencils.regions import Shape
+import numpy as np
 
+from gpufilt.errors import InputError, OutputError
+from gpufilt.formats.files.atomic import atomic_folder, replaced_members
+from gpufilt.formats.files.names import FILE_MANAGER_LITTER
+from gpufilt.formats.files.stored import reading
+from gpufilt.formats.image import ImageInfo, WriteOptions
+from gpufilt.formats.sink import OutputPlan, Receipt, Round, Sink, display_losses
+from gpufilt.formats.zarr import NODE_FILES, is_node, ngff_write
+from gpufilt.formats.zarr.chunks import COPIES_IN_CODEC
+from gpufilt.formats.zarr.level import Level, Ranges, channel_axes, chunk_choices
+from gpufilt.formats.zarr.ngff_read import find_images
+from gpufilt.formats.zarr.pyramid import lower_levels, reduce_region
+from gpufilt.stencils.regions import Region, Shape, grid_shape, tile_count, tiles, whole
+
+_MOST_THREADS = 8  # of one write: each holds copies of a chunk
 _HARMLESS = (*NODE_FILES, ".zattrs", ".zmetadata", *FILE_MANAGER_LITTER)
 _CHUNK_NAME = re.compile(r"(c|[0-9]+)([./][0-9]+)*")
-
-
-def check_store(path: Path, overwrite: bool) -> None:
-    """Refuse to put a Zarr in place of anything but one Zarr image, and that only when asked."""
-    if (
-        re.fullmatch("[a-z][a-z0-9]+:", path.parts[0] if path.parts else "")
-        and not Path(path.parts[0]).exists()
-    ):
-        raise OutputError(f"{path} is a URL, and cannot be written", "Write to a mounted file system")
-    if not path.exists():
-        return
-    check_movable_folder(path, "a Zarr", "filtered.zarr")
-    if not overwrite and any(member.name not in FILE_MANAGER_LITTER for member in path.iterdir()):
-        raise OutputError(
-            f"The output {path} is not empty", "Pass --overwrite to replace it, or choose another name"
-        )
-    if stranger := next(_strangers(path), None):
-        raise OutputError(
-            f"The output {path} holds {stranger.relative_to(path)}, which is no part of one image",
-            "Even --overwrite replaces nothing else: move it away, or choose another name",
-        )
 
 
 def _strangers(path: Path) -> Iterator[Path]:
@@ -63,60 +47,113 @@ def _strangers(path: Path) -> Iterator[Path]:
                 yield folder / name
 
 
-def losses(info: ImageInfo, source: Source) -> Iterator[str]:
-    """Warnings about what the output does not hold as the input did."""
-    if len(folded := ngff_write.channel_axes(info.axes)) > 1:
-        yield f"OME-Zarr has one channel axis: {' and '.join(folded)} are folded into it"
-    if info.metadata.photometric == MIN_IS_WHITE or info.metadata.orientation != 1:
-        yield "OME-Zarr cannot hold min-is-white or orientation: it has the values as stored"
-    if isinstance(source, ZarrSource) and is_node(source.pyramid.folder / "labels"):
-        yield "The input's labels are not copied to the output"
+class ZarrOutput(OutputPlan):
+    @property
+    def grains(self) -> list[Shape]:
+        return list(chunk_choices(self.info))
 
+    @property
+    def threads(self) -> int:
+        return min(self.options.threads, _MOST_THREADS)
 
-class Store:
-    """An output under way, in a hidden folder. It has no metadata of an image until `finish`."""
+    def memory(self, grain: Shape) -> int:
+        voxel_bytes = COPIES_IN_CODEC * self.info.dtype.itemsize
+        if self.info.metadata.zarr and len(self.info.metadata.zarr.arrays) > 1:
+            # A chunk of a lower level, a part of the level before, and its sums in float64.
+            voxel_bytes += 2 * self.info.dtype.itemsize + 12
+        return min(self.threads, tile_count(self.info.shape, grain)) * math.prod(grain) * voxel_bytes
 
-    def __init__(self, folder: Path, plan: OutputPlan, source: Source) -> None:
-        self.folder = folder
-        self._plan, self._source = plan, source
-        self._original = source.pyramid if isinstance(source, ZarrSource) else None
-        self.levels: list[Level] = []
-
-    def create_levels(self, chunks: Shape) -> None:
-        """As many as the input has."""
-        info = self._plan.info
-        steps = [(info.shape, (1,) * len(info.shape))]
-        if isinstance(self._source, ZarrSource):
-            with reading(info.name):
-                steps += self._source.lower_levels()
-        dims = tuple(dim if dim[0] in info.axes else "" for dim in ngff_write.dimensions(info))
-        names = [axis.name for axis in ngff_write.describe_axes(info, self._original)]
-        for number, (shape, factors) in enumerate(steps):
-            path, sides = self.folder / str(number), tuple(map(min, chunks, shape))
-            level = Level(
-                path, info.axes, shape, sides, info.dtype, dims, factors, self._plan.encoding.compression
+    def check_place(self, path: Path) -> None:
+        """Refuse to put a Zarr in place of anything but one Zarr image, and that only when asked."""
+        start = path.parts[0] if path.parts else ""
+        if re.fullmatch("[a-z][a-z0-9]+:", start) and not Path(start).exists():
+            raise OutputError(f"{path} is a URL, and cannot be written", "Write to a mounted file system")
+        if replaced_members(path, "a Zarr", "filtered.zarr") and not self.options.overwrite:
+            raise OutputError(
+                f"The output {path} is not empty", "Pass --overwrite to replace it, or choose another name"
             )
-            self.levels.append(level)
-            level.create(names)
+        if stranger := next(_strangers(path), None):
+            raise OutputError(
+                f"The output {path} holds {stranger.relative_to(path)}, which is no part of one image",
+                "Even --overwrite replaces nothing else: move it away, or choose another name",
+            )
 
-    def finish(self, ranges: ngff_write.Ranges, keeps_scale: bool) -> None:
-        attributes = ngff_write.group_attributes(
-            self._plan.info, self.levels, self._original, ranges, keeps_scale, self._plan.encoding.command
-        )
+    @contextmanager
+    def open(self, grain: Shape) -> Iterator[Sink]:
+        with atomic_folder(self.path, self.check_place) as folder:
+            levels = list(self._create_levels(folder, grain))
+            try:
+                with ZarrSink(self, folder, levels) as sink:
+                    yield sink
+                if not is_node(folder):
+                    raise ValueError(f"{self.path} was closed before it was finished")
+            except BaseException:
+                # Workers may still write. Renamed, the arrays get no more files while they are removed.
+                for level in levels:
+                    with suppress(OSError):
+                        level.path.rename(level.path.with_suffix(".abandoned"))
+                raise
+
+    def _create_levels(self, folder: Path, chunks: Shape) -> Iterator[Level]:
+        """As many as the input has."""
+        info, compression = self.info, self.options.compression
+        steps = [(info.shape, (1,) * len(info.shape))]
+        if info.metadata.zarr:
+            with reading(info.name):
+                steps += lower_levels(info)
+        dims = tuple(dim if dim[0] in info.axes else "" for dim in ngff_write.dimensions(info))
+        for number, (shape, factors) in enumerate(steps):
+            path, sides = folder / str(number), tuple(map(min, chunks, shape))
+            level = Level(path, info.axes, shape, sides, info.dtype, dims, factors, compression)
+            level.create([axis.name for axis in ngff_write.describe_axes(info)])
+            yield level
+
+
+def plan_zarr(path: Path, info: ImageInfo, options: WriteOptions) -> ZarrOutput:
+    losses = display_losses(info, "OME-Zarr")
+    if len(folded := channel_axes(info.axes)) > 1:
+        losses.append(f"OME-Zarr has one channel axis: {' and '.join(folded)} are folded into it")
+    if info.metadata.zarr and is_node(info.metadata.zarr.folder / "labels"):
+        losses.append("The input's labels are not copied to the output")
+    return ZarrOutput(path, info, options, tuple(losses))
+
+
+class ZarrSink(Sink):
+    """Writes into a hidden `folder`, which is no image until `finish`. Workers write through copies."""
+
+    _output: ZarrOutput
+
+    def __init__(self, output: ZarrOutput, folder: Path, levels: list[Level]) -> None:
+        super().__init__(output, self._write_chunks)
+        self.folder, self._levels = folder, levels
+        self._ranges: Ranges = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return ZarrSink, (self._output, self.folder, self._levels)
+
+    def _write_chunks(self, region: Region, voxels: np.ndarray) -> Ranges:
+        self._levels[0].write(region, voxels, self._output.threads)
+        return self._levels[0].channel_ranges(region, voxels)
+
+    def acknowledge(self, receipt: Receipt) -> None:
+        super().acknowledge(receipt)
+        for channel, ends in receipt.findings.items():
+            known = self._ranges.get(channel, ends)
+            self._ranges[channel] = min(*known, *ends), max(*known, *ends)
+
+    def rounds(self, block: Shape) -> list[Round]:
+        rounds: list[Round] = []
+        for finer, level in itertools.pairwise(self._levels):
+            # The whole chunks that are made from about one block of the level before.
+            counts = grid_shape(grid_shape(block, level.factors), level.chunks)
+            block = tuple(count * side for count, side in zip(counts, level.chunks, strict=True))
+            reduce = partial(reduce_region, self._output.path, finer, level, threads=self._output.threads)
+            tasks = map(partial, itertools.repeat(reduce), tiles(whole(level.shape), block))
+            rounds.append((tile_count(level.shape, block), tasks))
+        return rounds
+
+    def finish(self, keeps_scale: bool) -> None:
+        info, command = self._output.info, self._output.options.command
+        attributes = ngff_write.group_attributes(info, self._levels, self._ranges, keeps_scale, command)
         group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
         (self.folder / "zarr.json").write_text(json.dumps(group, indent=2))
-
-
-@contextmanager
-def open_store(plan: OutputPlan, source: Source) -> Iterator[Store]:
-    """A clean exit puts the store in its place; any exception removes every trace."""
-    with atomic_folder(plan.path, partial(check_store, overwrite=plan.overwrite)) as folder:
-        store = Store(folder, plan, source)
-        try:
-            yield store
-        except BaseException:
-            # Tasks may still run. Under another name, their arrays get no more files while they are removed.
-            for level in store.levels:
-                with suppress(OSError):
-                    level.path.rename(level.path.with_suffix(".abandoned"))
-            raise

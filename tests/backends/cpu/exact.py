@@ -1,4 +1,4 @@
-"""A slow, literal reading of the docstrings in `gpufilt.stencils.plans`."""
+"""A slow, literal reading of the docstrings in `gpufilt.stencils.stages`."""
 
 import ctypes
 import ctypes.util
@@ -8,8 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gpufilt.stencils.borders import OUTSIDE, fold
-from gpufilt.stencils.plans import Rank
-from gpufilt.stencils.types import compute_type
+from gpufilt.stencils.stages import Linear, Pointwise, Rank
 
 _fma64 = ctypes.CDLL(ctypes.util.find_library("m")).fma
 _fma64.restype, _fma64.argtypes = ctypes.c_double, [ctypes.c_double] * 3
@@ -54,25 +53,22 @@ def one_pass(source, step, centred):
     return total + centre if centred else total
 
 
-def linear(image, stage):
-    def sums(source):
-        source = source.astype(stage.sum_type)
-        for step in stage.passes:
-            source = one_pass(source, step, stage.centred)
-        return source.astype(stage.compute)
-
+def linear(stage, image):
     source, number = padded(image, stage), stage.compute.type
-    if stage.omit_nan:
-        value = sums(np.where(np.isnan(source), 0, source)) / sums(~np.isnan(source))
-    elif stage.centre_weight is None:
-        value = sums(source) * number(stage.gain)
+    if stage.reads != "value":
+        source = np.where(np.isnan(source), 0, source if stage.reads == "filled" else 1)
+    source = source.astype(stage.sum_type)
+    for step in stage.passes:
+        source = one_pass(source, step, stage.centred)
+    sums, voxel = source.astype(number), image.astype(number)
+    if stage.centre_weight is None:
+        value = sums * number(stage.gain)
     else:
-        voxel = image.astype(number)
-        value = fma(number(stage.gain), fma(number(-stage.centre_weight), voxel, sums(source)), voxel)
+        value = fma(number(stage.gain), fma(number(-stage.centre_weight), voxel, sums), voxel)
     return np.where(np.isnan(value), number(np.nan), value), np.zeros(image.shape, bool)
 
 
-def rank(image, stage):
+def rank(stage, image):
     values = sliding_window_view(padded(image, stage), stage.window)[..., stage.footprint]
     floats = image.dtype.kind == "f"
     order = np.lexsort((~np.signbit(values), values)) if floats else np.argsort(values)
@@ -89,6 +85,21 @@ def rank(image, stage):
     return np.where(outlier, median, image), outlier
 
 
+def pointwise(stage, *images):
+    def clamp(x, low, high):
+        return np.where(x < low, low, np.where(x > high, high, x))
+
+    values, number = [], stage.compute.type
+    for op, operands, place in stage.program.nodes:
+        if operands:
+            values.append((clamp if op == "clamp" else getattr(np, op))(*(values[each] for each in operands)))
+        else:
+            values.append(number((images if op == "input" else stage.numbers)[place[0]]))
+    value, *tested = (values[each] for each in stage.program.outputs)
+    flagged = tested[0] == 0 if tested else np.zeros(value.shape, bool)
+    return np.where(np.isnan(value), number(np.nan), value), flagged
+
+
 def stored(value, dtype):
     if dtype.kind == "f":
         result = value.astype(dtype)
@@ -102,24 +113,23 @@ def stored(value, dtype):
 
 
 def run(plan, image):
-    """The result, and which of its voxels were clipped and which replaced."""
-    stage = plan.stage
-    inside = np.zeros(image.shape, bool)
-    spans = zip(stage.anchor, stage.window, image.shape, strict=True)
-    inside[tuple(slice(anchor, max(0, size - side + 1 + anchor)) for anchor, side, size in spans)] = True
-    with np.errstate(all="ignore"):
-        for steps_left in reversed(range(plan.iterations)):
-            dtype = compute_type(plan.input_dtype) if steps_left else plan.output_dtype
-            value, replaced = (rank if isinstance(stage, Rank) else linear)(image, stage)
-            result, clipped = stored(value, dtype)
-            if plan.margin:
-                edge = (
-                    rank(image, Rank(np.ones((1, 1, 1), bool)))[0]
-                    if plan.margin == "keep"
-                    else np.zeros_like(image)
-                )
-                edge, edge_clipped = stored(edge, dtype)
-                result, clipped = np.where(inside, result, edge), np.where(inside, clipped, edge_clipped)
-                replaced &= inside
-            image = result
-    return image, clipped, replaced
+    """The result for a ZYX image, and for each counted node which voxels were clipped and which flagged."""
+
+    def applied(stage, inputs, dtype):
+        family = {Linear: linear, Rank: rank, Pointwise: pointwise}[type(stage)]
+        with np.errstate(all="ignore"):
+            value, flagged = family(stage, *(images[each] for each in inputs))
+            return *stored(value, dtype), flagged
+
+    images, marks = [image], []
+    for node in plan.nodes:
+        made = applied(node.stage, node.inputs, node.dtype)
+        if node.margin:
+            inside = np.zeros(image.shape, bool)
+            spans = zip(node.margin.before, node.margin.after, image.shape, strict=True)
+            inside[tuple(slice(before, max(0, size - after)) for before, after, size in spans)] = True
+            edge = applied(node.margin.stage, node.reads[-1:], node.dtype)
+            made = [np.where(inside, *pair) for pair in zip(made, edge, strict=True)]
+        images.append(made[0])
+        marks += [made[1:]] * node.is_counted
+    return images[-1], marks

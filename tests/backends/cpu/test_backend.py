@@ -1,4 +1,3 @@
-import math
 import os
 import subprocess
 import sys
@@ -13,21 +12,25 @@ from numpy.lib.stride_tricks import as_strided
 import gpufilt
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.cpu.backend import CpuBackend
-from gpufilt.backends.cpu.tiling import choose_tile, tile_counts
+from gpufilt.backends.cpu.tiles.tiling import choose_tile
 from gpufilt.errors import BackendError
-from gpufilt.stencils.filters import Convolve, Median, Smooth26
+from gpufilt.filters.convolve import Convolve
+from gpufilt.filters.median import Median
+from gpufilt.filters.smooth26 import Smooth26
+from gpufilt.stencils.regions import tile_count
 from tests import oracle
-from tests.backends.cpu.trials import plan_for
+from tests.backends.cpu.trials import filter_part
+from tests.plans import plan_of
 
 RNG = np.random.default_rng(0)
 LARGE_MASK = RNG.random((41, 41))
 REQUESTS = {
-    "dense": Convolve(RNG.random((3, 3, 3))),
-    "separable": Convolve("gauss:1.5"),
-    "box": Convolve("box7"),
-    "fft": Convolve(LARGE_MASK),
-    "network": Median(5),
-    "ranks": Median("151x151"),
+    "dense": Convolve(mask=RNG.random((3, 3, 3))),
+    "separable": Convolve(mask="gauss:1.5"),
+    "box": Convolve(mask="box7"),
+    "fft": Convolve(mask=LARGE_MASK),
+    "network": Median(size=5),
+    "ranks": Median(size="151x151"),
     "iterations": Smooth26(iterations=4),
 }
 EVERY_SKELETON = """
@@ -43,7 +46,7 @@ def test_a_warm_run_compiles_nothing_and_imports_no_numba():
     exec(EVERY_SKELETON, {})
     command = [sys.executable, "-c", f"{EVERY_SKELETON}\nprint(*sys.modules)"]
     modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert not {"numba", "gpufilt.backends.cpu.vectors"} & set(modules)
+    assert not {"numba", "gpufilt.backends.cpu.compiler.code"} & set(modules)
 
 
 def run_cold(script, folder, **variables):
@@ -65,10 +68,10 @@ def test_numbas_settings_change_nothing(tmp_path):
 def test_a_child_forked_during_a_compilation_can_filter(tmp_path):
     script = """
 import os, signal, threading, time, numpy, gpufilt
-from gpufilt.backends.cpu.native import Kernel
+from gpufilt.backends.cpu.compiler.native import CpuKernel
 
-compiling, module = threading.Event(), Kernel.module
-Kernel.module = lambda *arguments: (compiling.set(), time.sleep(0.2), module(*arguments))[-1]
+compiling, module = threading.Event(), CpuKernel.module
+CpuKernel.module = lambda *arguments: (compiling.set(), time.sleep(0.2), module(*arguments))[-1]
 median = lambda: gpufilt.median(numpy.ones((3, 3), "u1"), backend="cpu")
 threading.Thread(target=median).start()
 compiling.wait()
@@ -87,9 +90,12 @@ def test_only_a_new_structure_compiles(tmp_path, monkeypatch):
     backend.on_compile = lambda: compiles.append(True)
     for cval, mode in enumerate(oracle.MODES):
         image = np.ones((2, 3, 4 + cval), np.int8)
-        for request in Convolve(RNG.random((2, 3, 5)), mode=mode, cval=cval), Median("2x7", threshold=cval):
-            plan = plan_for(request, "int8")
-            outcome = backend.filter(plan, image, np.empty(image.shape, plan.output_dtype))
+        for request in (
+            Convolve(mask=RNG.random((2, 3, 5)), mode=mode, cval=cval),
+            Median(size="2x7", threshold=cval),
+        ):
+            plan = plan_of(request, "int8")
+            outcome = filter_part(backend, plan, image, np.empty(image.shape, plan.output_dtype))
     assert len(compiles) == 2
     assert outcome.seconds.keys() == {"compile", "kernel"}
 
@@ -97,22 +103,24 @@ def test_only_a_new_structure_compiles(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", [*REQUESTS, "omit", "fft with infinities"])
 def test_scratch_is_as_small_as_promised(name):
     dtype = "uint16" if name in REQUESTS else "float32"
-    request = REQUESTS.get(name) or (Convolve("gauss:1.5", nan="omit") if name == "omit" else REQUESTS["fft"])
+    request = REQUESTS.get(name) or (
+        Convolve(mask="gauss:1.5", nan="omit") if name == "omit" else REQUESTS["fft"]
+    )
     shape = {"ranks": (1, 200, 200), "fft": (1, 900, 950), "fft with infinities": (1, 900, 950)}.get(
         name, (20, 200, 300)
     )
-    plan, image = plan_for(request, dtype), oracle.random_image(RNG, shape, dtype)
+    plan, image = plan_of(request, dtype), oracle.random_image(RNG, shape, dtype)
     if dtype == "float32":
         image[:, ::50, ::50] = np.inf
     backend, out = CpuBackend(Tuning(threads=3)), np.empty(shape, plan.output_dtype)
-    promised = backend.host_scratch(plan, shape)
+    promised = backend.host_scratch(plan, shape, shape)
     backend.prepare(plan)
     tracemalloc.start()
-    backend.filter(plan, image, out)
+    filter_part(backend, plan, image, out)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak <= promised < 100 << 20
-    assert name == "iterations" or backend.host_scratch(plan, (2000, 2000, 2000)) < 100 << 20
+    assert len(plan.nodes) > 1 or backend.host_scratch(plan, (2000,) * 3, (2000,) * 3) < 100 << 20
 
 
 def test_a_median_nearly_as_large_as_the_image():
@@ -138,23 +146,23 @@ def test_cancelling_ends_a_run_that_would_take_hours(name):
     """Zero strides make a huge image out of no memory."""
     request = Smooth26(iterations=100_000) if name == "iterations" else REQUESTS[name]
     shape = (100, 200, 200) if name == "iterations" else (30_000, 30_000, 30_000)
-    plan, backend = plan_for(request, "uint16"), CpuBackend(Tuning(threads=2))
+    plan, backend = plan_of(request, "uint16"), CpuBackend(Tuning(threads=2))
     image, out = (as_strided(np.zeros(1, dtype), shape, (0, 0, 0)) for dtype in ("uint16", plan.output_dtype))
     backend.prepare(plan)
     threading.Timer(0.05, backend.cancel).start()
     for _ in "running", "later":
         with pytest.raises(BackendError, match="cancelled"):
-            backend.filter(plan, image, out)
+            filter_part(backend, plan, image, out)
 
 
 @pytest.mark.parametrize("name", ["dense", "network", "ranks"])
 def test_positions_past_32_bits(name):
     """Every plane is the same one, so the far end of a huge volume is like any other part."""
     plane = oracle.random_image(RNG, (30, 40), "uint16")
-    plan, backend = plan_for(REQUESTS[name], "uint16"), CpuBackend(Tuning())
+    plan, backend = plan_of(REQUESTS[name], "uint16"), CpuBackend(Tuning())
     near, far = np.empty((2, 3, 30, 40), plan.output_dtype)
-    backend.filter(plan, np.broadcast_to(plane, near.shape).copy(), near)
-    backend.filter(plan, np.broadcast_to(plane, (2**33, 30, 40)), far, (2**33 - 3, 0, 0))
+    filter_part(backend, plan, np.broadcast_to(plane, near.shape).copy(), near)
+    filter_part(backend, plan, np.broadcast_to(plane, (2**33, 30, 40)), far, (2**33 - 3, 0, 0))
     np.testing.assert_array_equal(far, near)
 
 
@@ -177,6 +185,6 @@ def test_several_threads_can_share_a_back_end():
 @pytest.mark.parametrize("shape", [(1, 2001, 2003), (3, 1001, 1003), (500, 64, 64)])
 @pytest.mark.parametrize("name", ["dense", "separable", "box", "network", "ranks"])
 def test_planes_and_thin_stacks_have_a_tile_for_every_thread(name, shape):
-    plan = plan_for(REQUESTS[name], "uint16")
-    method = CpuBackend(Tuning())._runner(plan.stage, plan.input_dtype, plan.output_dtype).method
-    assert math.prod(tile_counts(shape, choose_tile(shape, method, shape[0], 16))) >= 16
+    plan = plan_of(REQUESTS[name], "uint16")
+    (stage,) = CpuBackend(Tuning())._stages(plan).values()
+    assert tile_count(shape, choose_tile(shape, stage.method, shape[0], 16)) >= 16

@@ -3,11 +3,13 @@ import pytest
 
 import gpufilt
 from gpufilt.backends.base import Tuning
-from gpufilt.backends.cpu import fft
 from gpufilt.backends.cpu.backend import CpuBackend
-from gpufilt.stencils.filters import Convolve
+from gpufilt.backends.cpu.fft import stage as fft
+from gpufilt.filters.convolve import Convolve
+from gpufilt.stencils.regions import Block
 from tests import oracle
-from tests.backends.cpu.trials import in_random_layout, plan_for
+from tests.backends.cpu.trials import filter_part, in_random_layout
+from tests.plans import plan_of
 
 FLAT_MASK = np.random.default_rng(0).standard_normal((26, 27))
 DEEP_MASK = np.random.default_rng(0).standard_normal((11, 12, 13))
@@ -22,8 +24,11 @@ def small_blocks(monkeypatch):
 
 def check(image, mask):
     """Only voxels under a weight that is not 0 widen a window's tolerance."""
-    assert fft.suits(plan_for(Convolve(mask), image.dtype).stage)
-    result = gpufilt.convolve(image, mask, backend="cpu")
+    plan = plan_of(Convolve(mask=mask), image.dtype, "YX")
+    result = np.empty(image.shape, plan.output_dtype)
+    assert CpuBackend(Tuning()).filter(plan, Block.of_whole(image), Block.of_whole(result)).methods == {
+        0: "fft"
+    }
     under = oracle.windows(image, mask.shape, flipped=True)[..., np.flip(mask) != 0]
     allowed = 1e-5 * abs(mask).sum() * np.fmax.reduce(abs(under), axis=-1).astype(float)
     oracle.assert_close(result, oracle.convolve(image, mask), allowed)
@@ -42,11 +47,11 @@ def check(image, mask):
 def test_a_part_matches_the_oracle(dtype, shape, mask, mode):
     rng = np.random.default_rng(1)
     image = oracle.random_image(rng, shape, dtype)
-    plan = plan_for(Convolve(mask, mode=mode, cval=7), dtype)
-    assert fft.suits(plan.stage)
+    plan = plan_of(Convolve(mask=mask, mode=mode, cval=7), dtype)
+    assert fft.suits(plan.nodes[0].stage)
     expected = oracle.convolve(image, mask, mode, 7)[:, 1:, 2:]
     out, _ = in_random_layout(rng, np.zeros(expected.shape, plan.output_dtype))
-    CpuBackend(Tuning(threads=3)).filter(plan, in_random_layout(rng, image)[0], out, (0, 1, 2))
+    filter_part(CpuBackend(Tuning(threads=3)), plan, in_random_layout(rng, image)[0], out, (0, 1, 2))
     oracle.assert_close(out, expected, oracle.tolerance(image, mask, mode, 7)[:, 1:, 2:])
 
 
@@ -111,5 +116,7 @@ def test_a_flat_integer_image_stays_flat(dtype, value):
 
 def test_clipped_voxels_are_counted_once():
     image = np.full((1, 130, 140), 200, np.uint16)
-    plan = plan_for(Convolve(abs(FLAT_MASK), dtype="uint16"), "uint16")
-    assert CpuBackend(Tuning()).filter(plan, image, np.empty_like(image)).clipped == image.size
+    plan = plan_of(Convolve(mask=abs(FLAT_MASK), dtype="uint16"), "uint16")
+    assert filter_part(CpuBackend(Tuning()), plan, image, np.empty_like(image)).counts == {
+        (0, "clipped"): image.size
+    }

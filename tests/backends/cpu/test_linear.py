@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 
 import gpufilt
-from gpufilt.backends.cpu import runners
-from gpufilt.backends.cpu.linear import linear_method
-from gpufilt.stencils.filters import Convolve, Smooth26
+from gpufilt.backends.cpu.linear.methods import linear_method
+from gpufilt.backends.cpu.tiles import stage as tiled
+from gpufilt.filters.convolve import Convolve
+from gpufilt.filters.smooth26 import Smooth26
 from gpufilt.stencils.types import VOXEL_TYPES
 from tests import oracle
-from tests.backends.cpu.trials import check_exactly, plan_for
+from tests.backends.cpu.trials import check_exactly
+from tests.plans import plan_of
 
 
 def dense(*shape, filled=1.0):
@@ -76,14 +78,10 @@ CASES = {
     [(name, *case) for name, cases in CASES.items() for case in cases],
 )
 def test_every_method_gives_the_plans_bytes(routine, dtype, mask, options):
-    plan = plan_for(Convolve(mask, **options), dtype)
-    assert (
-        linear_method(plan.stage, plan.input_dtype, plan.output_dtype)
-        .kernels["finish"]
-        .builder.endswith(routine)
-    )
+    stage, (voxel,), output = next(iter(plan_of(Convolve(mask=mask, **options), dtype).signatures))
+    assert linear_method(stage, voxel, output).kernels["finish"].builder.endswith(routine)
     check_exactly(
-        partial(Convolve, mask, **options), dtype, voxels=8000 if plan.stage.compute == "f4" else 1200
+        partial(Convolve, mask=mask, **options), dtype, voxels=8000 if stage.compute == "f4" else 1200
     )
 
 
@@ -106,7 +104,7 @@ def test_smooth26_gives_the_plans_bytes(dtype, options):
 def test_sums_are_rounded_and_saturated(dtype, output):
     for scale in 1.5, 2.0 ** (8 * np.dtype(output).itemsize - 7):
         check_exactly(
-            partial(Convolve, np.full((1, 1, 1), scale), dtype=output), dtype, trials=4, voxels=1000
+            partial(Convolve, mask=np.full((1, 1, 1), scale), dtype=output), dtype, trials=4, voxels=1000
         )
 
 
@@ -128,8 +126,6 @@ def test_a_box_far_larger_than_the_image(mode):
     np.testing.assert_allclose(result, expected + 7, rtol=1e-6)
 
 
-def test_long_axes_and_large_divisors_go_in_parts(monkeypatch):
-    monkeypatch.setattr(runners, "_LONGEST_AXIS", 20)
-    monkeypatch.setattr(runners, "_DIVISOR_VOXELS", 300)
-    check_exactly(partial(Convolve, dense(3, 3, 3)), "float32")
-    check_exactly(partial(Convolve, average(2, 3, 3), nan="omit"), "float32")
+def test_long_axes_go_in_parts(monkeypatch):
+    monkeypatch.setattr(tiled, "_LONGEST_AXIS", 20)
+    check_exactly(partial(Convolve, mask=dense(3, 3, 3)), "float32")

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import gpufilt
-from gpufilt.backends.cpu.rank import rank_method
-from gpufilt.stencils.filters import Median
+from gpufilt.backends.cpu.rank.methods import rank_method
+from gpufilt.filters.median import Median
 from gpufilt.stencils.types import VOXEL_TYPES
 from tests import oracle
-from tests.backends.cpu.trials import check_exactly, plan_for
+from tests.backends.cpu.trials import check_exactly
+from tests.plans import plan_of
 
 
 def scattered(*shape, filled):
@@ -48,13 +49,9 @@ CASES = {
     ("routine", "dtype", "options"), [(name, *case) for name, cases in CASES.items() for case in cases]
 )
 def test_every_method_gives_the_plans_bytes(routine, dtype, options):
-    plan = plan_for(Median(**options), dtype)
-    assert (
-        rank_method(plan.stage, plan.input_dtype, plan.output_dtype)
-        .kernels["finish"]
-        .builder.endswith(routine)
-    )
-    check_exactly(partial(Median, **options), dtype, voxels=min(8000, 400_000 // plan.stage.count))
+    stage, (voxel,), output = next(iter(plan_of(Median(**options), dtype).signatures))
+    assert rank_method(stage, voxel, output).kernels["finish"].builder.endswith(routine)
+    check_exactly(partial(Median, **options), dtype, voxels=min(8000, 400_000 // stage.count))
 
 
 @pytest.mark.parametrize("dtype", VOXEL_TYPES)
@@ -62,7 +59,7 @@ def test_medians_are_converted(dtype):
     position = VOXEL_TYPES.index(dtype)
     for step in 1, 3, 7:
         output = VOXEL_TYPES[(position + step) % len(VOXEL_TYPES)]
-        check_exactly(partial(Median, 1, dtype=output), dtype, trials=3, voxels=1000)
+        check_exactly(partial(Median, size=1, dtype=output), dtype, trials=3, voxels=1000)
 
 
 @pytest.mark.parametrize(("shape", "size"), [((9, 150, 333), (3, 3, 3)), ((1, 140, 150), (1, 21, 22))])

@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 
 from gpufilt.backends.base import Tuning
-from gpufilt.backends.cpu import jobs
 from gpufilt.backends.cpu.backend import CpuBackend
-from gpufilt.stencils.extents import Subject
+from gpufilt.backends.cpu.tiles import stage as tiled
+from gpufilt.stencils.regions import Block
 from tests import oracle
 from tests.backends.cpu import exact
+from tests.plans import plan_of
 
 
-def plan_for(request, dtype):
-    return request.plan(Subject(np.dtype(dtype), volume=True))
+def filter_part(backend, plan, image, out, origin=(0, 0, 0)):
+    region = tuple(range(start, start + size) for start, size in zip(origin, out.shape, strict=True))
+    return backend.filter(plan, Block.of_whole(image), Block(out, region, image.shape))
 
 
 def awkward_image(rng, shape, dtype):
@@ -52,29 +54,32 @@ def random_shape(rng, voxels):
 
 
 def check_exactly(make_request, dtype, trials=10, voxels=8000):
-    """The filter from `make_request(mode=, cval=)` has the plan's bytes and counts, however it runs."""
+    check_plans(lambda **border: plan_of(make_request(**border), dtype), dtype, trials, voxels)
+
+
+def check_plans(make_plan, dtype, trials=10, voxels=8000):
+    """The plan from `make_plan(mode=, cval=)` gives its stages' bytes and counts, however it runs."""
     rng = np.random.default_rng(2026)
     for trial in range(trials):
         image = awkward_image(rng, random_shape(rng, voxels), dtype)
-        plan = plan_for(make_request(mode=oracle.MODES[trial % 5], cval=image.flat[-1].item()), dtype)
-        expected, clipped, replaced = exact.run(plan, image)
+        plan = make_plan(mode=oracle.MODES[trial % 5], cval=image.flat[-1].item())
+        expected, marks = exact.run(plan, image)
         for whole_image in True, False:
             origin = tuple(0 if whole_image else int(rng.integers(size)) for size in image.shape)
             stops = image.shape if whole_image else rng.integers(origin, image.shape) + 1
             region = tuple(map(slice, origin, stops))
             out, surroundings = in_random_layout(rng, np.full_like(expected[region], 77))
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(jobs, "THREAD_NANOSECONDS", 1e-9)
+                patch.setattr(tiled, "THREAD_NANOSECONDS", 1e-9)
                 if trial % 2:
-                    patch.setattr(jobs, "choose_tile", lambda _, method, *rest: _random_tile(rng, method))
+                    patch.setattr(tiled, "choose_tile", lambda _, method, *rest: _random_tile(rng, method))
                 backend = CpuBackend(Tuning(threads=int(rng.integers(1, 5))))
-                outcome = backend.filter(plan, in_random_layout(rng, image)[0], out, origin)
+                outcome = filter_part(backend, plan, in_random_layout(rng, image)[0], out, origin)
             bits = f"u{out.itemsize}"
-            where = f"trial {trial}: {plan.stage.mode}, shape {image.shape}, from {origin}"
+            where = f"trial {trial}: {plan.nodes[0].stage.mode}, shape {image.shape}, from {origin}"
             np.testing.assert_array_equal(out.view(bits), expected[region].view(bits), where)
-            assert (outcome.clipped, outcome.replaced) == (clipped[region].sum(), replaced[region].sum()), (
-                where
-            )
+            counts = plan.counts([each[region].sum() for each in pair] for pair in marks)
+            assert outcome.counts == counts, where
             out[...] = 77
             assert (surroundings == 77).all(), where
 

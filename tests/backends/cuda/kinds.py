@@ -1,25 +1,21 @@
 """A job for each tiled kernel and each of its branches, on an image of any shape."""
 
+from unittest import mock
+
 import numpy as np
 
-from gpufilt.backends.cuda.library import Library
-from gpufilt.backends.cuda.specs import March, Ordinal, Rows, Search
-from gpufilt.backends.steps import stages_of
+from gpufilt.backends.cuda.families import LoadedStages
+from gpufilt.backends.cuda.linear.march import SumMarch
+from gpufilt.backends.cuda.linear.specs import Rows
+from gpufilt.backends.cuda.rank.specs import MedianMarch, Search, SortedTile
 from tests.backends.scenarios import linear, ranking, smoothing, speckled
 
 
 def kernels_of(plan, tuning, capacity):
     """The specs that a plan would be run with."""
-    found = []
-
-    class Recorder(Library):
-        def _kernel(self, step, cval):
-            found.append(step.spec)
-
-    library = Recorder(type("Described", (), {"capacity": capacity}), tuning, None)
-    for stage in stages_of(plan):
-        library.recipe(*stage, False)
-    return found
+    loader = mock.Mock(tuning=tuning, device=mock.Mock(capacity=capacity))
+    LoadedStages(loader).of(plan)
+    return [call.args[0] for call in loader.kernel.call_args_list]
 
 
 def _convolving(voxel, weights, **options):
@@ -43,40 +39,49 @@ def _average(*window):
 
 
 KINDS = {
-    "dense": (March, _convolving("float32", _dense(3, 3, 3))),
-    "dense in several chains": (March, _convolving("uint16", _dense(6, 5, 5), dtype="int16")),
-    "dense, with stacked rows": (March, _convolving("float32", _dense(5, 5, 5), mode="constant", cval=1)),
-    "exact box": (March, _convolving("uint16", lambda rng: np.full((3, 4, 3), 1 / 36))),
+    "dense": (SumMarch, _convolving("float32", _dense(3, 3, 3))),
+    "dense in several chains": (SumMarch, _convolving("uint16", _dense(6, 5, 5), dtype="int16")),
+    "dense, with stacked rows": (SumMarch, _convolving("float32", _dense(5, 5, 5), mode="constant", cval=1)),
+    "exact box": (SumMarch, _convolving("uint16", lambda rng: np.full((3, 4, 3), 1 / 36))),
     "box that outgrows 32 bits in its last pass": (
-        March,
+        SumMarch,
         _convolving("uint16", lambda rng: np.full((35, 34, 33), 1 / 39270), mode="constant", cval=65535),
     ),
-    "wide separable mask": (March, _convolving("float32", _average(11, 9, 13), mode="wrap")),
+    "wide separable mask": (SumMarch, _convolving("float32", _average(11, 9, 13), mode="wrap")),
     "wide separable mask in planes": (
-        March,
+        SumMarch,
         _convolving("float64", _average(1, 12, 21), mode="constant", cval=2),
     ),
     "two passes, constant border": (
-        March,
+        SumMarch,
         _convolving("uint8", _average(3, 40, 29), mode="constant", cval=9),
     ),
-    "two passes without NaN": (March, _convolving("float32", _average(3, 10, 9), nan="omit", dtype="uint8")),
-    "smooth26": (March, lambda rng, shape: smoothing(speckled(rng, shape, "uint16"), iterations=3)),
-    "packed median": (March, _ranking("int16", (3, 3, 3), threshold=900)),
-    "flat median": (March, _ranking("uint8", (1, 5, 5), mode="wrap")),
-    "float median": (March, _ranking("float32", (3, 3, 3), fill=0.8, nan="omit")),
+    "two passes without NaN": (
+        SumMarch,
+        _convolving("float32", _average(3, 10, 9), nan="omit", dtype="uint8"),
+    ),
+    "smooth26": (SumMarch, lambda rng, shape: smoothing(speckled(rng, shape, "uint16"), iterations=3)),
+    "packed median": (MedianMarch, _ranking("int16", (3, 3, 3), threshold=900)),
+    "flat median": (MedianMarch, _ranking("uint8", (1, 5, 5), mode="wrap")),
+    "float median": (MedianMarch, _ranking("float32", (3, 3, 3), fill=0.8, nan="omit")),
     "wide mask with zeros": (Rows, _convolving("float32", _dense(4, 6, 43, fill=0.5))),
     "row of several chains": (Rows, _convolving("uint8", _dense(1, 2, 131), mode="mirror")),
     "long line along Z": (Rows, _convolving("int16", _average(140, 1, 3), mode="constant", cval=-5)),
     "long line along Y": (Rows, _convolving("float64", _average(1, 130, 1))),
     "64-bit average": (Rows, _convolving("int64", _average(3, 2, 3))),
-    "large box": (Ordinal, _ranking("uint16", (5, 6, 6), threshold=3000, outliers="dark")),
-    "large float box": (Ordinal, _ranking("float32", (1, 13, 12), nan="omit", mode="constant", cval=np.nan)),
-    "large 64-bit box": (Ordinal, _ranking("int64", (5, 5, 5), mode="constant", cval=2**63 - 1)),
-    "large footprint": (Ordinal, _ranking("uint8", (5, 6, 7), fill=0.9)),
-    "large sparse footprint": (Ordinal, _ranking("int16", (7, 8, 9), fill=0.35, threshold=5)),
-    "large float footprint": (Ordinal, _ranking("float32", (1, 14, 14), fill=0.9, nan="omit", threshold=20)),
-    "footprint that meets NaN": (Ordinal, _ranking("float64", (1, 17, 17), fill=0.45)),
+    "large box": (SortedTile, _ranking("uint16", (5, 6, 6), threshold=3000, outliers="dark")),
+    "large float box": (
+        SortedTile,
+        _ranking("float32", (1, 13, 12), nan="omit", mode="constant", cval=np.nan),
+    ),
+    "large 64-bit box": (SortedTile, _ranking("int64", (5, 5, 5), mode="constant", cval=2**63 - 1)),
+    "large footprint": (SortedTile, _ranking("uint8", (5, 6, 7), fill=0.9)),
+    "large sparse footprint": (SortedTile, _ranking("int16", (7, 8, 9), fill=0.35, threshold=5)),
+    "large float footprint": (
+        SortedTile,
+        _ranking("float32", (1, 14, 14), fill=0.9, nan="omit", threshold=20),
+    ),
+    "footprint that meets NaN": (SortedTile, _ranking("float64", (1, 17, 17), fill=0.45)),
     "scattered footprint": (Search, _ranking("uint8", (1, 3, 140), fill=0.1)),
     "scattered float footprint": (
         Search,

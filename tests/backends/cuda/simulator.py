@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import functools
 import importlib.util
+import itertools
 import multiprocessing
 import os
 import struct
@@ -19,11 +20,15 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from gpufilt.backends.cuda import launches, specs
-from gpufilt.backends.cuda import tuning as defaults
+from gpufilt.backends.cuda import driver, specs, staging, toolchain
 from gpufilt.backends.cuda.backend import CudaBackend
 from gpufilt.backends.cuda.driver import Capacity, Constant, OutOfDeviceMemoryError
-from gpufilt.backends.cuda.library import Library
+from gpufilt.backends.cuda.interop import DeviceArray, ResidentFilter
+from gpufilt.backends.cuda.linear import tuning as linear_tuning
+from gpufilt.backends.cuda.rank import schedule as rank_schedule
+from gpufilt.backends.cuda.views import DeviceView
+from gpufilt.backends.cuda.windows import stepping
+from gpufilt.stencils.regions import Block
 
 HOPPER = Capacity((9, 0), 227 * 1024, 132, 32764)
 AMPERE = Capacity((8, 6), 99 * 1024, 84, 32764)
@@ -47,6 +52,11 @@ class Pointer:
         return self.device.bytes_at(
             self.address + int(index) * self.dtype.itemsize, self.dtype.itemsize
         ).view(self.dtype)
+
+    def run(self, count):
+        size = count * self.dtype.itemsize
+        assert self.address % min(size, 16) == 0, "misaligned"
+        return self.device.bytes_at(self.address, size).view(self.dtype)
 
     def __getitem__(self, index):
         return self._cell(index)[0]
@@ -91,6 +101,9 @@ class SimulatedDevice:
     def constant(self, values):
         return Constant(self._new_block(np.frombuffer(bytearray(values.tobytes()), np.uint8)))
 
+    def pinned(self, size):
+        return np.empty(size, np.uint8)
+
     def upload(self, address, array, stream):
         ctypes.memmove(self.bytes_at(address, array.nbytes).ctypes.data, array.ctypes.data, array.nbytes)
 
@@ -109,8 +122,8 @@ class SimulatedDevice:
             nonlocal offset
             if isinstance(kind, specs.Inline):
                 return tuple(np.frombuffer(arguments, kind.dtype, kind.length, offset + -offset % 8))
-            if isinstance(kind, specs.Source | specs.Target):
-                return type(kind)(*map(take, kind))
+            if isinstance(kind, tuple) and not isinstance(kind, specs.Pointer):
+                return getattr(kind, "_make", tuple)(map(take, kind))
             code = "P" if isinstance(kind, specs.Pointer) else np.dtype(kind).char
             size = struct.calcsize(code)
             offset += -offset % size + size
@@ -128,23 +141,13 @@ class SimulatedDevice:
     def _nothing_to_do(self, *arguments):
         return 0
 
-    new_stream = new_event = record = synchronize = _nothing_to_do
+    open = is_pinned = new_stream = new_event = record = synchronize = _nothing_to_do
 
 
-class SimulatedLibrary(Library):
-    def _load(self, spec):
-        from gpufilt.backends.cuda import kernels, runtime
+def _load(spec, device, on_compile):
+    from gpufilt.backends.cuda import compiler
 
-        return runtime.cuda.jit(kernels.build(spec)), spec
-
-
-class SimulatedBackend(CudaBackend):
-    def __init__(self, tuning, capacity, memory):
-        self._simulated = SimulatedDevice(capacity, memory)
-        super().__init__(tuning)
-
-    def _open(self):
-        return SimulatedLibrary(self._simulated, self.tuning, self.on_compile)
+    return compiler.cuda.jit(compiler.device_code(spec.builder)(spec)), spec
 
 
 def _start():
@@ -153,15 +156,42 @@ def _start():
     warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, for the overflows that a GPU wraps
 
 
-def _filter(tuning, capacity, memory, tuned, plan, block, out, origin):
-    backend = SimulatedBackend(tuning, capacity, memory)
+@contextlib.contextmanager
+def _simulating(capacity, memory, tuned):
+    device = SimulatedDevice(capacity, memory)
     with contextlib.ExitStack() as patches:
-        for name, answer in tuned.items():
-            owner = launches if name == "quickest_layers" else defaults
-            patches.enter_context(mock.patch.object(owner, name, return_value=answer))
-        outcome = backend.filter(plan, block, out, origin)
-    assert not backend.device.allocated, "device memory leaked"
-    return out, outcome
+        patches.enter_context(mock.patch.object(driver, "device", return_value=device))
+        patches.enter_context(mock.patch.multiple(toolchain, load=_load, check_installed=mock.DEFAULT))
+        patches.enter_context(mock.patch.multiple(staging, STAGING_BYTES=128, _LEAST_PINNED_BYTES=64))
+        for owner, name in itertools.product((stepping, linear_tuning, rank_schedule), tuned):
+            if hasattr(owner, name):
+                patches.enter_context(mock.patch.object(owner, name, return_value=tuned[name]))
+        yield device
+    assert not device.allocated, "device memory leaked"
+
+
+def _filter(tuning, settings, plan, source, out):
+    with _simulating(*settings):
+        return out.voxels, CudaBackend(tuning).filter(plan, source, out)
+
+
+def _filter_resident(tuning, settings, plan, images):
+    with _simulating(*settings) as device:
+        resident, results = ResidentFilter(tuning, 0), []
+        for offset, image in enumerate(images):
+            result = np.zeros(image.shape, plan.output_dtype)
+            arrays = []
+            for voxels in image, result:  # each time at another alignment
+                address = (
+                    device.constant(np.pad(voxels.ravel(), (offset, 0))).address + offset * voxels.itemsize
+                )
+                arrays.append(
+                    DeviceArray(DeviceView.contiguous(address, image.shape, voxels.dtype), None, True)
+                )
+            resident.filter(*arrays, [(plan, *(Block.of_whole(array.view) for array in arrays))])
+            device.download(result, arrays[1].view.address, 0)
+            results.append(result)
+        return results
 
 
 @functools.cache
@@ -173,8 +203,12 @@ class Simulator:
     """Stands in for a back end. `tuned` answers for the functions that choose tiles, which are too large."""
 
     def __init__(self, tuning, capacity=HOPPER, memory=2**30, **tuned):
-        self._settings = tuning, capacity, memory, tuned
+        self._settings = tuning, (capacity, memory, tuned)
 
-    def filter(self, plan, block, out, origin=(0, 0, 0)):
-        out[...], outcome = _process().submit(_filter, *self._settings, plan, block, out, origin).result()
+    def filter(self, plan, source, out):
+        out.voxels[...], outcome = _process().submit(_filter, *self._settings, plan, source, out).result()
         return outcome
+
+    def filter_resident(self, plan, *images):
+        """The results for images that are on the GPU, which one `ResidentFilter` takes in turn."""
+        return _process().submit(_filter_resident, *self._settings, plan, images).result()

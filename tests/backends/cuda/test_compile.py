@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from gpufilt.backends.base import Tuning
-from gpufilt.backends.cuda.specs import Stepping
+from gpufilt.backends.cuda.windows.stepping import Stepping
+from tests.backends.cuda.graphs import FORMULAS, formula_scenario
 from tests.backends.cuda.kinds import KINDS, PATCH_KINDS, kernels_of
 from tests.backends.cuda.simulator import HOPPER, TURING, needs_numba_cuda
 
@@ -40,14 +41,25 @@ def first_kernel(name, variant, gpu):
 )
 @pytest.mark.parametrize("gpu", [TURING, HOPPER], ids=["sm_75", "sm_90"])
 def test_kernel_compiles_and_keeps_its_arrays_in_registers(name, variant, gpu):
-    from gpufilt.backends.cuda import kernels, runtime
+    from gpufilt.backends.cuda import compiler
 
     spec = first_kernel(name, variant, gpu)
-    ptx = runtime.compile_ptx(kernels.build(spec), spec, gpu.capability)
-    cubin, report = runtime.assemble(ptx, gpu.capability)
+    ptx = compiler.compile_ptx(spec, gpu.capability)
+    cubin, report = compiler.assemble(ptx, gpu.capability)
     assert cubin.startswith(b"\x7fELF")
     assert re.search(r"\b0 stack", report), report
     assert (".shared" in ptx) == (variant == "tiled")
     assert ("L2::256B" in ptx) == (isinstance(spec, Stepping) and gpu is HOPPER)
     assert ("u16x2" in ptx) == (name == "packed median" and gpu is HOPPER)
     assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_pointwise_kernel_moves_vectors_and_fuses_nothing(name):
+    from gpufilt.backends.cuda import compiler
+
+    spec = kernels_of(formula_scenario(name, (1, 1, 2)).plan, Tuning(), HOPPER)[-1]
+    ptx = compiler.compile_ptx(spec, HOPPER.capability)
+    assert re.search(r"\b0 stack", compiler.assemble(ptx, HOPPER.capability)[1])
+    assert re.search(r"ld\.global\.v[24]\.b32", ptx) and re.search(r"st\.global\.v[24]\.b32", ptx)
+    assert "fma" not in ptx

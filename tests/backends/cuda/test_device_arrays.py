@@ -39,7 +39,7 @@ def test_torch_in_gives_torch_out_on_its_current_stream(volume):
 
 
 def test_numba_in_gives_numba_out(volume):
-    from gpufilt.backends.cuda.runtime import cuda
+    from gpufilt.backends.cuda.compiler import cuda
 
     result = gpufilt.median(cuda.to_device(volume))
     np.testing.assert_array_equal(result.copy_to_host(), oracle.median(volume, (3, 3, 3)))
@@ -55,6 +55,14 @@ def test_views_in_and_out_and_nothing_else_written(cupy, volume, mask, variant):
     assert gpufilt.convolve(cupy.asarray(volume)[view].T, mask, out=out, variant=variant) is out
     np.testing.assert_array_equal(out.get(), expected)
     assert bool((canvas[..., 0] == -7).all())
+
+
+def test_several_nodes_on_views(cupy, volume):
+    image, view = np.where(volume % 9, volume, np.nan).astype(np.float32), np.s_[::-1, 3:40:2, 1:]
+    expected = gpufilt.convolve(image[view], "box3", nan="omit", backend="cpu")
+    out = cupy.empty(expected.shape, np.float32, order="F")
+    gpufilt.convolve(cupy.asarray(image)[view], "box3", nan="omit", out=out)
+    assert out.get().tobytes() == expected.tobytes()
 
 
 def test_out_on_another_stream_is_ordered_both_ways(cupy, volume):

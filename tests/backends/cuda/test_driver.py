@@ -12,9 +12,10 @@ from gpufilt.backends.base import Tuning
 from gpufilt.backends.choice import open_backend
 from gpufilt.backends.cuda import driver, toolchain
 from gpufilt.errors import BackendError
-from gpufilt.stencils.filters import Median
+from gpufilt.filters.median import Median
+from gpufilt.stencils.regions import Block
 from tests.backends.cuda.simulator import needs_numba_cuda
-from tests.backends.scenarios import plan_for
+from tests.plans import plan_of
 
 pytestmark = needs_numba_cuda
 
@@ -77,7 +78,7 @@ def install(monkeypatch, tmp_path):
 def filter_once(backend=None):
     image = np.zeros((3, 4, 5), np.uint8)
     backend = backend or open_backend("cuda", Tuning())
-    backend.filter(plan_for(Median(), image), image, image.copy())
+    backend.filter(plan_of(Median(), image.dtype), Block.of_whole(image), Block.of_whole(image.copy()))
     return backend
 
 
@@ -91,7 +92,7 @@ def test_forked_child_is_told_to_spawn_whatever_locks_are_held(gpu, reuses):
 
     backend = filter_once()
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
-    with backend.library._loading, backend.device._opening, backend._gathering:
+    with backend._loader._loading, backend.device._opening, backend._gathering:
         process.start()
     process.join(30)
     assert process.exitcode == 0

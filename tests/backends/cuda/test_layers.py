@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpufilt.backends.cuda.layers import Layers, quickest_layers
+from gpufilt.backends.cuda.windows.layers import Layers, quickest_layers
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -1,19 +1,25 @@
 """Host arrays on a real GPU, against the oracle and the CPU's bytes."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.choice import open_backend
-from gpufilt.backends.cuda import library, tuning
-from gpufilt.backends.cuda.schedules import schedule
+from gpufilt.backends.cuda import script
+from gpufilt.backends.cuda.windows import launches, scheduling
 from gpufilt.errors import BackendError
-from gpufilt.stencils.filters import Convolve, Median, Smooth26
+from gpufilt.filters.convolve import Convolve
+from gpufilt.filters.median import Median
+from gpufilt.filters.smooth26 import Smooth26
+from gpufilt.stencils.regions import Block
 from tests.backends import scenarios
+from tests.backends.cuda import graphs
 from tests.backends.cuda.kinds import KINDS, PATCH_KINDS
 from tests.backends.cuda.simulator import TURING
+from tests.plans import plan_of
 
 pytestmark = pytest.mark.gpu
 
@@ -44,8 +50,26 @@ def test_rounding_at_the_ends_of_a_narrow_type(source, target):
     scenarios.rounding(source, target).check(cuda(), cuda("global"))
 
 
+@pytest.mark.parametrize("name", graphs.FORMULAS)
+def test_each_kind_of_pointwise_stage(name):
+    for shape in (9, 33, 131), (4, 8, 64):
+        graphs.formula_scenario(name, shape).check(cuda())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_parts_of_a_chain_on_strided_blocks(seed):
+    graphs.check_part_of_chain(seed, (3, 40, 300, 310), cuda())
+
+
+def test_pinned_blocks_are_told_from_others():
+    backend = cuda()
+    pinned = backend.host_buffer(2**21)
+    with backend.device.active():
+        assert backend.device.is_pinned(pinned[4099:]) and not backend.device.is_pinned(pinned.copy())
+
+
 def same_bytes(request, image, *backends):
-    scenario = scenarios.Scenario(scenarios.plan_for(request, image), image, None)
+    scenario = scenarios.Scenario(plan_of(request, image.dtype), image, None)
     return len({scenario.run(backend)[0].tobytes() for backend in backends}) == 1
 
 
@@ -59,7 +83,9 @@ def test_deep_tiles_however_they_are_cut(mask, dtype, slots, monkeypatch):
     rng, backend = np.random.default_rng(3), cuda()
     monkeypatch.setattr(backend.device, "resident_blocks", lambda *kernel: slots)
     image = rng.uniform(-30000, 30000, (701, 70, 131)).astype(dtype)
-    request = Median() if mask == "median" else Convolve(mask if isinstance(mask, str) else rng.random(mask))
+    request = (
+        Median() if mask == "median" else Convolve(mask=mask if isinstance(mask, str) else rng.random(mask))
+    )
     assert same_bytes(request, image, backend, cuda("global"))
 
 
@@ -67,8 +93,8 @@ def test_deep_tiles_however_they_are_cut(mask, dtype, slots, monkeypatch):
 def test_nan_made_of_infinities_has_the_bits_of_numpy(window):
     rng = np.random.default_rng(4)
     image = rng.choice(np.float32([1, np.inf, -np.inf]), (9, 33, 41), p=(0.99, 0.005, 0.005))
-    request = Convolve(rng.random(window) + 1) if window else Smooth26()
-    scenario = scenarios.Scenario(scenarios.plan_for(request, image), image, None)
+    request = Convolve(mask=rng.random(window) + 1) if window else Smooth26()
+    scenario = scenarios.Scenario(plan_of(request, image.dtype), image, None)
     out, _ = scenario.run(cuda())
     assert set(out[np.isnan(out)].view(np.uint32)) == {np.float32(np.nan).view(np.uint32)}
 
@@ -78,7 +104,7 @@ def test_nan_made_of_infinities_has_the_bits_of_numpy(window):
 def test_large_median_of_plateaus_and_slopes(dtype, footprint):
     z, y, x = np.ogrid[:30, :41, :53]
     image = np.clip((z - 9) ** 2 + 5 * y - 3 * x, 0, 200).astype(dtype)
-    assert same_bytes(Median(9, footprint=footprint), image, cuda(), open_backend("cpu", Tuning()))
+    assert same_bytes(Median(size=9, footprint=footprint), image, cuda(), open_backend("cpu", Tuning()))
 
 
 @pytest.mark.parametrize(
@@ -86,14 +112,18 @@ def test_large_median_of_plateaus_and_slopes(dtype, footprint):
 )
 def test_schedules_for_older_gpus(name, monkeypatch):
     # Only the choice of kernels is Turing's; they are compiled for the GPU that is here.
+    schedule = scheduling.Scheduler.schedule
     monkeypatch.setattr(
-        library, "schedule", lambda stage, ends, _, *rest: schedule(stage, ends, TURING, *rest)
+        scheduling.Scheduler,
+        "schedule",
+        lambda scheduler, choices: schedule(replace(scheduler, gpu=TURING), choices),
     )
     KINDS[name][1](np.random.default_rng(2), (9, 33, 131)).check(cuda())
 
 
 def test_long_work_is_cut_into_short_launches(monkeypatch):
-    monkeypatch.setattr(tuning, "LAUNCH_OPERATIONS", 1e6)
+    for module in script, launches:
+        monkeypatch.setattr(module, "LAUNCH_OPERATIONS", 1e6)
     KINDS["large footprint"][1](np.random.default_rng(1), (9, 33, 131)).check(cuda(tile=(8,)), cuda("global"))
 
 
@@ -127,7 +157,7 @@ def test_threads_share_one_back_end():
 @pytest.mark.parametrize("shape", [(40, 500, 600), (1, 3000, 4000)])
 def test_block_larger_than_the_memory_is_split(shape, monkeypatch):
     image = scenarios.speckled(np.random.default_rng(0), shape, "uint16")
-    scenario = scenarios.Scenario(scenarios.plan_for(Convolve("gauss:2", mode="wrap"), image), image, None)
+    scenario = scenarios.Scenario(plan_of(Convolve(mask="gauss:2", mode="wrap"), image.dtype), image, None)
     crowded = cuda()
     whole, _ = scenario.run(crowded)
     allocate, sizes = crowded.device.allocate, []
@@ -149,4 +179,4 @@ def test_failed_launch_is_a_clear_error(monkeypatch):
         backend.device, "launch", lambda kernel, grid, _, *rest: launch(kernel, grid, (2048, 1, 1), *rest)
     )
     with pytest.raises(BackendError, match="CUDA failed in cuLaunchKernel"):
-        backend.filter(scenarios.plan_for(Median(), image), image, image.copy())
+        backend.filter(plan_of(Median(), image.dtype), Block.of_whole(image), Block.of_whole(image.copy()))

@@ -5,10 +5,12 @@ import pytest
 
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.choice import open_backend
-from gpufilt.backends.cuda import specs, tuning
-from gpufilt.backends.cuda.driver import OutOfDeviceMemoryError
-from gpufilt.backends.cuda.layers import Layers
+from gpufilt.backends.cuda.linear import specs, tuning
+from gpufilt.backends.cuda.windows.layers import Layers
+from gpufilt.backends.cuda.windows.stepping import MarchShape
+from gpufilt.stencils.regions import Block
 from tests.backends import scenarios
+from tests.backends.cuda import graphs
 from tests.backends.cuda.kinds import KINDS, PATCH_KINDS, kernels_of
 from tests.backends.cuda.simulator import HOPPER, TURING, Simulator, needs_numba_cuda
 
@@ -45,7 +47,7 @@ def test_default_tile():
 
 @pytest.mark.parametrize(("voxel", "planes"), [("int16", 1), ("float32", 2)])
 def test_pass_along_x_that_the_block_shares(voxel, planes):
-    shape = tuning.MarchShape(4, height=2, width=4, rows=2, planes=planes, run=4)
+    shape = MarchShape(4, height=2, width=4, rows=2, planes=planes, run=4)
     rng = np.random.default_rng(5)
     mask = np.einsum("z,y,x->zyx", *(rng.random(side) for side in (4, 8, 7)))
     scenario = scenarios.linear(scenarios.speckled(rng, (7, 3, 5), voxel), mask, mode="constant", cval=3)
@@ -53,7 +55,7 @@ def test_pass_along_x_that_the_block_shares(voxel, planes):
 
 
 def test_pass_along_x_that_the_block_shares_in_a_plane():
-    shape = tuning.MarchShape(4, height=1, width=8, rows=1, columns=2, planes=2, run=4)
+    shape = MarchShape(4, height=1, width=8, rows=1, columns=2, planes=2, run=4)
     rng = np.random.default_rng(5)
     mask = np.outer(rng.random(4), rng.random(7))[None]
     scenario = scenarios.linear(scenarios.speckled(rng, (2, 7, 11), "float32"), mask, mode="wrap")
@@ -62,7 +64,7 @@ def test_pass_along_x_that_the_block_shares_in_a_plane():
 
 @pytest.mark.parametrize(("voxel", "rows"), [("float32", 4), ("float64", 4), ("uint8", 2)])
 def test_stacked_rows_and_shares_too_short_for_them(voxel, rows):
-    shape = tuning.MarchShape(4, height=2 * rows, width=2, rows=rows, stacked=True)
+    shape = MarchShape(4, height=2 * rows, width=2, rows=rows, stacked=True)
     rng = np.random.default_rng(8)
     scenario = scenarios.linear(
         scenarios.speckled(rng, (3, 9, 3), voxel), rng.random((3, 4, 2)), mode="constant"
@@ -73,7 +75,7 @@ def test_stacked_rows_and_shares_too_short_for_them(voxel, rows):
 @pytest.mark.parametrize("layers", [Layers(8, taper=2), Layers(6, uncut=3), Layers(4, taper=1, uncut=1)])
 @pytest.mark.parametrize("median", [False, True])
 def test_tiles_that_are_uncut_and_layers_that_taper(layers, median):
-    shape = tuning.MarchShape(64, height=1, width=2, rows=1, planes=2)
+    shape = MarchShape(64, height=1, width=2, rows=1, planes=2)
     rng = np.random.default_rng(9)
     image = scenarios.speckled(rng, (17, 2, 3), "uint8")
     if median:  # its count of replaced voxels shows a tile that ran twice
@@ -86,8 +88,8 @@ def test_tiles_that_are_uncut_and_layers_that_taper(layers, median):
 @pytest.mark.parametrize("name", PATCH_KINDS)
 def test_patches(name):
     scenario = PATCH_KINDS[name](np.random.default_rng(6), (5, 3, 5))
-    assert {type(spec) for spec in kernels_of(scenario.plan, Tuning(), HOPPER)} == {specs.Patches}
-    band = min(5, scenario.plan.window[1])
+    assert isinstance(kernels_of(scenario.plan, Tuning(), HOPPER)[0], specs.Patches)
+    band = min(5, scenario.plan.nodes[0].stage.window[1])
     shape = tuning.PatchShape(4, height=2, width=4, planes=2, rows=2, band=band)
     scenario.check(Simulator(Tuning(), patch_shape=shape))
 
@@ -112,7 +114,8 @@ def test_strided_block_and_part_of_it():
     scenario = scenarios.smoothing(image, iterations=2, mode="wrap")
     whole, _ = scenario.run(open_backend("cpu", Tuning()))
     part = np.zeros((2, 3, 4, 2), np.uint16)
-    Simulator(Tuning(tile=(3,))).filter(scenario.plan, image, part[..., 0], (3, 1, 1))
+    out = Block(part[..., 0], (range(3, 5), range(1, 4), range(1, 5)), image.shape)
+    Simulator(Tuning(tile=(3,))).filter(scenario.plan, Block.of_whole(image), out)
     np.testing.assert_array_equal(part[..., 0], whole[3:, 1:, 1:5])
     assert not part[..., 1].any()
 
@@ -121,10 +124,35 @@ def test_strided_block_and_part_of_it():
 def test_block_larger_than_the_free_memory_is_split(shape, mode):
     image = scenarios.speckled(np.random.default_rng(4), shape, "uint16")
     scenario = scenarios.ranking(image, np.ones((min(3, len(image)), 3, 3)), mode=mode, threshold=500)
-    scenario.check(Simulator(Tuning(tile=(8, 3, 4)), memory=image.nbytes))
+    scenario.check(Simulator(Tuning(tile=(8, 3, 4)), memory=1024 + image.nbytes + 256))
 
 
 def test_no_memory_at_all_is_an_error():
     scenario = scenarios.ranking(np.zeros((9, 9, 9), np.uint8), np.ones((3, 3, 3)))
-    with pytest.raises(OutOfDeviceMemoryError):
+    with pytest.raises(MemoryError, match="GPU is out of memory"):
         scenario.run(Simulator(Tuning(), memory=1))
+
+
+@pytest.mark.parametrize("name", graphs.FORMULAS)
+def test_pointwise_stage(name):
+    graphs.formula_scenario(name, (2, 3, 19)).check(Simulator(Tuning("global")))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_parts_of_a_chain_on_strided_blocks(seed):
+    graphs.check_part_of_chain(seed, (2, 3, 4, 9), Simulator(Tuning(tile=(3,))))
+
+
+@pytest.mark.parametrize(("stored", "memory"), [("float32", 2**20), ("float32", 600), ("float16", 800)])
+def test_resident_arrays_at_new_addresses_and_in_little_memory(stored, memory):
+    images = np.random.default_rng(0).standard_normal((2, 1, 2, 3, 20)).astype(stored)
+    plan = graphs.chain("float32", "wrap")
+    results = Simulator(Tuning(tile=(2, 3, 4)), memory=memory).filter_resident(plan, *images)
+    for image, result in zip(images, results, strict=True):
+        assert result.tobytes() == graphs.on_cpu(plan, image.astype(np.float32)).tobytes()
+
+
+def test_resident_bool_array_keeps_its_margin():
+    image = np.random.default_rng(0).random((1, 5, 6)) < 0.5
+    scenario = scenarios.ranking(image * np.uint8(255), np.ones((1, 3, 3)), margin="keep")
+    scenario.verify(*Simulator(Tuning("global")).filter_resident(scenario.plan, image))

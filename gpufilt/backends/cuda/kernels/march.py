@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from gpufilt.backends.cuda.compiler import cuda, device_function
 from gpufilt.backends.cuda.kernels.planes import reader, tile_finder, writer
 from gpufilt.backends.cuda.kernels.primitives import advance, settled, split, wide_product
 from gpufilt.backends.cuda.kernels.unroll import unrolled
 from gpufilt.backends.cuda.kernels.vectors import store_vector
 from gpufilt.backends.cuda.kernels.voxels import report
-from gpufilt.backends.cuda.programs import march_step, shared_run
-from gpufilt.backends.cuda.runtime import cuda, device_function
-from gpufilt.backends.cuda.specs import March, Source, Target
+from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
+from gpufilt.backends.cuda.windows.stepping import March
 
 
-def build(spec: March) -> Callable[[Source, Target, Any], None]:
+def build(spec: March) -> Callable[..., None]:
     rows, columns, planes, lanes, loads = spec.rows, spec.columns, spec.planes, spec.lanes, spec.loads
     threads_across, plane_outputs = spec.width // columns, rows * columns
     step_outputs = planes * plane_outputs
@@ -41,12 +41,12 @@ def build(spec: March) -> Callable[[Source, Target, Any], None]:
     lag, both_filtered = spec.lag, 2 * loaded_cells + filtered_cells
     first_loads = 2 if shares_x else 1  # the loads stay a step ahead of the shared pass
     runs_size, find_runs, filter_runs = _shared_pass(spec)
-    program = march_step(spec)
+    program = spec.step()
     run_step = unrolled(program, spec.ends.work, step_cells, step_pitch, lanes, vector=stack, stack=stack)
     state_size, results_size, fetched_size = max(1, len(program.carries)), 2 * step_outputs, parts * loads
     cell_type = np.dtype(work)
 
-    def march(source: Source, target: Target, weights: Any) -> None:
+    def march(source: KernelInput, target: KernelOutput, weights: Any) -> None:
         shared = cuda.shared.array(0, cell_type)
         top, left, front, back = own_tile(target)
         lane_depth = np.int32((back - front + lanes - 1) // lanes)
@@ -106,7 +106,7 @@ def build(spec: March) -> Callable[[Source, Target, Any], None]:
                         )
                         clipped, replaced = np.int32(clipped + was_clipped), np.int32(replaced + was_replaced)
             z, filtered = np.int32(z + planes), np.int32(both_filtered - filtered)
-        report(target, clipped, replaced)
+        report(target.counts, clipped, replaced)
 
     return march
 
@@ -125,7 +125,7 @@ def _shared_pass(spec: March) -> tuple[int, Any, Any]:
     plane_cells, filtered_cells, plane_runs = spec.plane_cells, spec.filtered_cells, rows * spec.width // run
     turns, work = -(-spec.planes * plane_runs // threads), np.dtype(spec.ends.work).type
     idle = turns * threads - spec.planes * plane_runs  # the first threads sit out the last turn
-    filter_run = unrolled(shared_run(spec), spec.ends.work, 0, pitch, vector=vector)
+    filter_run = unrolled(spec.shared_run(), spec.ends.work, 0, pitch, vector=vector)
 
     @device_function
     def find_runs(runs: Any) -> None:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpufilt.backends.cuda.compiler import cuda, device_function
 from gpufilt.backends.cuda.kernels.primitives import advance, plane_loader, settled, split, wide_product
 from gpufilt.backends.cuda.kernels.vectors import cell_at, store_vector
 from gpufilt.backends.cuda.kernels.voxels import finisher, loader
-from gpufilt.backends.cuda.runtime import cuda, device_function
-from gpufilt.backends.cuda.specs import Source, Stepping, Target
+from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
+from gpufilt.backends.cuda.windows.stepping import Stepping
 
 
 class Reader(NamedTuple):
@@ -32,7 +33,7 @@ def tile_finder(spec: Stepping) -> Any:
     height, width = spec.height, spec.width
 
     @device_function
-    def own_tile(target: Target) -> tuple[Any, Any, Any, Any]:
+    def own_tile(target: KernelOutput) -> tuple[Any, Any, Any, Any]:
         across = split(np.int32(target.width - 1), width)[0] + 1
         tiles = np.int32(across * (split(np.int32(target.height - 1), height)[0] + 1))
         later, after = split(np.int32(cuda.gridDim.x - 1 - cuda.blockIdx.x), np.int32(tiles - target.uncut))
@@ -63,7 +64,7 @@ def reader(spec: Stepping, planes: int) -> Reader:
     nowhere, everywhere = offset_type(np.iinfo(offset_type).min), offset_type(np.iinfo(offset_type).max)
 
     @device_function
-    def locate(source: Source, target: Target, top: int, left: int, reads: Any) -> bool:
+    def locate(source: KernelInput, target: KernelOutput, top: int, left: int, reads: Any) -> bool:
         """Fill `reads` with this thread's offsets in a plane. True if a constant border takes any of them."""
         bordered = False
         last_row = np.int32(min(np.int32(top + height), target.height) + halo_y - 1)
@@ -79,7 +80,7 @@ def reader(spec: Stepping, planes: int) -> Reader:
         return bordered
 
     @device_function
-    def look_up(source: Source, target: Target, z: int, lane_depth: int, indices: Any) -> None:
+    def look_up(source: KernelInput, target: KernelOutput, z: int, lane_depth: int, indices: Any) -> None:
         """Find the planes that complete the outputs from `z` on."""
         for part in range(parts):
             wanted = np.int32(z + halo_z + part // lanes + part % lanes * lane_depth)
@@ -87,7 +88,7 @@ def reader(spec: Stepping, planes: int) -> Reader:
             indices[part] = advance(source.z_index, wanted)[0]
 
     @device_function
-    def fetch(source: Source, indices: Any, bordered: bool, reads: Any, fetched: Any) -> None:
+    def fetch(source: KernelInput, indices: Any, bordered: bool, reads: Any, fetched: Any) -> None:
         missing, z_stride = bordered, offset_type(source.z_stride)
         for part in range(parts):
             missing |= indices[part] < 0
@@ -130,22 +131,18 @@ def reader(spec: Stepping, planes: int) -> Reader:
 def writer(spec: Stepping) -> tuple[Any, Any, Any]:
     """The offset of an output beyond the image, and device functions that find an offset and store there."""
     offset_type = np.dtype(spec.offset_type).type
-    nowhere, finish, divides = (
-        offset_type(np.iinfo(offset_type).min),
-        finisher(spec.ends, straight=True),
-        spec.ends.divides,
-    )
+    nowhere, finish = offset_type(np.iinfo(offset_type).min), finisher(spec.ends, straight=True)
 
     @device_function
-    def offset_of(target: Target, row: int, column: int) -> Any:
+    def offset_of(target: KernelOutput, row: int, column: int) -> Any:
         y, x = np.int32(row), np.int32(column)
         inside = (y < target.height) & (x < target.width)
         return settled(offset_type(y * target.y_stride + x * target.x_stride) if inside else nowhere)
 
     @device_function
-    def store(target: Target, voxel: Any, stored: bool, result: Any, own: Any) -> tuple[bool, bool]:
+    def store(target: KernelOutput, voxel: Any, stored: bool, result: Any, own: Any) -> tuple[bool, bool]:
         # Finished even where it is not stored, which spares a branch.
-        value, clipped, replaced = finish(target, result, voxel[0] if divides and stored else own)
+        value, clipped, replaced = finish(target, result, own)
         if stored:
             voxel[0] = value
         return stored & clipped, stored & replaced

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from gpufilt.backends.cuda.runtime import numba_type, primitive, types
+from gpufilt.backends.cuda.compiler import numba_type, primitive, types
 from gpufilt.backends.cuda.scalars import fused_multiply_add
 
 
@@ -106,7 +106,7 @@ def advance(context: Any, pointer: Any, count: Any) -> Any:
 def plane_loader(register: type, prefetches: bool, shared_offsets: bool) -> Any:
     """A device function `load(plane, offset)`, which is `register(advance(plane, offset)[0])`.
 
-    `prefetches` is that of `specs.Stepping`. `shared_offsets` says that several planes are loaded at each
+    `prefetches` is that of `Stepping`. `shared_offsets` says that several planes are loaded at each
     offset, where the assembler makes three instructions of a `mad.wide`. It makes one of `mul.wide` and
     `add`, but that competes with the filter's multiply-adds, so it is no gain otherwise.
     """

@@ -1,17 +1,18 @@
 """Programs as straight-line device code, and the interpreter that runs them in the simulator."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
+from gpufilt.backends.cuda.compiler import primitive, types
 from gpufilt.backends.cuda.kernels.primitives import emit_fma, ptx
 from gpufilt.backends.cuda.kernels.vectors import emit_inline_word, emit_vector_load
 from gpufilt.backends.cuda.kernels.voxels import infinity_key
-from gpufilt.backends.cuda.runtime import primitive, types
 from gpufilt.backends.cuda.scalars import fused_multiply_add
-from gpufilt.backends.cuda.specs import WEIGHT_VECTOR
+from gpufilt.backends.cuda.windows.specs import WEIGHT_VECTOR
 from gpufilt.stencils.graph import Program
 
 
@@ -28,7 +29,7 @@ def unrolled(
 
     Cell (0, 0, 0) is `shared[corner]`. Cells are loaded `vector` at a time, to which the corner and pitches
     must be aligned. `state` and `outputs` are local arrays; since every index into them is a constant, they
-    live in registers. `stack` is `specs.Stepping.stack`.
+    live in registers. `stack` is `Stepping.stack`.
     """
 
     def execute(machine: Any, shared: Any, corner: Any, weights: Any, state: Any, outputs: Any) -> None:
@@ -38,6 +39,8 @@ def unrolled(
                 z, y, x = place
                 index = z * plane_pitch + (y // stack * row_pitch + x) * stack + y % stack
                 values.append(machine.cell(shared, corner, index, vector))
+            elif op == "input":  # of a pointwise stage, which has a plane of cells for each
+                values.append(machine.cell(shared, corner, place[0] * plane_pitch, vector))
             elif op == "state":
                 values.append(machine.read(state, *place))
             elif op == "weight":
@@ -69,6 +72,7 @@ class _Interpreter:
     """What each operation means."""
 
     fma = staticmethod(fused_multiply_add)
+    add, subtract, multiply, divide, sqrt = np.add, np.subtract, np.multiply, np.divide, np.sqrt
 
     def __init__(self, work: str, lanes: int) -> None:
         self.kind, self.lanes = np.dtype(work).type, lanes
@@ -88,11 +92,8 @@ class _Interpreter:
     def zero(self) -> Any:
         return self.kind(0)
 
-    def add(self, a: Any, b: Any) -> Any:
-        return a + b
-
-    def subtract(self, a: Any, b: Any) -> Any:
-        return a - b
+    def clamp(self, value: Any, low: Any, high: Any) -> Any:
+        return low if value < low else high if value > high else value
 
     def fma_unless_zero(self, weight: Any, term: Any, chain: Any) -> Any:
         return self.fma(weight, term, chain) if weight else chain
@@ -156,6 +157,21 @@ class _Emitter:
 
     def subtract(self, a: Any, b: Any) -> Any:
         return self.builder.fsub(a, b)
+
+    def _rounded(self, name: str, *operands: Any) -> Any:
+        # An instruction that names its rounding is never fused with another, nor approximated.
+        places = ", ".join(f"${place}" for place in range(len(operands) + 1))
+        constraints = "=" + ",".join("fd"[self.value_bytes == 8] * (len(operands) + 1))
+        instruction = f"{name}.rn.f{8 * self.value_bytes} {places};"
+        return ptx(self.builder, instruction, constraints, self.value_type, *operands)
+
+    multiply = functools.partialmethod(_rounded, "mul")
+    divide = functools.partialmethod(_rounded, "div")
+    sqrt = functools.partialmethod(_rounded, "sqrt")
+
+    def clamp(self, value: Any, low: Any, high: Any) -> Any:
+        capped = self.builder.select(self.builder.fcmp_ordered(">", value, high), high, value)
+        return self.builder.select(self.builder.fcmp_ordered("<", value, low), low, capped)
 
     def fma(self, weight: Any, term: Any, chain: Any) -> Any:
         return emit_fma(self.builder, weight, term, chain)

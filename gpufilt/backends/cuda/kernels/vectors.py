@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from gpufilt.backends.cuda.compiler import primitive, types
 from gpufilt.backends.cuda.kernels.primitives import ptx
-from gpufilt.backends.cuda.runtime import primitive, types
 from gpufilt.backends.cuda.specs import VECTOR_BYTES
 
 _INT32 = ir.IntType(32)
@@ -16,6 +16,14 @@ def emit_vector_load(builder: Any, first: Any, count: int) -> list[Any]:
     vectors = ir.VectorType(first.type.pointee, count).as_pointer()
     vector = builder.load(builder.bitcast(first, vectors), align=VECTOR_BYTES)
     return [builder.extract_element(vector, _INT32(lane)) for lane in range(count)]
+
+
+def emit_vector_of(builder: Any, first: Any, count: int) -> Any:
+    """That many items of a local array. They are read one by one, so that it can stay in registers."""
+    vector = ir.VectorType(first.type.pointee, count)(ir.Undefined)
+    for lane in map(_INT32, range(count)):
+        vector = builder.insert_element(vector, builder.load(builder.gep(first, [lane])), lane)
+    return vector
 
 
 def emit_inline_word(builder: Any, weights: Any, word: int, kind: Any) -> list[Any]:
@@ -75,10 +83,7 @@ def store_vector(context: Any, shared: Any, start: Any, index: Any, items: Any, 
     count = 8 * VECTOR_BYTES // shared.dtype.bitwidth
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        source = _item(context, builder, items, *values[3:])
-        vector = ir.VectorType(source.type.pointee, count)(ir.Undefined)
-        for lane in map(_INT32, range(count)):
-            vector = builder.insert_element(vector, builder.load(builder.gep(source, [lane])), lane)
+        vector = emit_vector_of(builder, _item(context, builder, items, *values[3:]), count)
         cell = builder.gep(_item(context, builder, shared, *values[:2]), [values[2]])
         target = builder.bitcast(cell, vector.type.as_pointer())
         builder.store(vector, target, align=VECTOR_BYTES)

@@ -1,0 +1,118 @@
+"""Runs a step on an array of any supported kind."""
+
+import dataclasses
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from gpufilt.api import lazy, placed
+from gpufilt.api.messages import warn
+from gpufilt.backends.base import Tuning
+from gpufilt.backends.choice import NAMES, resolve_name
+from gpufilt.errors import InputError, OptionError, choose
+from gpufilt.filters.base import Filter
+from gpufilt.filters.options import count
+from gpufilt.filters.pipeline import ImageKind, Pipeline, lower
+from gpufilt.stencils.extents import ExtentLike, parse_tile, parse_voxel_size
+from gpufilt.stencils.regions import Block
+from gpufilt.stencils.types import working_type
+
+_DIMENSIONS = {"time": "T", "channel": "C", **{letter.lower(): letter for letter in "TCZYX"}}
+
+
+def filter_array(
+    step: Filter,
+    image: Any,
+    *,
+    out: Any = None,
+    axes: str | None = None,
+    voxel_size: str | tuple[float, ...] | None = None,
+    backend: str = "auto",
+    variant: str = "tiled",
+    tile: ExtentLike | None = None,
+    threads: int | None = None,
+) -> Any:
+    """Every function has these keywords, and ends its docstring with what follows.
+
+    out          An array of the image's shape to store the result in. It must not overlap the image.
+    axes         One letter an axis, such as TZCYX. Default: an xarray's dimensions, else YX or ZYX.
+    voxel_size   "0.5x0.1x0.1um", or micrometres along Z, Y and X, for extents that are lengths.
+    backend      auto, cuda or cpu.
+    variant, tile, threads   How the work is scheduled. They never change a voxel.
+    """
+    tuning = Tuning(
+        variant,
+        None if tile is None else parse_tile(tile),
+        None if threads is None else count(threads, "threads"),
+    )
+    spacing = () if voxel_size is None else tuple(parse_voxel_size(voxel_size).items())
+    axes = _named_axes(image) if axes is None else axes
+    is_lazy = (dask_array := sys.modules.get("dask.array")) and isinstance(image, dask_array.Array)
+    if is_lazy and out is not None:
+        raise OptionError(
+            "a Dask array stays lazy, so there is nothing to put in out", "Use dask.array.store"
+        )
+    place = None if is_lazy else placed.locate(image, out, choose(backend, NAMES, "backend"), tuning)
+    voxels = place.voxels if place else image
+    kind = ImageKind(_checked_axes(axes, voxels.shape), _working_type(voxels.dtype), spacing)
+    pipeline = _pipeline(
+        step, kind, None if place is None or place.out_dtype is None else place.out_dtype.str
+    )
+    warn(*pipeline.warnings)
+    if place is None:
+        return lazy.filter_lazy(pipeline, image, resolve_name(backend), tuning)
+    source = Block.of_whole(voxels)
+    return place.filter(pipeline, source.region, source.region, source.image)
+
+
+_working_type = functools.lru_cache(maxsize=32)(working_type)
+
+
+@functools.lru_cache(maxsize=32)
+def _pipeline(step: Filter, kind: ImageKind, out_type: str | None) -> Pipeline:
+    if out_type is None:
+        return lower(step, kind)
+    out_dtype = np.dtype(out_type)
+    if step.dtype is not None and np.dtype(step.dtype).name != out_dtype.name:
+        raise OptionError(
+            f"dtype is {np.dtype(step.dtype)}, but out holds {out_dtype}", "Give only one of them"
+        )
+    if out_dtype != working_type(out_dtype):
+        raise OptionError(f"out cannot hold {out_dtype}", "Use native integers, float32 or float64")
+    return lower(dataclasses.replace(step, dtype=out_dtype), kind)
+
+
+def _named_axes(image: Any) -> str | None:
+    """Those of an xarray. Dimensions with other names are the spatial axes that are left, by their place."""
+    dimensions = getattr(image, "dims", None)
+    if not isinstance(dimensions, tuple):
+        return None
+    letters = [_DIMENSIONS.get(str(name).lower()) for name in dimensions]
+    left = [letter for letter in "ZYX" if letter not in letters]
+    axes = "".join([letter or (left.pop() if left else "?") for letter in reversed(letters)][::-1])
+    if "?" not in axes and {*"YX"} <= {*axes} and len({*axes}) == len(axes):
+        return axes
+    if {*"TC"} & {*axes}:
+        raise InputError(
+            f"the dimensions {dimensions} do not say which are Y and X", "Name them, as in axes='TYX'"
+        )
+    return None
+
+
+def _checked_axes(axes: str | None, shape: tuple[int, ...]) -> str:
+    if axes is None:
+        if len(shape) not in (2, 3):
+            raise InputError(
+                f"an array of shape {tuple(shape)} is neither YX nor ZYX",
+                "Name its axes, as in axes='TZYX'" if len(shape) > 3 else None,
+            )
+        return "ZYX"[-len(shape) :]
+    letters = str(axes).upper()
+    if not (letters.isalpha() and len(set(letters)) == len(letters) == len(shape) and {*"YX"} <= {*letters}):
+        raise OptionError(
+            f"axes {axes!r} do not describe an array of shape {tuple(shape)}",
+            "Give each axis a letter of its own, Y and X among them",
+        )
+    return letters

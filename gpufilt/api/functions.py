@@ -1,0 +1,73 @@
+"""Makes a filter's Python function, with its signature and its docstring, from the filter's declaration."""
+
+import inspect
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Any
+
+import numpy as np
+
+from gpufilt.api.arrays import filter_array
+from gpufilt.api.messages import as_keywords, in_keywords
+from gpufilt.filters.base import Filter
+from gpufilt.filters.options import REQUIRED
+
+_ARRAY_KEYWORDS = list(inspect.signature(filter_array).parameters.values())[2:]
+_KEPT_STEPS = 32
+_steps: dict[tuple[Any, ...], Filter] = {}
+
+
+def function_for(kind: Any) -> Callable[..., Any]:
+    options, annotations = kind.options, inspect.signature(kind).parameters
+    own = [
+        Parameter(
+            each.keyword,
+            Parameter.POSITIONAL_OR_KEYWORD if each.positional else Parameter.KEYWORD_ONLY,
+            default=Parameter.empty if each.default is REQUIRED else each.default,
+            annotation=annotations[each.keyword].annotation,
+        )
+        for each in sorted(
+            options, key=lambda each: (not each.positional, each.positional and each.default is not REQUIRED)
+        )
+    ]
+    signature = inspect.Signature(
+        [Parameter("image", Parameter.POSITIONAL_OR_KEYWORD), *own, *_ARRAY_KEYWORDS]
+    )
+
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        given = signature.bind(*arguments, **keywords).arguments
+        asked = {each.keyword: given.pop(each.keyword) for each in options if each.keyword in given}
+        with in_keywords(options):
+            return filter_array(_step(kind, asked), **given)
+
+    described = (f"{each.keyword:<12} {as_keywords(each.described, options)}" for each in options)
+    shared = inspect.cleandoc(filter_array.__doc__ or "").partition("\n\n")[2]
+    function.__doc__ = "\n".join([inspect.cleandoc(kind.__doc__), "", *described, shared])
+    function.__name__ = function.__qualname__ = kind.__name__.lower()
+    function.__module__, function.__signature__ = __package__, signature  # type: ignore[attr-defined]
+    return function
+
+
+def _step(kind: Any, options: dict[str, Any]) -> Filter:
+    """The same step as last time, if it is the same: planning takes as long as a GPU takes for 100 MB."""
+    key = (kind, *options, *map(_fingerprint, options.values()))
+    if (step := _steps.get(key)) is None:
+        # Copies, so that a caller who changes an array later does not change the step.
+        step = kind(**{name: np.array(v) if type(v) is np.ndarray else v for name, v in options.items()})
+        if len(_steps) >= _KEPT_STEPS:
+            _steps.clear()
+        if None not in key:
+            _steps[key] = step
+    return step
+
+
+def _fingerprint(value: Any) -> Any:
+    """Equal only for equal options, or None where that is not cheap to tell."""
+    if value is None or type(value) in (str, int, bool):
+        return type(value), value
+    if type(value) is np.ndarray and value.size <= 2**16 and value.dtype.kind in "biuf":
+        return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, tuple):
+        parts = tuple(map(_fingerprint, value))
+        return None if None in parts else parts
+    return repr(value) if isinstance(value, (float, np.generic, np.dtype, type)) else None

@@ -1,0 +1,98 @@
+"""What Python, the Numba skeletons and the vector routines tell each other.
+
+A skeleton takes the address of a `TASK`, and works through tiles until none is left. It hands whole planes
+of a tile to routines, which all take `ARGUMENTS`. Addresses, strides and pitches are in bytes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+ARGUMENTS = ("task", "table", "planes", "pitch", "targets", "target_pitch", "rows", "width")
+"""`planes` and `targets` are lists of addresses, and a target of 0 is dropped. `table` has the weights."""
+
+_FIELDS = (
+    # Shared by the threads: the address of the next tile's number, and of a flag that ends the work.
+    "counter stop",
+    # The source, and for each axis the index that every position of the padded region reads.
+    "source source_z source_y source_x source_width first_row first_column index_z index_y index_x",
+    "out out_z out_y out_x out_size",
+    "region_depth region_height region_width halo_z halo_y halo_x",
+    "tile_depth tile_height tile_width strip_height strips_down strips_across",
+    # Numbers, as the bits of the type that they are used in.
+    "cval gain centre_weight threshold",
+    # Routines and their tables. The passes prepare a plane that has been loaded; `finish` gives the output.
+    "load add subtract add_times times first_pass first_table first_halo second_pass second_table",
+    "finish table lanes scatter",
+    # The planes that a step sees and gives, the steps that only fill the state, and the ring of planes.
+    "span stride warm_up slots slot_count slot_bytes load_pitch pitch staging_pitch",
+    # A large median: its voxels, its centre's offset, its keys, and where coordinates lie in a sort's item.
+    "count centre omit_nan key_size key_mask last_number y_shift z_shift",
+    # This thread's scratch.
+    "planes targets held ring loaded between state staging dump",
+    "items spare bins ranks places members ranked_z ranked_y ranked_x medians",
+    # The tile in hand, and what this thread has counted.
+    "z y x strip_end depth height width upcoming numbers nans clipped flagged",
+)
+TASK = np.dtype([(name, np.int64) for names in _FIELDS for name in names.split()], align=True)
+
+CACHE_LINE = 64
+
+MAX_BLOCK_SIDE = 4
+"""The most planes or rows of a block. For outputs that it drops, a routine may read that far past a plane."""
+
+
+class FinalStep(NamedTuple):
+    """How a routine turns what it computed into the `output` type.
+
+    `rule` is `copy`; for sums `scale` or `blend` (with the centre voxel), in the type `value`;
+    and for the keys of voxels of the type `value`, `median` or the kind of outlier that is replaced.
+    """
+
+    rule: str
+    value: np.dtype
+    output: np.dtype
+    source_bytes: int = 0  # of one voxel, for prefetching
+
+
+class RegisterBlock(NamedTuple):
+    """The outputs that a routine computes at once. It may march along axis 0 or 1, carrying state."""
+
+    planes: int
+    rows: int
+    lanes: int
+    marches: int | None = None
+
+
+class Pattern(NamedTuple):
+    """Which voxels of a window count, in a form that can name a kernel."""
+
+    shape: tuple[int, ...]
+    bits: bytes
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Pattern":
+        return cls(array.shape, np.packbits(array != 0).tobytes())
+
+    def array(self) -> np.ndarray:
+        bits = np.unpackbits(np.frombuffer(self.bits, np.uint8), count=int(np.prod(self.shape)))
+        return bits.reshape(self.shape).astype(bool)
+
+
+def key_type(voxel: np.dtype) -> np.dtype:
+    """Medians compare integer keys. Those of 64 bits are signed, which is all that AVX2 can compare."""
+    return np.dtype("int64" if voxel.itemsize == 8 else f"u{voxel.itemsize}")
+
+
+def last_number(voxel: np.dtype) -> int:
+    """The highest key of a voxel that is no NaN. All NaNs, of either sign, come after it."""
+    return int(np.iinfo(key_type(voxel)).max) - 2 * nan_payloads(voxel)
+
+
+def nan_payloads(voxel: np.dtype) -> int:
+    return 2 ** np.finfo(voxel).nmant - 1 if voxel.kind == "f" else 0
+
+
+def warm_up_steps(side: int, stride: int) -> int:
+    """The steps that a march over a window this long takes before its first output."""
+    return -(-(side - 1) // stride)

@@ -1,0 +1,1 @@
+"""Linear stages with large dense masks, by the FFT."""

@@ -1,0 +1,111 @@
+"""Large dense masks, by the FFT in blocks. Its rounding differs from the plan's, within the tolerance."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from gpufilt.backends.cpu import crossovers
+from gpufilt.backends.cpu.family import CpuStage, Types
+from gpufilt.backends.cpu.fft.spectra import Correlator
+from gpufilt.backends.cpu.linear.methods import linear_method
+from gpufilt.backends.cpu.tiles.stage import TiledStage
+from gpufilt.backends.cpu.workers import Tally, Workers, affordable_threads, parts
+from gpufilt.stencils.regions import tile_count
+from gpufilt.stencils.stages import Linear, Pass
+from gpufilt.stencils.types import Triple
+
+_BLOCK_VOXELS = 1 << 18
+_NANOSECONDS = 20
+_QUICK_LENGTHS = sorted(odd << power for odd in (1, 3, 5, 9, 15) for power in range(14))
+
+
+def fft_or_direct(stage: Linear, inputs: Types, output: np.dtype, workers: Workers) -> CpuStage:
+    if suits(stage):
+        return FourierStage(stage, inputs[0], output, workers)
+    return TiledStage(linear_method(stage, inputs[0], output), workers)
+
+
+def suits(stage: Linear) -> bool:
+    """Sums that omit NaN never do: dividing by a small remaining weight would magnify the FFT's error."""
+    weights = stage.passes[0].weights
+    dense = weights.size > max(weights.shape) and stage.reads == "value"
+    return dense and int(np.count_nonzero(weights)) > crossovers.FFT_TAPS[len(weights) > 1]
+
+
+def _moderate_size(window: Triple) -> int:
+    taps = math.prod(window)
+    return max(_BLOCK_VOXELS, min(16 * taps, 16 * _BLOCK_VOXELS), 3 * taps)
+
+
+def _lengths(window: Triple, region: Triple) -> Triple:
+    """The transform's lengths that need the least work, among those of moderate size."""
+    largest = _moderate_size(window)
+
+    def choices(side: int, size: int) -> list[tuple[int, int]]:
+        # Each is a length, and the length of all blocks along the axis together.
+        lengths = [n for n in _QUICK_LENGTHS if side <= n <= min(2 * (size + side), 16 * side)]
+        return [(n, n * -(-size // (n - side + 1))) for n in lengths] if side > 1 else [(1, size)]
+
+    def cost(choice: tuple[tuple[int, int], ...]) -> tuple[int, float]:
+        (z, all_z), (y, all_y), (x, all_x) = choice
+        size = z * y * x
+        return max(size, largest), all_z * all_y * all_x * (math.log2(size) + 1e5 / size)
+
+    (z, _), (y, _), (x, _) = min(product(*map(choices, window, region)), key=cost)
+    return z, y, x
+
+
+class FourierStage(CpuStage):
+    method_name = "fft"
+
+    def __init__(self, stage: Linear, voxel: np.dtype, output: np.dtype, workers: Workers) -> None:
+        self.stage = stage
+        self.workers = workers
+        copy = Linear((Pass(np.ones((1, 1, 1), stage.compute), (0, 0, 0)),), stage.compute)
+        padding = replace(copy, mode=stage.mode, cval=stage.cval)
+        self.read = TiledStage(linear_method(padding, voxel, stage.compute), workers, threads=1)
+        self.store = TiledStage(linear_method(copy, stage.compute, output), workers, threads=1)
+        # A thread holds several copies of its block, some in float64, and most for voxels that may be NaN.
+        self.voxel_bytes = 32 if voxel.itemsize <= 2 else 48
+        self._lengths = functools.lru_cache(8)(functools.partial(_lengths, stage.window))
+        self._correlator = functools.lru_cache(1)(functools.partial(Correlator, stage))
+
+    def load(self, on_compile: Callable[[], None]) -> None:
+        self.read.load(on_compile)
+        self.store.load(on_compile)
+
+    def scratch(self, shape: Triple) -> int:
+        # A part of the block may be given a larger transform than the whole, within the same bounds.
+        padded = math.prod(size + side for size, side in zip(shape, self.stage.window, strict=True))
+        voxels = max(math.prod(self._lengths(shape)), min(_moderate_size(self.stage.window), 8 * padded))
+        each = voxels * self.voxel_bytes
+        copies = self.read.scratch(shape) + self.store.scratch(shape)
+        return (affordable_threads(self.workers.threads, each) + 1) * (each + min(each, copies))
+
+    def run(self, sources: list[np.ndarray], out: np.ndarray, origin: Triple) -> Tally:
+        lengths = self._lengths(out.shape)
+        correlator = self._correlator(lengths)
+
+        def work(part: np.ndarray, corner: Triple) -> Tally:
+            with np.errstate(all="ignore"):
+                sums = correlator.correlate(self._padded(sources[0], corner, part.shape))
+            return self.store.run([sums], part, (0, 0, 0))
+
+        z, y, x = (length - side + 1 for length, side in zip(lengths, self.stage.window, strict=True))
+        threads = min(self.workers.threads, tile_count(out.shape, (z, y, x)))
+        threads = affordable_threads(threads, math.prod(lengths) * self.voxel_bytes)
+        return self.workers.share_parts(work, parts(out, origin, (z, y, x)), threads, _NANOSECONDS * out.size)
+
+    def _padded(self, source: np.ndarray, corner: Triple, shape: Triple) -> np.ndarray:
+        z, y, x = starts = np.subtract(corner, self.stage.anchor).tolist()
+        sizes = np.add(shape, self.stage.window) - 1
+        inside = source[tuple(map(slice, starts, starts + sizes))]
+        if min(starts) >= 0 and inside.size == sizes.prod():
+            return inside.astype(self.stage.compute, order="C")
+        padded = np.empty(sizes, self.stage.compute)
+        self.read.run([source], padded, (z, y, x))
+        return padded

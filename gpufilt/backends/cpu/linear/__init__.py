@@ -1,0 +1,1 @@
+"""Linear stages, summed directly."""

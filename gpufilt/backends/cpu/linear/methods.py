@@ -1,0 +1,157 @@
+"""Which method runs a linear stage, and the tables of weights that it needs."""
+
+import math
+
+import numpy as np
+
+from gpufilt.backends.cpu import crossovers
+from gpufilt.backends.cpu.compiler.native import CpuKernel, Skeleton
+from gpufilt.backends.cpu.compiler.processor import host_processor
+from gpufilt.backends.cpu.compiler.task import CACHE_LINE, FinalStep, Pattern, RegisterBlock
+from gpufilt.backends.cpu.tiles.methods import Fields, Method, Ring, ScratchLayout, bits_of, row_pitch
+from gpufilt.stencils.stages import Linear, Pass
+from gpufilt.stencils.types import FLOAT64, Triple
+
+_NANOSECONDS_PER_TAP = 0.03
+_NANOSECONDS_TO_COPY = 0.3
+
+
+class Listed(Ring):
+    """A routine for each pass, which reads its taps from a list."""
+
+    stage: Linear
+
+    def lay_out(self, layout: ScratchLayout, tile: Triple, source_depth: int) -> None:
+        _, height, width = tile
+        *early, last = self.stage.passes
+        if early:
+            pitches, buffers = layout
+            pitches["pitch"] = row_pitch(width * self.work.itemsize)
+            buffers["loaded"] = pitches["slot_bytes"]
+            buffers["between"] = (height + self.halo[1]) * pitches["pitch"] * (len(early) - 1)
+            pitches["slot_bytes"] = row_pitch((height + last.window[1] - 1) * pitches["pitch"])
+        super().lay_out(layout, tile, source_depth)
+
+    def fields(self, layout: ScratchLayout, index_z: np.ndarray, source_depth: int) -> Fields:
+        fields = super().fields(layout, index_z, source_depth)
+        names = [*("first_table", "second_table")[: len(self.stage.passes) - 1], "table"]
+        for name, each in zip(names, self.stage.passes, strict=True):
+            pitch = layout.pitches["load_pitch" if name == "first_table" else "pitch"]
+            fields[name] = _line_table(each) if _is_plain_line(each, self.stage) else _tap_list(each, pitch)
+        fields["first_halo"] = self.halo[1] - (self.stage.passes[0].window[1] - 1)
+        return fields
+
+    def table_bytes(self) -> int:
+        return 128 * sum(int(np.count_nonzero(each.weights)) + each.group_count for each in self.stage.passes)
+
+
+class SlidingBox(Method):
+    skeleton = Skeleton("linear.box_march:march_box")
+
+    def lay_out(self, layout: ScratchLayout, tile: Triple, source_depth: int) -> None:
+        layout.buffers["ring"] = layout.pitches["slot_bytes"]
+        layout.buffers["state"] = 2 * layout.pitches["pitch"] + CACHE_LINE
+
+
+def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
+    work = stage.sum_type
+    rule = "scale" if stage.centre_weight is None else "blend"
+    final = FinalStep(rule, stage.compute, output, voxel.itemsize)
+    lanes = host_processor().vector_bytes // work.itemsize
+    kernels = {"load": CpuKernel("tiles.copies:load", (voxel, stage.reads, work))}
+    constants: Fields = {
+        "gain": bits_of(stage.gain, stage.compute),
+        "centre_weight": bits_of(stage.centre_weight or 0, stage.compute),
+    }
+    taps = sum(np.count_nonzero(each.weights) for each in stage.passes)
+    nanoseconds = (_NANOSECONDS_TO_COPY + _NANOSECONDS_PER_TAP * taps) * work.itemsize / 4
+    first = stage.passes[0]
+    lines = _lines(stage)
+
+    if work.kind != "f" and sum(stage.window) >= crossovers.SLIDING_BOX_SIDES:
+        block = RegisterBlock(1, 1, lanes)
+        for name, factor in ("add", 1), ("subtract", -1), ("add_times", "times"):
+            kernels[name] = CpuKernel("tiles.copies:load", (voxel, stage.reads, work, factor))
+        kernels["finish"] = CpuKernel("linear.boxes:slide_rows", (block, final, work))
+        return SlidingBox(stage, voxel, work, block, final, kernels, constants, 1, (0.3, 0.5, 0.7))
+
+    if lines and max(stage.window) <= crossovers.SHORT_LINE and not stage.centred:
+        block = RegisterBlock(1, 4, lanes, marches=0 if stage.window[0] > 1 else None)
+        used = tuple(tuple((line != 0).tolist()) for line in lines)
+        kernels["finish"] = CpuKernel("linear.correlate:short_lines", (block, final, work, used))
+        constants["table"] = np.concatenate(lines)
+        return Ring(stage, voxel, work, block, final, kernels, constants, nanoseconds, (1, 0.4, 0.4))
+
+    if not lines and not stage.centred and _unrolls(first):
+        block = RegisterBlock(1, 4, 2 * lanes)
+        group_rows = first.group[1] if first.group_count > 1 else None
+        structure = block, final, work, Pattern.of(first.weights), group_rows
+        kernels["finish"] = CpuKernel("linear.correlate:unrolled", structure)
+        share = 0.5 * _NANOSECONDS_TO_COPY / nanoseconds
+        constants["table"] = first.weights
+        return Ring(stage, voxel, work, block, final, kernels, constants, nanoseconds, (share,) * 3)
+
+    names = [*("first_pass", "second_pass")[: len(stage.passes) - 1], "finish"]
+    for name, each in zip(names, stage.passes, strict=True):
+        total = None if each.group_count == 1 else FLOAT64 if each.wide_total else work
+        end = final if name == "finish" else FinalStep("copy", work, work)
+        if _is_plain_line(each, stage) and each.window[2] > 1:
+            block = RegisterBlock(1, 4, 2 * lanes)
+            kernels[name] = CpuKernel("linear.correlate:along", (block, end, work))
+        elif _is_plain_line(each, stage):
+            block = RegisterBlock(4, 1, 2 * lanes) if each.window[0] > 1 else RegisterBlock(1, 4, 2 * lanes)
+            kernels[name] = CpuKernel("linear.correlate:across", (block, end, work))
+        else:
+            block = RegisterBlock(1, 4, 2 * lanes)
+            kernels[name] = CpuKernel("linear.correlate:listed", (block, end, work, total, stage.centred))
+    # A voxel of an axis's halo is loaded, and goes through the passes before that axis's own.
+    before = [sum(map(len, lines[axis + 1 :])) for axis in range(3)]
+    z, y, x = (min(1, (5 + count) / (10 + taps)) for count in before)
+    return Listed(stage, voxel, work, block, final, kernels, constants, nanoseconds, (z, y, x))
+
+
+def _lines(stage: Linear) -> list[np.ndarray]:
+    """The weights along Z, Y and X, empty where there is no pass; or no lines at all, for a dense stage."""
+    lines = [np.empty(0, stage.sum_type)] * 3
+    for each in stage.passes:
+        if each.weights.size > max(each.window) or not each.weights.any():
+            return []
+        lines[each.window.index(each.weights.size)] = each.weights.ravel()
+    return lines
+
+
+def _unrolls(dense: Pass) -> bool:
+    used = dense.weights != 0
+    # Planes with one pattern of zeros share their code.
+    written_out = used[0] if (used == used[0]).all() else used
+    by_rows = dense.group_count == 1 or (dense.group[0] == 1 and dense.group[2] == dense.window[2])
+    taps = max(int(np.count_nonzero(written_out)), written_out.size / 4)
+    return taps <= crossovers.UNROLLED_TAPS and by_rows and not dense.wide_total and dense.window[1] > 1
+
+
+def _is_plain_line(one: Pass, stage: Linear) -> bool:
+    plain = one.weights.dtype.kind == "f" and one.group_count == 1 and not stage.centred
+    lanes = host_processor().vector_bytes // one.weights.itemsize
+    least = 4 if one.window[2] == 1 else crossovers.SHARED_LOAD_VECTORS * lanes
+    return plain and least <= one.weights.size == max(one.window) and bool(one.weights.all())
+
+
+def _line_table(one: Pass) -> np.ndarray:
+    return np.concatenate([np.array([one.weights.size]).view(one.weights.dtype), one.weights.ravel()])
+
+
+def _tap_list(one: Pass, pitch: int) -> np.ndarray:
+    """The table that `linear.correlate.listed` reads."""
+    size = one.weights.itemsize
+    z, y, x = places = np.nonzero(one.weights)
+    counts = [math.ceil(side / part) for side, part in zip(one.window, one.group, strict=True)]
+    groups = np.ravel_multi_index(
+        [place // part for place, part in zip(places, one.group, strict=True)], counts
+    )
+    taps = np.zeros((len(z), 3), np.int64)
+    taps[:, 0], taps[:, 1] = z, y * pitch + x * size
+    taps.view(one.weights.dtype)[:, 16 // size] = one.weights[places]
+    order = np.argsort(groups, kind="stable")
+    starts = np.searchsorted(groups[order], np.arange(one.group_count + 1))
+    anchor = one.anchor[0], one.anchor[1] * pitch + one.anchor[2] * size
+    return np.concatenate([anchor, [one.group_count], starts, taps[order].ravel()])

@@ -1,0 +1,1 @@
+"""Pointwise stages: arithmetic on the voxels that several images have at one place."""

@@ -1,0 +1,1 @@
+"""Rank stages: medians, by selection networks or by sliding through ranks."""

@@ -1,0 +1,1 @@
+"""What all kernels with a window share: threads march through tiles that fit the cache."""

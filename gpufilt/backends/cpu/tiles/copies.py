@@ -1,0 +1,71 @@
+"""Copies planes of a tile between the caller's arrays, with any strides, and scratch."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpufilt.backends.cpu.compiler.code import Routine, Value
+from gpufilt.backends.cpu.compiler.numbers import to_key
+
+_READINGS: dict[str, Callable[[Value], Value]] = {
+    "value": lambda voxel: voxel,
+    "key": to_key,
+    "filled": lambda voxel: voxel.where(voxel.equals(voxel), 0),
+    "presence": lambda voxel: voxel.like(1).where(voxel.equals(voxel), 0),
+}
+
+
+def load(code: Routine, voxel: np.dtype, reading: str, work: np.dtype, factor: int | str = 0) -> None:
+    """Adds the halo and borders. `planes` and `targets` are the planes themselves; 0 is outside the image.
+
+    With a `factor`, a number or the name of a field, that multiple of the plane is added to the target.
+    """
+    lanes = code.vector_bytes // work.itemsize
+
+    def read(address: Value, count: int = 1) -> Value:
+        return _READINGS[reading](address.load(voxel, count)).astype(work)
+
+    times = code.field(factor, work) if isinstance(factor, str) else factor
+    cval = code.address_of("cval")
+    step = code.field("source_x")
+    columns = code.field("index_x") + code.field("x") * 8
+    # Columns from `start` to `stop` lie side by side in the source. The others are looked up one by one.
+    first = code.field("first_column") + code.field("x")
+    start = (first * -1).max(0)
+    stop = (code.field("source_width") - first).min(code.width)
+    in_vectors = step.equals(voxel.itemsize) & (stop - start >= lanes)
+    start, stop = start.where(in_vectors, 0), stop.where(in_vectors, 0)
+
+    with code.loop(0, code.rows) as y:
+        index = code.field("index_y").item(code.field("y") + y)
+        row = code.planes + index * code.field("source_y")
+        copy = code.targets + y * code.target_pitch
+        outside = code.planes.equals(0) | (index < 0)
+
+        def updated(x: Value, value: Value) -> tuple[Value, Value]:
+            address = copy + x * work.itemsize
+            return address, address.load(work, value.lanes) + value * times if factor else value
+
+        with code.builder.if_else(outside.ir) as (border, inside):
+            with border, code.loop(0, code.width, lanes) as x:
+                Value.store(*updated(x, read(cval).spread(lanes)))
+            with inside:
+                with code.when(in_vectors):
+                    run = row + first * voxel.itemsize
+                    # The last vector overlaps the one before it, so it is read before that is changed.
+                    last = updated(stop - lanes, read(run + (stop - lanes) * voxel.itemsize, lanes))
+                    with code.loop(start, stop - lanes, lanes) as x:
+                        Value.store(*updated(x, read(run + x * voxel.itemsize, lanes)))
+                    Value.store(*last)
+                for low, high in (code.constant(0), start), (stop, code.width):
+                    with code.loop(low, high) as x:
+                        column = columns.item(x)
+                        Value.store(*updated(x, read(cval.where(column < 0, row + column * step))))
+
+
+def scatter(code: Routine, voxel_bytes: int) -> None:
+    """For outputs that cannot take whole vectors. `planes` and `targets` are the planes themselves."""
+    with code.loop(0, code.rows) as y:
+        staged, row = code.planes + y * code.pitch, code.targets + y * code.target_pitch
+        with code.loop(0, code.width) as x:
+            (row + x * code.field("out_x")).store((staged + x * voxel_bytes).load(f"u{voxel_bytes}"))

@@ -1,0 +1,124 @@
+"""Runs a method on blocks of any shape: fits tiles and tables to each, and hands every thread a task."""
+
+import ctypes
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from gpufilt.backends.cpu.compiler.task import TASK
+from gpufilt.backends.cpu.crossovers import THREAD_NANOSECONDS
+from gpufilt.backends.cpu.family import CpuStage
+from gpufilt.backends.cpu.tiles.methods import Fields, Method, bits_of
+from gpufilt.backends.cpu.tiles.tiling import SHARES_PER_THREAD, choose_tile, whole_tile
+from gpufilt.backends.cpu.workers import Signals, Tally, Workers, affordable_threads, parts
+from gpufilt.stencils.borders import fold
+from gpufilt.stencils.regions import grid_shape
+from gpufilt.stencils.types import Triple
+
+# Longer axes go in parts: that keeps their tables of indices small, and a tile's coordinates in 16 bits.
+_LONGEST_AXIS = 1 << 15
+_KEPT_TASKS = 8
+_POSITION = {name: position for position, name in enumerate(TASK.names or ())}
+_SKELETON = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+class TiledStage(CpuStage):
+    def __init__(self, method: Method, workers: Workers, threads: int | None = None) -> None:
+        self.method = method
+        self.workers = workers
+        self.threads = threads or workers.threads
+        self._fitted = functools.lru_cache(_KEPT_TASKS)(functools.partial(_FittedTask, method))
+
+    def load(self, on_compile: Callable[[], None]) -> None:
+        self.method.load(on_compile)
+
+    def run(self, sources: list[np.ndarray], out: np.ndarray, origin: Triple) -> Tally:
+        if max(out.shape) > _LONGEST_AXIS:
+            return np.sum([self.run(sources, *part) for part in parts(out, origin, (_LONGEST_AXIS,) * 3)], 0)
+        fitted = self._fitted(sources[0].shape, out.shape, origin, self.threads)
+        shared = fitted.task.copy()
+        for name, array in ("source", sources[0]), ("out", out):
+            z, y, x = array.strides
+            _assign(shared, {name: array, f"{name}_z": z, f"{name}_y": y, f"{name}_x": x})
+        skeleton = _SKELETON(self.method.entry)
+
+        def work(signals: Signals) -> Tally:
+            # Holding the arrays and tables here keeps them alive even if the caller is interrupted twice.
+            task, _ = shared.copy(), (sources, out)
+            counter = ctypes.addressof(signals)
+            _assign(task, {"counter": counter, "stop": counter + Signals.stop.offset})
+            task[fitted.scratch_fields] += self.workers.scratch(fitted.scratch_bytes)
+            skeleton(task.ctypes.data)
+            return task[_POSITION["clipped"] :]
+
+        return self.workers.share(work, fitted.threads, fitted.nanoseconds)
+
+    def scratch(self, shape: Triple) -> int:
+        method = self.method
+        limit = method.scratch_limit(shape[0])
+        each = min(limit, method.layout(whole_tile(shape, method), shape[0]).size)
+        indices = 16 * (sum(min(side, _LONGEST_AXIS) for side in shape) + sum(method.halo))
+        tables = (_KEPT_TASKS + 1) * indices + 3 * method.table_bytes()
+        return (affordable_threads(self.threads, limit) + 1) * each + tables
+
+
+class _FittedTask:
+    """A method fitted to one region. It knows no arrays, so it serves every block that has those shapes."""
+
+    def __init__(
+        self, method: Method, source_shape: Triple, region: Triple, origin: Triple, threads: int
+    ) -> None:
+        depth = source_shape[0]
+        self.nanoseconds = method.nanoseconds * math.prod(region)
+        # Threads are woken one by one, so n of them take n * THREAD_NANOSECONDS + nanoseconds / n.
+        threads = max(1, min(threads, int(math.sqrt(self.nanoseconds / THREAD_NANOSECONDS))))
+        threads = affordable_threads(threads, method.scratch_limit(depth))
+        tile = choose_tile(region, method, depth, threads)
+        counts = grid_shape(region, tile)
+        layout = method.layout(tile, depth)
+        self.threads = min(threads, math.prod(counts))
+        # A thread takes several tiles at once, one below the other, so that it can prefetch the next.
+        strip = max(1, min(counts[1], math.prod(counts) // (SHARES_PER_THREAD * threads)))
+        self.scratch_bytes = layout.size
+        offsets = layout.offsets()
+        self.scratch_fields = np.array([_POSITION[name] for name in offsets])
+
+        stage = method.stage
+        starts = [start - anchor for start, anchor in zip(origin, stage.anchor, strict=True)]
+        index_z, index_y, index_x = (
+            fold(start, start + size + halo, length, stage.mode)
+            for start, size, halo, length in zip(starts, region, method.halo, source_shape, strict=True)
+        )
+        self._fields: Fields = {
+            "index_z": index_z,
+            "index_y": index_y,
+            "index_x": index_x,
+            "source_width": source_shape[2],
+            "first_column": starts[2],
+            "out_size": method.final.output.itemsize,
+            "first_row": starts[1],
+            "strip_height": strip * tile[1],
+            "strips_down": -(-counts[1] // strip),
+            "strips_across": counts[2],
+            "stride": method.block.planes,
+            "lanes": method.block.lanes,
+            **dict(zip(("region_depth", "region_height", "region_width"), region, strict=True)),
+            **dict(zip(("tile_depth", "tile_height", "tile_width"), tile, strict=True)),
+            **dict(zip(("halo_z", "halo_y", "halo_x"), method.halo, strict=True)),
+            **{name: routine.address for name, routine in method.routines.items()},
+            **layout.pitches,
+            **offsets,
+            "cval": bits_of(stage.cval, method.voxel),
+            **method.constants,
+            **method.fields(layout, index_z, depth),
+        }
+        self.task = np.zeros(len(_POSITION), np.int64)
+        _assign(self.task, self._fields)
+
+
+def _assign(task: np.ndarray, fields: Fields) -> None:
+    """Set fields of a task that is held as a row of int64. Its arrays must outlive it."""
+    for name, value in fields.items():
+        task[_POSITION[name]] = value.ctypes.data if isinstance(value, np.ndarray) else value

@@ -1,0 +1,68 @@
+"""The loop over a plane that every filter shares: compute a block of outputs, finish it, store, count."""
+
+from collections.abc import Callable, Iterable
+from itertools import product
+from typing import NamedTuple
+
+from gpufilt.backends.cpu.compiler.code import Routine, Value, Variable
+from gpufilt.backends.cpu.compiler.numbers import stored_as
+from gpufilt.backends.cpu.compiler.task import CACHE_LINE, FinalStep, RegisterBlock
+
+
+class Result(NamedTuple):
+    """A sum or a median's key, and the source voxel or its key where the final step needs it."""
+
+    value: Value
+    centre: Value | None = None
+
+
+Body = Callable[[Value, Value], Iterable[Result]]
+"""Gives the results of the block at a row and column, plane by plane and row by row."""
+
+Finish = Callable[[Routine, FinalStep, Result], tuple[Value, Value | None]]
+"""Gives the value to store for a result, and which of its lanes are flagged if any can be."""
+
+
+def sweep(
+    code: Routine,
+    block: RegisterBlock,
+    final: FinalStep,
+    body: Body,
+    finish: Finish,
+    first_row: int = 0,
+    start_row: Callable[[Value], None] = lambda y: None,
+) -> None:
+    """Nothing is stored past a row's end, unless the row is shorter than a block: the last block of a
+    row overlaps the one before it. Rows that do not exist go to the task's `dump`.
+    """
+    counts = {name: Variable(code.field(name)) for name in ("clipped", "flagged")}
+    targets = [code.targets.item(plane) for plane in range(block.planes)]
+    last_x = (code.width - block.lanes).max(0)
+    in_row = (code.constant(2) << (code.width.min(block.lanes) - 1)) - 1  # a bit for each lane
+    with code.loop(first_row, code.rows, block.rows) as y:
+        code.return_if_stopped()
+        start_row(y)
+        rows, upcoming = [], []
+        for (plane, target), below in product(enumerate(targets), range(block.rows)):
+            row = y + below
+            exists = target.differs(0) & (row >= 0) & (row < code.rows)
+            address = (target + row * code.target_pitch).where(exists, code.field("dump"))
+            rows.append((address, in_row.where(exists, 0)))
+            upcoming.append(
+                code.field("upcoming") + code.field("source_z") * plane + row * code.field("source_y")
+            )
+        with code.loop(0, code.width, block.lanes) as column:
+            x = column.min(last_x)
+            unseen = code.constant(-1) << (column - x)
+            # While this block is computed, memory can deliver the voxels that the next step will load.
+            for start, line in product(upcoming, range(0, block.lanes * final.source_bytes, CACHE_LINE)):
+                (start + column * final.source_bytes + line).prefetch()
+            for result, (address, real) in zip(body(y, x), rows, strict=True):
+                value, flagged = finish(code, final, result)
+                value, clipped = stored_as(value, final.output)
+                (address + x * final.output.itemsize).store(value)
+                for name, lanes in ("clipped", clipped), ("flagged", flagged):
+                    if lanes is not None:
+                        counts[name].value += (lanes.bits() & real & unseen).intrinsic("ctpop")
+    for name, count in counts.items():
+        code.address_of(name).store(count.value)

@@ -1,1 +1,0 @@
-"""The inner loops, as explicit LLVM vectors of the target's width. Imported only to compile."""

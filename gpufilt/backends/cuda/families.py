@@ -1,0 +1,39 @@
+"""Which kernels run which stages. A new family is a folder of its own, and a line in this table."""
+
+import functools
+import weakref
+from collections.abc import Callable
+
+from gpufilt.backends.cuda.linear.schedule import LinearScheduler
+from gpufilt.backends.cuda.loading import Loader
+from gpufilt.backends.cuda.pointwise.launches import LoadedPointwise
+from gpufilt.backends.cuda.rank.schedule import RankScheduler
+from gpufilt.backends.cuda.script import LoadedStage
+from gpufilt.backends.cuda.widening import Widening, WideningScheduler
+from gpufilt.backends.cuda.windows.launches import LoadedWindow
+from gpufilt.stencils.plans import Plan, Signature
+from gpufilt.stencils.stages import Linear, Pointwise, Rank
+
+FAMILIES: dict[type, Callable[[Signature, Loader], LoadedStage]] = {
+    Linear: functools.partial(LoadedWindow, LinearScheduler),
+    Rank: functools.partial(LoadedWindow, RankScheduler),
+    Pointwise: LoadedPointwise,
+    Widening: functools.partial(LoadedWindow, WideningScheduler),
+}
+
+
+class LoadedStages:
+    """The stages of each plan, which stay loaded for as long as the plan lives."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._known: weakref.WeakKeyDictionary[Plan, dict[Signature, LoadedStage]] = (
+            weakref.WeakKeyDictionary()
+        )
+
+    def of(self, plan: Plan) -> dict[Signature, LoadedStage]:
+        if plan not in self._known:
+            self._known[plan] = {
+                each: FAMILIES[type(each.stage)](each, self._loader) for each in plan.signatures
+            }
+        return self._known[plan]

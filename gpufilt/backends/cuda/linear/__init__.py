@@ -1,0 +1,1 @@
+"""Weighted sums. `schedule.py` chooses among the kernels `plain`, `march`, `patches` and `rows`."""

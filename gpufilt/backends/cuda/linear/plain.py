@@ -1,0 +1,92 @@
+"""The global-memory kernels: one thread for each output voxel, reading its window straight from the image."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpufilt.backends.cuda.compiler import cuda, device_function
+from gpufilt.backends.cuda.kernels.primitives import fma
+from gpufilt.backends.cuda.kernels.voxels import pointer_to, read, report, storer
+from gpufilt.backends.cuda.linear.specs import Chains, LinearSpec, PlainConvolve, PlainSmooth
+from gpufilt.backends.cuda.linear.sums import loader
+from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
+
+
+def row_closes_chain(chains: Chains) -> Any:
+    """A device function: whether the mask's row `dy` of plane `dz` is the last of its group."""
+    depth, height, _ = chains.window
+    group_depth, group_height, _ = chains.group
+
+    @device_function
+    def closes(dz: int, dy: int) -> bool:
+        last_row = (dy + 1) % group_height == 0 or dy == height - 1
+        return last_row and ((dz + 1) % group_depth == 0 or dz == depth - 1)
+
+    return closes
+
+
+def build_convolve(spec: PlainConvolve) -> Callable[..., None]:
+    term, store = loader(spec.ends), storer(spec.ends)
+    depth, height, width = spec.chains.window
+    closes_chain, longest = row_closes_chain(spec.chains), spec.chains.group[2]
+    work, total_type = np.dtype(spec.ends.work).type, np.dtype(spec.chains.total).type
+    centred = spec.chains.centre is not None
+    centre_z, centre_y, centre_x = spec.chains.centre or (0, 0, 0)
+    has_zeros, empty_total = spec.chains.has_zeros, spec.chains.empty_total
+
+    def convolve(source: KernelInput, target: KernelOutput, weights: Any) -> None:
+        x, y, z = cuda.grid(3)
+        if x >= target.width or y >= target.height or z >= target.depth:
+            return
+        centre = term(read(source, z + centre_z, y + centre_y, x + centre_x)) if centred else work(0)
+        # Short chains added to a total: one long float32 sum would drift.
+        total, chain = empty_total, work(0)
+        for dz in range(depth):
+            for dy in range(height):
+                for dx in range(width):
+                    weight = weights[(dz * height + dy) * width + dx]
+                    if not has_zeros or weight != 0:  # a NaN under a zero weight must not spread
+                        chain = fma(weight, work(term(read(source, z + dz, y + dy, x + dx)) - centre), chain)
+                    if (dx == width - 1 or (dx + 1) % longest == 0) and closes_chain(dz, dy):
+                        total, chain = total_type(total + chain), work(0)
+        result = work(work(total) + centre) if centred else work(total)
+        clipped, replaced = store(target, z, y, x, result, centre)
+        report(target.counts, clipped, replaced)
+
+    return convolve
+
+
+def build_smooth(spec: PlainSmooth) -> Callable[..., None]:
+    term, store = loader(spec.ends), storer(spec.ends)
+    work = np.dtype(spec.ends.work).type
+    depth = spec.window[0]
+
+    def smooth(source: KernelInput, target: KernelOutput, weights: Any) -> None:
+        """`weights` holds three each for X, Y and Z."""
+        x, y, z = cuda.grid(3)
+        if x >= target.width or y >= target.height or z >= target.depth:
+            return
+        total = work(0)
+        for dz in range(depth):
+            plane = work(0)
+            for dy in range(3):
+                row = work(0)
+                for dx in range(3):
+                    row = fma(weights[dx], term(read(source, z + dz, y + dy, x + dx)), row)
+                plane = fma(weights[3 + dy], row, plane)
+            total = fma(weights[6 + dz], plane, total) if depth > 1 else plane
+        own = term(read(source, z + depth // 2, y + 1, x + 1))
+        clipped, replaced = store(target, z, y, x, total, own)
+        report(target.counts, clipped, replaced)
+
+    return smooth
+
+
+def build_lookup(spec: LinearSpec) -> Callable[..., None]:
+    def look_up(source: KernelInput, target: KernelOutput, table: Any) -> None:
+        x, y, z = cuda.grid(3)
+        if x < target.width and y < target.height and z < target.depth:
+            pointer_to(target, z, y, x)[0] = table[read(source, z, y, x)]
+
+    return look_up

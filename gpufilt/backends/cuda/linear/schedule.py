@@ -1,0 +1,149 @@
+"""Which kernels run a linear stage."""
+
+import functools
+import itertools
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpufilt.backends.cuda.linear import specs, tuning
+from gpufilt.backends.cuda.linear.march import SumMarch
+from gpufilt.backends.cuda.linear.specs import Sums
+from gpufilt.backends.cuda.scalars import fused_multiply_add
+from gpufilt.backends.cuda.specs import round_up
+from gpufilt.backends.cuda.windows.scheduling import (
+    ZYX,
+    Scheduler,
+    Step,
+    along,
+    march_axes,
+    with_smaller_shares,
+)
+from gpufilt.backends.cuda.windows.stepping import Taps
+from gpufilt.stencils.stages import Linear, Pass
+from gpufilt.stencils.types import Triple, exact_sum_type
+
+
+class LinearScheduler(Scheduler):
+    stage: Linear
+
+    def plain(self) -> list[Step]:
+        count = len(self.stage.passes)
+        if self.stage.centre_weight is not None:
+            return [Step(specs.PlainSmooth(ends, part.window), part) for part, ends in self._cut([count])]
+        parts = self._cut([1] * count)
+        return [Step(specs.PlainConvolve(ends, _chains(part, ZYX)), part) for part, ends in parts]
+
+    def tiled(self) -> list[Step] | None:
+        # As few trips through memory as will fit: all passes at once, or X with Y, or one at a time.
+        for cuts in {1: [[1]], 2: [[2], [1, 1]], 3: [[3], [2, 1], [1, 1, 1]]}[len(self.stage.passes)]:
+            steps = [self._step(*part) for part in self._cut(cuts)]
+            if all(steps):
+                return [step for step in steps if step]
+            if self.stage.centre_weight is not None:
+                break  # only one kernel has both the sum and the source voxel
+        return None
+
+    def _cut(self, counts: list[int]) -> list[tuple[Linear, Sums]]:
+        """The stage in parts of so many passes, which hand on their raw sums."""
+        stage, source, reads, cval = self.stage, self.source, self.stage.reads, self.stage.cval
+        finish = "relax" if stage.centre_weight is not None else "gain" if stage.gain != 1 else "none"
+        parts: list[tuple[Linear, Sums]] = []
+        for stop, count in zip(itertools.accumulate(counts), counts, strict=True):
+            passes, work = stage.passes[stop - count : stop], stage.sum_type
+            if stop == len(stage.passes):
+                ends = Sums(source, self.target, work.name, stage.compute.name, finish, reads)
+            else:
+                if work.kind == "i":  # a box may outgrow 32 bits only in its last pass
+                    taps = math.prod(each.weights.size for each in stage.passes[:stop])
+                    work = exact_sum_type(np.dtype(self.source), taps)
+                    passes = tuple(replace(each, weights=each.weights.astype(work)) for each in passes)
+                ends = Sums(source, work.name, work.name, reads=reads)
+            parts.append((replace(stage, passes=passes, cval=cval), ends))
+            # The source is padded once, so a later pass finds outside what the earlier ones made of cval.
+            if stage.mode == "constant" and not stage.centred and stop < len(stage.passes):
+                if reads != "value":
+                    cval = 0 if math.isnan(cval) else 1 if reads == "presence" else cval
+                cval = functools.reduce(_pass_over_constant, passes, cval)
+            source, reads = ends.target, "value"
+        return parts
+
+    def _step(self, part: Linear, ends: Sums) -> Step | None:
+        kernels = [self._march, self._patches, self._rows]
+        if tuning.prefers_patches(part.passes[0].weights):
+            kernels = [self._patches, self._march, self._rows]
+        return next(filter(None, (kernel(part, ends) for kernel in kernels)), None)
+
+    def _march(self, part: Linear, ends: Sums) -> Step | None:
+        if part.centred:
+            return None
+        axes = march_axes(part.window)
+        taps = tuple(_taps(each, axes) for each in part.passes)
+        tuned = tuning.march_shape(ends, along(part.window, axes), len(taps))
+        shapes = [tuned, *tuning.leaner_shapes(tuned)] if tuned.run else list(with_smaller_shares(tuned))
+        return self.march(SumMarch, part, ends, taps, shapes)
+
+    def _patches(self, part: Linear, ends: Sums) -> Step | None:
+        if self.tile or len(part.passes) > 1 or part.centred or min(part.window) == 1:
+            return None
+        chains = _chains(part, ZYX)
+        if chains.total != ends.work or chains.group == part.window or part.window[2] > tuning.PATCH_WIDTH:
+            return None  # it adds several chains, in their own type
+        depth, height, width, planes, rows, band = tuning.patch_shape(ends, chains)
+        spec = specs.Patches(ends, part.window, height, width, planes, chains, rows, band, **self.stepping)
+        spec = replace(spec, registers=tuning.PATCH_REGISTERS)
+        return Step(spec, part, ZYX, depth) if self.fits(spec) else None
+
+    def _rows(self, part: Linear, ends: Sums) -> Step | None:
+        if len(part.passes) > 1:
+            return None
+        # A line along Z or Y becomes the kernel's row.
+        depth, height, width = part.window
+        axes = (
+            (1, 2, 0) if depth > 1 == height == width else (0, 2, 1) if height > 1 == depth == width else ZYX
+        )
+        window = along(part.window, axes)
+        tile, run = tuning.rows_shape(ends)
+        if self.tile:
+            tile = along(self.tile, axes)
+            while (
+                run > 1 and (tile[2] % run or tile[1] * tile[2] < 32 * run) and tile[1] * tile[2] <= 512 * run
+            ):
+                run //= 2
+        spec = specs.Rows(
+            ends, window, tile[1], round_up(tile[2], run), _chains(part, axes), run, 1, axes != ZYX
+        )
+        spec = replace(spec, registers=tuning.ROWS_REGISTERS)
+        if not self.tile and not self.fits(spec):
+            spec = replace(spec, height=4)
+        spare_rows = (tuning.ROWS_SHARED_BYTES - spec.shared_bytes) // (spec.pitch * spec.cell_bytes)
+        bands = -(-window[1] // max(1, spare_rows + 1))
+        spec = replace(spec, band=-(-window[1] // bands))
+        return Step(spec, part, axes, min(tile[0], 2**30)) if self.fits(spec) else None
+
+
+def _taps(one: Pass, axes: Triple) -> Taps:
+    return Taps(along(one.window, axes), along(one.group, axes), (one.weights != 0).transpose(axes).tobytes())
+
+
+def _chains(part: Linear, axes: Triple) -> specs.Chains:
+    (one,) = part.passes
+    total = "float64" if one.wide_total else one.weights.dtype.name
+    centre = along(one.anchor, axes) if part.centred else None
+    return specs.Chains(along(one.window, axes), along(one.group, axes), total, not one.weights.all(), centre)
+
+
+def _pass_over_constant(value: Any, line: Pass) -> Any:
+    """What a pass along one axis gives where every voxel is `value`: the border value of the next pass."""
+    kind = line.weights.dtype.type
+    weights, length = line.weights.ravel(), math.prod(line.group)
+    total = chain = kind(0)
+    for start in range(0, len(weights), length):
+        chain = kind(0)
+        for weight in weights[start : start + length]:
+            chain = fused_multiply_add(weight, kind(value), chain) if weight else chain
+        with np.errstate(all="ignore"):
+            total += chain
+    return total if line.group_count > 1 else chain

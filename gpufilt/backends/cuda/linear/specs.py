@@ -1,0 +1,151 @@
+"""The linear kernels that loop over their weights, as data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpufilt.backends.cuda.specs import Inline, round_up
+from gpufilt.backends.cuda.windows.specs import WEIGHT_VECTOR, Ends, Tiled, WindowSpec
+from gpufilt.backends.cuda.windows.stepping import Stepping
+from gpufilt.stencils.stages import Linear
+from gpufilt.stencils.types import Triple
+
+
+@dataclass(frozen=True)
+class Sums(Ends):
+    """Cells are terms, in the type of the weights."""
+
+    device_code = "linear.sums"
+
+    compute: str | None = None  # None: the sum is stored as it is, for the next pass
+    finish: str = "none"  # or `gain`, or `relax`
+    reads: str = "value"  # see `Linear`
+
+    def number_types(self) -> tuple[str, ...]:
+        return self.compute or "float32", self.compute or "float32", "uint32", "uint32"
+
+    def numbers(self, part: Linear) -> tuple[float, ...]:
+        return part.gain, part.centre_weight or 0, 0, 0
+
+
+@dataclass(frozen=True)
+class Chains:
+    """How a pass adds up, for kernels that loop over its weights. See `stages.Pass`."""
+
+    window: Triple
+    group: Triple
+    total: str  # the type that chains are added in
+    has_zeros: bool
+    centre: Triple | None  # the anchor, where terms are taken relative to that voxel
+
+    @property
+    def empty_total(self) -> Any:
+        """Adding to -0 changes nothing, not even a zero's sign, so a lone chain passes through."""
+        return np.dtype(self.total).type(-0.0 if self.group == self.window else 0)
+
+
+@dataclass(frozen=True)
+class LinearSpec(WindowSpec):
+    ends: Sums
+
+    def operand_values(self, part: Linear, axes: Triple) -> np.ndarray:
+        return np.concatenate([self.laid_out(each.weights.transpose(axes)).ravel() for each in part.passes])
+
+    def laid_out(self, weights: np.ndarray) -> np.ndarray:
+        """One pass's, as the kernel reads them."""
+        return weights
+
+    def operations(self, part: Linear) -> float:
+        return (1 if isinstance(self, Tiled) else 20) * (10 + sum(each.weights.size for each in part.passes))
+
+
+@dataclass(frozen=True)
+class PlainConvolve(LinearSpec):
+    builder = "linear.plain:build_convolve"
+
+    chains: Chains
+
+
+@dataclass(frozen=True)
+class PlainSmooth(LinearSpec):
+    builder = "linear.plain:build_smooth"
+
+    window: Triple
+
+
+@dataclass(frozen=True)
+class Rows(LinearSpec, Tiled):
+    builder = "linear.rows:build"
+
+    chains: Chains
+    run: int  # a thread makes this many neighbouring outputs of one row
+    band: int  # the mask rows that one load of the tile serves
+    transposed: bool  # memory is contiguous along this kernel's Y
+
+    @property
+    def threads(self) -> int:
+        return self.height * self.width // self.run
+
+    @property
+    def weight_pitch(self) -> int:
+        return round_up(self.window[2], WEIGHT_VECTOR)
+
+    @property
+    def pitch(self) -> int:
+        return self.width + self.window[2] - 1 | 1  # odd, so that a column spans every bank
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.pitch * (self.height + self.band - 1) * self.cell_bytes
+
+    def laid_out(self, weights: np.ndarray) -> np.ndarray:
+        return _widened(weights, self.weight_pitch)
+
+
+@dataclass(frozen=True)
+class Patches(LinearSpec, Stepping):
+    builder = "linear.patches:build"
+
+    chains: Chains
+    rows: int  # a thread makes this many neighbouring rows of one plane, each a vector wide
+    band: int  # the mask rows that are unrolled together
+
+    @property
+    def threads(self) -> int:
+        return self.planes * (self.height // self.rows) * (self.width // self.vector)
+
+    @property
+    def pitch(self) -> int:
+        return round_up(super().pitch, self.vector)
+
+    @property
+    def bands_are_groups(self) -> bool:
+        return self.chains.group == (1, self.band, self.window[2]) and self.window[1] % self.band == 0
+
+    @property
+    def ring_cells(self) -> int:
+        return (self.lead_in + self.planes) * self.plane_cells
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.ring_cells * self.cell_bytes
+
+    @property
+    def weight_pitch(self) -> int:
+        return round_up(self.window[2], 8 // self.cell_bytes)
+
+    @property
+    def operand(self) -> Inline:
+        return Inline(self.ends.work, self.window[0] * self.window[1] * self.weight_pitch)
+
+    @property
+    def halo_cost(self) -> int:
+        return 1 + self.lead_in // 4  # the halo is only loaded
+
+    def laid_out(self, weights: np.ndarray) -> np.ndarray:
+        return _widened(weights, self.weight_pitch)
+
+
+def _widened(weights: np.ndarray, pitch: int) -> np.ndarray:
+    return np.pad(weights, ((0, 0), (0, 0), (0, pitch - weights.shape[2])))

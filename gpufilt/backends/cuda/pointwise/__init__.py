@@ -1,0 +1,1 @@
+"""Arithmetic on the voxels of several images, at the speed of memory."""

@@ -1,0 +1,157 @@
+"""The tiled median for large windows, whose cost hardly depends on their size.
+
+The thread block sorts its tile and halo once. Each range of planes, rows or columns that a window can span
+then becomes a set of places in that order, one bit a place. A box's voxels are where three such sets meet,
+so its median is found by counting bits. Any other footprint's median is found by a walk from its box's.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpufilt.backends.cuda.compiler import cuda, device_function
+from gpufilt.backends.cuda.kernels.primitives import split
+from gpufilt.backends.cuda.kernels.voxels import infinity_key, report, storer
+from gpufilt.backends.cuda.rank.selection import selector
+from gpufilt.backends.cuda.rank.sorting import finder, slot, sorter
+from gpufilt.backends.cuda.rank.specs import SortedTile
+from gpufilt.backends.cuda.rank.tiles import key_reader, locator, placer
+from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
+
+LOADED_TOGETHER = 4
+_WORD, _HALF = np.dtype(np.uint32), np.dtype(np.uint16)
+
+
+def build(spec: SortedTile) -> Callable[..., None]:
+    height, width, threads = spec.height, spec.width, spec.threads
+    (_, held_height, held_width), cells, outputs = spec.held, spec.cells, spec.outputs
+    floats, key, own_cell = spec.ends.floats, np.dtype(spec.ends.work).type, spec.own_cell
+    position_bits, last_item = key(spec.position_bits * spec.packed), key(np.iinfo(key).max)
+    first_nan = key(infinity_key(spec.ends.key_bits) + 1 if floats else 0)
+    at, packed, cell_type = spec.layout, spec.packed, np.dtype(key)
+    plane_sets, places = at.plane_sets, 2**spec.position_bits
+    zeroed, footprint_at, footprint_words = at.places, at.listed, at.end - at.listed
+
+    read_key, store, place_output = key_reader(spec), storer(spec.ends), placer(spec)
+    sort, find, enrol, widen = sorter(spec), finder(spec), _enroller(spec), _widener(spec)
+    select, locate_output = selector(spec), locator(height, width)
+    read_own = read_key if spec.ends.threshold else device_function(lambda source, target, cell: last_item)
+
+    def median(source: KernelInput, target: KernelOutput, footprint: Any) -> None:
+        items = cuda.shared.array(0, cell_type)
+        words = cuda.shared.array(0, _WORD)  # the same memory
+        halves = cuda.shared.array(0, _HALF)
+        thread = cuda.threadIdx.x
+        cell = np.int32(thread)
+        while cell < places:
+            for i in range(0, LOADED_TOGETHER * threads, threads):
+                item = read_key(source, target, min(np.int32(cell + i), np.int32(cells - 1)))
+                if packed:
+                    item = key(item << position_bits | key(cell + i))
+                items[np.uint32(cell + i)] = item if np.int32(cell + i) < cells else last_item
+            cell = np.int32(cell + LOADED_TOGETHER * threads)
+        word = np.int32(plane_sets + thread)
+        while word < zeroed:
+            words[np.uint32(word)], word = 0, np.int32(word + threads)
+        word = np.int32(thread)
+        while word < footprint_words:
+            words[np.uint32(footprint_at + word)], word = footprint[word], np.int32(word + threads)
+        sort(items)
+        enrol(source, target, items, words, halves)
+        cuda.syncthreads()
+        widen(words)
+        cuda.syncthreads()
+
+        first_nan_place = cells  # NaN sorts last
+        if floats and items[slot(cells - 1)] >= first_nan:
+            first_nan_place = find(items, first_nan)
+        clipped = replaced = np.int32(0)
+        output = np.int32(thread)
+        while output < outputs:
+            z, y, x = locate_output(output)
+            plane, row, column = place_output(z, y, x)
+            if plane < target.depth and row < target.height and column < target.width:
+                corner = np.int32((z * held_height + y) * held_width + x)
+                place = select(words, halves, z, y, x, corner, np.int32(first_nan_place))
+                result = key(items[slot(place)] >> position_bits)
+                own = read_own(source, target, corner + own_cell)
+                was_clipped, was_replaced = store(target, plane, row, column, result, own)
+                clipped, replaced = np.int32(clipped + was_clipped), np.int32(replaced + was_replaced)
+            output = np.int32(output + threads)
+        report(target.counts, clipped, replaced)
+
+    return median
+
+
+def _enroller(spec: SortedTile) -> Any:
+    """A device function that puts each cell's place into the sets of its own plane, row and column."""
+    at, pitch, cells, threads = spec.layout, spec.pitch, spec.cells, spec.threads
+    plane_sets, row_sets, column_sets, taken = at.plane_sets, at.row_sets, at.column_sets, at.taken
+    places, cells_by_place = 2 * at.places, 2 * at.cells
+    packed, is_box, flat, last_place = spec.packed, spec.is_box, spec.held[0] == 1, 2**spec.position_bits - 1
+    read_key, find, locate = key_reader(spec), finder(spec), locator(*spec.held[1:])
+
+    @device_function
+    def unpack(
+        source: KernelInput, target: KernelOutput, items: Any, words: Any, place: int
+    ) -> tuple[Any, Any]:
+        return place, np.int32(items[slot(place)] & last_place)
+
+    @device_function
+    def look_up(
+        source: KernelInput, target: KernelOutput, items: Any, words: Any, cell: int
+    ) -> tuple[Any, Any]:
+        place = find(items, read_key(source, target, cell))
+        half = np.uint32(16 * (place & 1))  # equal keys take the next places, in any order
+        claimed = cuda.atomic.add(words, np.uint32(taken + (place >> 1)), np.uint32(np.uint32(1) << half))
+        return np.int32(place + np.int32(claimed >> half & np.uint32(0xFFFF))), cell
+
+    pair = unpack if packed else look_up
+
+    @device_function
+    def enrol(source: KernelInput, target: KernelOutput, items: Any, words: Any, halves: Any) -> None:
+        turn = np.int32(cuda.threadIdx.x)
+        while turn <= (cells - 1 | 127):
+            # A warp takes places in four words, so that its atomic updates spread over all banks.
+            job = np.int32(turn & ~126 | turn << 2 & 120 | turn >> 4 & 6) if packed else turn
+            if job < cells:
+                place, cell = pair(source, target, items, words, job)
+                z, y, x = locate(cell)
+                word, bit = np.int32(place >> 5), np.uint32(np.uint32(1) << np.uint32(place & 31))
+                cuda.atomic.or_(words, np.uint32(row_sets + y * pitch + word), bit)
+                cuda.atomic.or_(words, np.uint32(column_sets + x * pitch + word), bit)
+                if not flat:
+                    cuda.atomic.or_(words, np.uint32(plane_sets + z * pitch + word), bit)
+                if not is_box:
+                    halves[np.uint32(places + cell)] = place
+                    if not packed:
+                        halves[np.uint32(cells_by_place + place)] = cell
+            turn = np.int32(turn + threads)
+
+    return enrol
+
+
+def _widener(spec: SortedTile) -> Any:
+    """A device function that turns sets of single planes, rows or columns into those of a window's."""
+    at, pitch, threads, set_words = spec.layout, spec.pitch, spec.threads, spec.set_words
+    firsts, sides, first_axis = at[:3], spec.window, int(spec.held[0] == 1)
+    windows = spec.depth, spec.height, spec.width
+
+    @device_function
+    def widen(words: Any) -> None:
+        job = np.int32(first_axis * set_words + cuda.threadIdx.x)
+        while job < 3 * set_words:
+            axis, word = split(job, set_words)
+            leaving = entering = np.uint32(firsts[axis] + word)
+            complete = np.uint32(leaving + (sides[axis] - 1) * pitch)
+            stop, members = np.uint32(complete + windows[axis] * pitch), np.uint32(0)
+            while entering < stop:
+                members = np.uint32(members | words[entering])
+                if entering >= complete:
+                    words[leaving], members = members, np.uint32(members ^ words[leaving])
+                    leaving = np.uint32(leaving + pitch)
+                entering = np.uint32(entering + pitch)
+            job = np.int32(job + threads)
+
+    return widen

@@ -1,0 +1,224 @@
+"""The median kernels as data, and how they lay out shared memory."""
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufilt.backends.cuda.specs import Inline, Pointer, round_up
+from gpufilt.backends.cuda.windows.specs import Ends, Tiled, WindowSpec, odd_multiple
+from gpufilt.backends.cuda.windows.stepping import March
+from gpufilt.stencils import networks
+from gpufilt.stencils.graph import Graph, Program
+from gpufilt.stencils.stages import Rank
+from gpufilt.stencils.types import Triple
+
+MARCH_VOXELS = 150  # the most of a footprint that is unrolled whole
+SORTED_TOGETHER = 16  # items that a thread takes into registers between two barriers of a sort
+
+
+@dataclass(frozen=True)
+class Ranks(Ends):
+    """Cells are unsigned keys that sort as the voxels do."""
+
+    device_code = "rank.keys"
+
+    omit_nan: bool = False
+    threshold: bool = False
+
+    @property
+    def key_bits(self) -> int:
+        return 8 * np.dtype(self.source).itemsize
+
+    @property
+    def floats(self) -> bool:
+        return np.dtype(self.source).kind == "f"
+
+    def number_types(self) -> tuple[str, ...]:
+        threshold = self.source if self.floats else self.work
+        return "float32", "float32", threshold, threshold
+
+    def numbers(self, part: Rank) -> tuple[float, ...]:
+        never = math.inf if self.floats else 2**self.key_bits - 1
+        bright, dark = (
+            never if part.threshold is None or part.outliers == other else part.threshold
+            for other in ("dark", "bright")
+        )
+        return 1, 0, bright, dark
+
+
+@dataclass(frozen=True)
+class PlainMedian(WindowSpec):
+    builder = "rank.plain:build"
+    operand = Pointer("int32")
+
+    window: Triple
+    count: int  # of the footprint
+
+    def operand_values(self, part: Rank, axes: Triple) -> np.ndarray:
+        return np.argwhere(part.footprint).astype(np.int32)
+
+    def operations(self, part: Rank) -> float:
+        return 80 * self.count * self.ends.key_bits
+
+
+@dataclass(frozen=True)
+class MedianMarch(March):
+    @property
+    def operand(self) -> Inline:
+        return Inline(self.ends.work, 1)  # which it does not read
+
+    def operand_values(self, part: Rank, axes: Triple) -> np.ndarray:
+        return np.zeros(1, self.ends.work)
+
+    def operations(self, part: Rank) -> float:
+        return 8 * part.count
+
+    def suits(self) -> bool:
+        return sum(self.taps[0].used) <= MARCH_VOXELS
+
+    def least_state(self) -> int:
+        return self.rows * self.columns * int(self.taps[0].pattern[:-1].sum()) // 2
+
+    def step(self) -> Program:
+        graph, median = Graph(), networks.median_for(self.ends.floats, self.ends.omit_nan)
+        return self.step_of(
+            graph, functools.partial(median, graph, self.taps[0].pattern), self.ends.threshold
+        )
+
+
+@dataclass(frozen=True)
+class WholeTile(Tiled):
+    """A median kernel that holds its whole tile and halo at once.
+
+    Its `operations` are the cycles in which a warp makes 32 outputs, on noise.
+    """
+
+    operand = Pointer("int32")
+
+    depth: int
+    count: int  # of the footprint
+
+    def cells_of(self, footprint: np.ndarray) -> np.ndarray:
+        """Each member's distance from the window's corner."""
+        return np.array(np.ravel_multi_index(footprint.nonzero(), self.held), np.int32)
+
+    @property
+    def held(self) -> Triple:
+        z, y, x = self.window
+        return self.depth + z - 1, self.height + y - 1, self.width + x - 1
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.held)
+
+    @property
+    def outputs(self) -> int:
+        return self.depth * self.height * self.width
+
+    @property
+    def own_cell(self) -> int:
+        """The cells from a window's corner to its output's own voxel."""
+        (z, y, x), (_, height, width) = (side // 2 for side in self.window), self.held
+        return (z * height + y) * width + x
+
+
+class SharedLayout(NamedTuple):
+    """The word of shared memory at which each array begins, after the sorted items."""
+
+    plane_sets: int
+    row_sets: int
+    column_sets: int
+    taken: int  # 16 bits for each place: how many cells with its key have been placed
+    places: int  # 16 bits for each cell
+    cells: int  # 16 bits for each place
+    listed: int  # offsets from a window's corner, in cells
+    membership: int  # a bit for each such offset
+    end: int
+
+
+@dataclass(frozen=True)
+class SortedTile(WholeTile):
+    builder = "rank.sorted_tile:build"
+
+    @property
+    def position_bits(self) -> int:
+        return max(7, (self.cells - 1).bit_length())
+
+    @property
+    def packed(self) -> bool:
+        """Whether an item is a key above its cell. Wider keys are sorted alone, and then looked up."""
+        return self.ends.key_bits <= 16
+
+    @property
+    def is_box(self) -> bool:
+        return self.count == math.prod(self.window)
+
+    @property
+    def listed(self) -> int:
+        """The footprint's members, or the rest of its box if those are fewer."""
+        return min(self.count, math.prod(self.window) - self.count)
+
+    @property
+    def set_words(self) -> int:
+        """The words that hold a bit for each cell."""
+        return -(-self.cells // 32)
+
+    @property
+    def pitch(self) -> int:
+        """The words from one set to the next."""
+        return odd_multiple(self.set_words, 4)
+
+    @property
+    def threads(self) -> int:
+        return 2**self.position_bits // SORTED_TOGETHER
+
+    @property
+    def layout(self) -> SharedLayout:
+        halves, wide, shaped = round_up(self.cells, 8) // 2, not self.packed, not self.is_box
+        sizes = (
+            2**self.position_bits * self.cell_bytes // 4,
+            *(side * self.pitch for side in self.held),
+            *(halves * wide, halves * shaped, halves * wide * shaped),
+            *(self.listed, self.set_words * shaped),
+        )
+        return SharedLayout(*itertools.accumulate(sizes))
+
+    @property
+    def shared_bytes(self) -> int:
+        return 4 * self.layout.end
+
+    def operand_values(self, part: Rank, axes: Triple) -> np.ndarray:
+        members, others = self.cells_of(part.footprint), self.cells_of(~part.footprint)
+        membership = np.packbits(np.isin(range(32 * self.set_words), members), bitorder="little")
+        return np.concatenate([min(members, others, key=len), membership.view(np.int32)])
+
+    def operations(self, part: Rank) -> float:
+        bits, words = self.position_bits, self.cell_bytes // 4
+        passes = sum(-(-level // 4) for level in range(4, bits + 1))
+        sort = 12 * words**1.5 * passes * 2**bits + (100 if self.packed else 300) * self.cells
+        select = self.cells * (0.14 if self.window[0] == 1 else 0.19)
+        walk = 0 if self.is_box else 5 * self.listed + 30 * math.prod(self.window) / math.sqrt(self.count)
+        return sort / self.outputs + select + walk
+
+
+@dataclass(frozen=True)
+class Search(WholeTile):
+    builder = "rank.search:build"
+
+    @property
+    def threads(self) -> int:
+        return min(256, self.outputs)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.cells * self.cell_bytes
+
+    def operand_values(self, part: Rank, axes: Triple) -> np.ndarray:
+        return self.cells_of(part.footprint)
+
+    def operations(self, part: Rank) -> float:
+        return 10 * self.count * self.ends.key_bits

@@ -1,0 +1,58 @@
+"""How the medians that hold a whole tile and halo find their cells and outputs."""
+
+from typing import Any
+
+import numpy as np
+
+from gpufilt.backends.cuda.compiler import cuda, device_function
+from gpufilt.backends.cuda.kernels.primitives import advance, split
+from gpufilt.backends.cuda.kernels.voxels import loader
+from gpufilt.backends.cuda.rank.specs import WholeTile
+from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
+
+
+def locator(height: int, width: int) -> Any:
+    """A device function from an index into planes of that size to z, y and x."""
+
+    @device_function
+    def locate(index: int) -> tuple[int, int, int]:
+        row, x = split(index, width)
+        z, y = split(row, height)
+        return z, y, x
+
+    return locate
+
+
+def placer(spec: WholeTile) -> Any:
+    """A device function from a place in this thread block's tile to that in the launch."""
+    depth, height, width = spec.depth, spec.height, spec.width
+
+    @device_function
+    def place(z: int, y: int, x: int) -> tuple[Any, Any, Any]:
+        block = cuda.blockIdx
+        return np.int32(block.z * depth + z), np.int32(block.y * height + y), np.int32(block.x * width + x)
+
+    return place
+
+
+def key_reader(spec: WholeTile) -> Any:
+    """A device function: the key of a cell of this thread block's tile and halo."""
+    reach_z, reach_y, reach_x = (side - 2 for side in spec.window)
+    locate, place, to_key = locator(*spec.held[1:]), placer(spec), loader(spec.ends)
+    flat = spec.held[0] == 1
+
+    @device_function
+    def read_key(source: KernelInput, target: KernelOutput, cell: int) -> Any:
+        z, y, x = locate(cell)
+        plane, row, column = place(0 if flat else z, y, x)
+        # Where the tile overhangs the image, any voxel will do.
+        plane = advance(source.z_index, min(plane, np.int32(target.depth + reach_z)))[0]
+        row = advance(source.y_index, min(row, np.int32(target.height + reach_y)))[0]
+        column = advance(source.x_index, min(column, np.int32(target.width + reach_x)))[0]
+        # With no branch, the loads of several cells overlap.
+        outside = np.int32(plane | row | column) < 0
+        offset = plane * source.z_stride + row * source.y_stride + column * source.x_stride
+        voxel = advance(source.data, 0 if outside else offset)[0]
+        return to_key(source.cval if outside else voxel)
+
+    return read_key

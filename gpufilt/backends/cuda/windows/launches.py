@@ -1,0 +1,114 @@
+"""The loaded kernels of a stage with a window, and the launches that cover a volume."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gpufilt.backends.cuda.loading import TABLE_REACH, Loader
+from gpufilt.backends.cuda.script import LAUNCH_OPERATIONS, Script
+from gpufilt.backends.cuda.specs import Inline
+from gpufilt.backends.cuda.views import DeviceView
+from gpufilt.backends.cuda.windows.scheduling import ZYX, Scheduler, Step
+from gpufilt.stencils.plans import Signature
+from gpufilt.stencils.regions import Region, Shape, reached, shape_of, tile_count, tiles, whole, within
+from gpufilt.stencils.stages import COPY, ZERO
+from gpufilt.stencils.types import Triple
+
+_GRID_LIMITS = (65535, 65535, 2**31 - 1)
+_MOST_TILES = 2**27  # of a launch: cut into more layers, they still fit along a grid's X
+
+
+class LoadedWindow:
+    def __init__(self, kind: type[Scheduler], signature: Signature, loader: Loader) -> None:
+        stage, (source,), target = signature
+        self._loader, self._tuning = loader, loader.tuning
+        self._scheduler = kind(stage, source.name, target.name, loader.device.capacity)
+        if is_margin := stage in (COPY, ZERO):  # which is too thin for a tile
+            self._tuning = replace(self._tuning, variant="global")
+        self._near = self._load(self._scheduler)
+        self.tile = self._near[0].step.tile
+        self.variant = None if is_margin else "tiled" if self.tile else "global"
+
+    def _load(self, scheduler: Scheduler) -> list["_LoadedStep"]:
+        return [_LoadedStep(step, self._loader) for step in scheduler.schedule(self._tuning)]
+
+    @functools.cached_property
+    def _far(self) -> list["_LoadedStep"]:
+        return self._load(replace(self._scheduler, far=True))
+
+    def add_to(
+        self, script: Script, sources: list[DeviceView], out: DeviceView, origin: Triple, counts: DeviceView
+    ) -> None:
+        (source,) = sources
+        steps = self._far if is_far([each.step for each in self._near], source, out) else self._near
+        for done, step in enumerate(steps[:-1], 1):
+            # Store just the part that later steps read, and address it as if it were the whole volume.
+            region = _read_by([each.step for each in steps[done:]], origin, out.shape, source.shape)
+            between = script.new_array(shape_of(region), np.dtype(step.step.spec.ends.target))
+            step.add_to(script, source, between, [span.start for span in region], counts)
+            source = between[within(whole(source.shape), region)]
+        steps[-1].add_to(script, source, out, list(origin), counts)
+
+
+def _read_by(steps: list[Step], origin: Triple, size: Shape, shape: Shape) -> Region:
+    region = []
+    for axis, (start, side, length) in enumerate(zip(origin, size, shape, strict=True)):
+        reach = max(step.part.window[axis] for step in steps) // 2
+        span = reached(range(start, start + side), reach, length, steps[0].part.mode == "wrap")
+        region.append(span if span.start >= 0 and span.stop <= length else range(length))
+    return tuple(region)
+
+
+def is_far(steps: list[Step], source: DeviceView, out: DeviceView) -> bool:
+    """Whether the stride along a march, or a thread's offsets across it, may not fit 32 bits."""
+    if max(source.reach(0, 1, 2), out.reach(0, 1, 2), math.prod(source.shape)) < 2**31:
+        return False
+    if [step.axes for step in steps] != [ZYX]:
+        return True  # a flat window, or a flat part of one, marches along Y
+    return max(source.reach(1, 2), out.reach(1, 2), abs(source.strides[0]), abs(out.strides[0])) >= 2**31
+
+
+class _LoadedStep:
+    def __init__(self, step: Step, loader: Loader) -> None:
+        spec, device = step.spec, loader.device
+        self.step, self._loader, self._kernel = step, loader, loader.kernel(spec)
+        slots = device.resident_blocks(self._kernel.function, spec.threads, spec.shared_bytes)
+        self._slots = None if loader.tuning.tile else slots
+        self._operations = spec.operations(step.part)
+        operand = spec.operand_values(step.part, step.axes)
+        self._constant = None if isinstance(spec.operand, Inline) else device.constant(operand)
+        last = self._constant.address if self._constant else operand.tobytes()
+        self._last_arguments = (*spec.ends.numbers(step.part), last)
+
+    def add_to(
+        self, script: Script, source: DeviceView, out: DeviceView, origin: list[int], counts: DeviceView
+    ) -> None:
+        spec, part, axes = self.step.spec, self.step.part, self.step.axes
+        borders = [self._loader.border_table(length, part.mode) for length in source.shape]
+        script.kept.update(borders)
+        tables = [
+            borders[axis].address + 4 * (TABLE_REACH + origin[axis] - part.anchor[axis]) for axis in axes
+        ]
+        source, out = source.transpose(*axes), out.transpose(*axes)
+        tile, block = spec.geometry(out.shape, self.step.tile_depth)
+        for box in boxes(out.shape, tile, LAUNCH_OPERATIONS / self._operations):
+            target = out[within(box, whole(out.shape))]
+            grid, layers = spec.grid(target.shape, tile, self._slots)
+            indices = [table + 4 * span.start for table, span in zip(tables, box, strict=True)]
+            reads = source, *indices, *source.strides, part.cval
+            writes = target, counts, *target.strides, *target.shape, *layers
+            operations = math.prod(target.shape) * self._operations
+            script.launch(self._kernel, grid, block, (*reads, *writes, *self._last_arguments), operations)
+
+
+def boxes(shape: Shape, tile: Triple, most_voxels: float) -> Iterator[Region]:
+    """Whole tiles that cover `shape`, in boxes that one launch may take."""
+    size = [min(length, side * limit) for length, side, limit in zip(shape, tile, _GRID_LIMITS, strict=True)]
+    most_voxels = max(most_voxels, 128 * math.prod(tile))  # a launch that leaves the GPU idle is no shorter
+    for axis in range(3):
+        if (excess := max(math.prod(size) / most_voxels, tile_count(tuple(size), tile) / _MOST_TILES)) > 1:
+            size[axis] = min(size[axis], max(1, int(size[axis] / excess) // tile[axis]) * tile[axis])
+    return tiles(whole(shape), tuple(size))

@@ -1,0 +1,117 @@
+"""The work on one block: read it with its halo, filter it, and hand it on. A cluster may do it twice."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpufilt.backends.base import Backend, Outcome
+from gpufilt.filters.pipeline import Pipeline
+from gpufilt.formats import Source
+from gpufilt.stencils.regions import Block, Region, laps, shape_of, within
+
+Taker = Callable[[Block, Block], Any]
+"""Is shown each block before and after, wherever it is filtered, and gives a small receipt. Picklable."""
+
+ALIGNMENT = 4096  # of a result, which follows its source in one buffer
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One pass over an image: what all its blocks have in common."""
+
+    pipeline: Pipeline
+    takers: tuple[Taker, ...]
+
+
+class Done(NamedTuple):
+    """All that comes back from a block."""
+
+    outcomes: list[Outcome]
+    receipts: list[Any]  # one from each taker
+
+
+def filter_block(pipeline: Pipeline, backend: Backend, source: Block, out: Block) -> list[Outcome]:
+    """Fill `out` from a source in host memory. Files, clusters and arrays all come through here."""
+    outcomes = []
+    for plan, part in pipeline.parts(out):
+        if plan.is_copy:
+            part.voxels[...] = source.part(part.region).voxels
+        else:
+            outcomes.append(backend.filter(plan, source, part))
+    return outcomes
+
+
+def overflow_warnings(pipeline: Pipeline, before: np.ndarray, after: np.ndarray) -> tuple[str, ...]:
+    """Kernels do not look for overflow, which only values near the end of a type's range can cause."""
+    if before.dtype.kind != "f" or not pipeline.adds_voxels:
+        return ()
+    huge = float(np.finfo(before.dtype).max) ** 0.8
+    if not (np.fmax.reduce(before, None) > huge or np.fmin.reduce(before, None) < -huge):
+        return ()
+    if np.isfinite(after).all() or not (np.isfinite(before) & ((before > huge) | (before < -huge))).any():
+        return ()
+    return (
+        f"Values beyond {huge:.0e} may have overflowed {before.dtype} in a sum, giving infinity or NaN. "
+        "If they stand for missing data, make them NaN and use --nan omit",
+    )
+
+
+def run_block(
+    sweep: Sweep,
+    source: Source,
+    backend: Backend,
+    region: Region,
+    buffer: np.ndarray | None = None,
+    filtering: contextlib.AbstractContextManager[Any] = contextlib.nullcontext(),  # noqa: B008 - it has no state
+    await_turn: Callable[[], object] = lambda: None,
+) -> Done:
+    """`filtering` is held while the back end works, and the takers wait until `await_turn` returns."""
+    pipeline, image = sweep.pipeline, source.info.shape
+    around = pipeline.source_region(region, image)
+    voxels, rest = _array(buffer, around, pipeline.kind.dtype)
+    block, out = (
+        Block(voxels, around, image),
+        Block(_array(rest, region, pipeline.output_dtype)[0], region, image),
+    )
+    own = Outcome()
+    with timing(own, "read"):
+        for part, place in laps(around, image):
+            source.read(place, voxels[within(part, around)])
+    with filtering:
+        outcomes = filter_block(pipeline, backend, block, out)
+    own.warnings = source.info.warnings + overflow_warnings(
+        pipeline, voxels, out.voxels
+    )  # reading finds some
+    await_turn()
+    with timing(own, "write"):
+        receipts = [take(block.part(region), out) for take in sweep.takers]
+    return Done([*outcomes, own], receipts)
+
+
+def run_task(task: Callable[[], object]) -> Done:
+    """One of those with which a sink finishes."""
+    with timing(outcome := Outcome(), "write"):
+        task()
+    return Done([outcome], [])
+
+
+@contextlib.contextmanager
+def timing(outcome: Outcome, stage: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    outcome.seconds[stage] = outcome.seconds.get(stage, 0) + time.perf_counter() - start
+
+
+def _array(
+    buffer: np.ndarray | None, region: Region, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """For a region's voxels, and what is left of the buffer."""
+    if buffer is None:
+        return np.empty(shape_of(region), dtype), None
+    size = math.prod(shape_of(region)) * dtype.itemsize
+    return buffer[:size].view(dtype).reshape(shape_of(region)), buffer[size + -size % ALIGNMENT :]

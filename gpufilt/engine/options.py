@@ -1,0 +1,67 @@
+"""The options of a job, as against those of its steps. Importing them loads no NumPy."""
+
+from gpufilt.errors import OptionError
+from gpufilt.filters.options import Declared, choice, count, number, option, switch
+
+_INPUT, _OUTPUT, _RUNNING, _REPORT = "Input", "Output", "Hardware", "Report"
+
+
+class InputOptions(Declared):
+    """Of every command that opens inputs."""
+
+    axes: str | None = option(None, "LETTERS", "What the image's axes are, as in TYX or TZCYX.", group=_INPUT)
+    series: int | None = option(None, "N", "Which of a file's images, from 0.", read=number, group=_INPUT)
+    voxel_size: str | tuple[float, ...] | None = option(
+        None, "ZxYxX", "With a unit, as in 0.5x0.1x0.1um.", group=_INPUT
+    )
+    allow_gaps: bool = switch("Accept slices with numbers missing.", group=_INPUT)
+    json: bool = switch("Print one JSON line per input on stdout.", group=_REPORT)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.series is not None and not (isinstance(self.series, int) and self.series >= 0):
+            raise OptionError(f"--series cannot be {self.series}", "Series count from 0")
+
+
+class JobOptions(InputOptions):
+    output: str | None = option(
+        None,
+        "PATH",
+        "The one output: a file, a .zarr, or a folder of slices (no suffix, or a trailing slash).",
+        flags=("-o", "--output"),
+        group=_OUTPUT,
+    )
+    out_dir: str | None = option(
+        None, "DIR", "Write each input into DIR under its own name.", flags=("-d", "--out-dir"), group=_OUTPUT
+    )
+    format: str | None = option(
+        None, "NAME", "For slices and batches: tif, ome.tif, png, npy or zarr.", group=_OUTPUT
+    )
+    compression: str | None = option(None, "NAME", "none, zlib, zstd or lzw. Never lossy.", group=_OUTPUT)
+    skip_existing: bool = switch("Skip inputs whose output exists.", group=_OUTPUT)
+    overwrite: bool = switch("Replace a folder of slices or a Zarr.", group=_OUTPUT)
+    backend: str | None = choice(
+        None, "auto|cuda|cpu", "Default: GPUFILT_BACKEND, else a usable GPU, else the CPU.", group=_RUNNING
+    )
+    variant: str = choice("tiled", "tiled|global", "GPU kernels in shared or global memory.", group=_RUNNING)
+    tile: str | int | tuple[int, ...] | None = option(
+        None, "N|ZxYxX", "The output tile of a GPU thread block. Default: tuned.", group=_RUNNING
+    )
+    memory: str | None = option(
+        None, "SIZE", "For image buffers, as in 256M. Default: 1G, or what the job needs.", group=_RUNNING
+    )
+    threads: int | None = option(
+        None, "N", "Default: the CPUs this process may use.", read=number, group=_RUNNING
+    )
+    scheduler: str | None = option(
+        None, "local|ADDRESS", "Run on a Dask cluster, into a .zarr.", group=_RUNNING
+    )
+    preview: str | None = option(None, "PNG", "Draw before, after and their difference.", group=_REPORT)
+    quiet: bool = switch("Print only warnings and errors.", flags=("-q", "--quiet"), group=_REPORT)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.threads is not None:
+            count(self.threads, "--threads")
+        if self.skip_existing and self.overwrite:
+            raise OptionError("--skip-existing and --overwrite contradict each other", "Give one of them")

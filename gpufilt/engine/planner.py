@@ -1,0 +1,208 @@
+"""How an image is cut into blocks, and how many are under way at once, within a memory budget.
+
+Streams, clusters and arrays all ask here. Nothing here touches a voxel.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpufilt.backends.base import Backend
+from gpufilt.engine.memory import GIB, MIB, format_size
+from gpufilt.errors import LimitError
+from gpufilt.filters.pipeline import Pipeline
+from gpufilt.stencils.regions import Shape, grid_shape, tile_count, with_halo
+
+DEFAULT_BUDGET = GIB
+_CLUSTER_LANE_BYTES = 256 * MIB  # what each task of a worker gets by default
+
+BLOCK_BYTES = 16 * MIB
+"""Enough to hide the cost of a block. More only delays the first write, and takes longer to pin."""
+_RUN_BYTES = (8 * MIB, MIB, 128 << 10, 16 << 10, 0)
+"""Files are quickest in long unbroken runs. Shorter ones only keep a block from being all halo."""
+_LEAN, _BEARABLE = 4 / 3, 2
+"""Voxels read for each one written. A block grows until it is lean. Lanes give way until it is bearable."""
+_TASKS_PER_LANE = 4  # on a cluster, so that no lane idles long at the end
+
+
+@dataclass(frozen=True)
+class Work:
+    """What is to be cut: the part of an image that is wanted, and how its source and its sink like it."""
+
+    pipeline: Pipeline
+    image: Shape
+    wanted: Shape
+    grains: Mapping[Shape, int]  # of which the sink takes whole ones, the best first, with the bytes it holds
+    ordered: bool = False  # the sink takes only blocks that follow each other in C order
+    source_grain: Shape | None = None  # None for an array, whose blocks are views and need no buffers
+    source_memory: int = 0
+
+    def buffer_sizes(self, block: Shape) -> tuple[int, int]:
+        """The bytes of a block's source and of its result."""
+        source = with_halo(block, self.pipeline.halo, self.image)
+        sizes = self.pipeline.kind.dtype.itemsize, self.pipeline.output_dtype.itemsize
+        return math.prod(source) * sizes[0], math.prod(block) * sizes[1]
+
+
+class Cut(NamedTuple):
+    block: Shape
+    grain: Shape  # the sink's
+    lanes: int  # blocks under way at once
+    cache: int = 0  # bytes in which the source should keep what it has decoded
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Planner:
+    """For up to `lanes` blocks at once. A cluster's worker always runs that many, of `cluster_lanes`."""
+
+    work: Work
+    backend: Backend
+    lanes: int
+    cluster_lanes: int = 0
+    block_bytes: float = BLOCK_BYTES
+
+    def cut(self, asked: int | None, allowance: int) -> Cut:
+        """The fastest, given `--memory` and what the process may have. Raises LimitError."""
+        work, fewest = self.work, self.lanes if self.cluster_lanes else 1
+        least = {grain: self.memory(grain, grain, fewest) for grain in work.grains}
+        best = next(iter(least))
+        reasonable = self.memory(
+            self._grown(best, best, None, 0, _BEARABLE, lambda block: True), best, fewest
+        )
+        default = max(DEFAULT_BUDGET, reasonable, _CLUSTER_LANE_BYTES * self.lanes * bool(self.cluster_lanes))
+        budget = _budget(asked, min(least.values()), default, allowance)
+        grain = next(each for each in least if least[each] <= budget)
+
+        # A source that has room to keep its grains decodes each once, however the blocks lie on them.
+        shares = () if self.cluster_lanes else (budget, budget // 3)
+        cuts = (self._cut(grain, share, fewest, None) for share in shares if share >= least[grain])
+        kept = (cut for cut in cuts if self._revisited(cut) <= budget - self.memory(*cut[:3]))
+        cut = next(kept, None) or self._cut(grain, budget, fewest, work.source_grain)
+        if budget < reasonable and self._reads_per_voxel(cut.block, None) > 2 * _BEARABLE:
+            note = "blocks are thinner than their halo, so most work is repeated"
+            cut = cut._replace(note=f"{note}: --memory {format_size(reasonable)} or more is faster")
+        return cut._replace(cache=min(budget - self.memory(*cut[:3]), self._revisited(cut)))
+
+    def memory(self, block: Shape, grain: Shape, lanes: int) -> int:
+        work = self.work
+        held = (
+            sum(work.buffer_sizes(block)) * bool(work.source_grain) + work.source_memory + work.grains[grain]
+        )
+        scratch = max(self.backend.host_scratch(plan, block, work.image) for plan in work.pipeline.plans)
+        return (
+            lanes * held + (lanes if self.cluster_lanes else min(lanes, self.backend.concurrency)) * scratch
+        )
+
+    def _cut(self, grain: Shape, budget: int, fewest: int, source_grain: Shape | None) -> Cut:
+        cuts = {}
+        for lanes in range(self.lanes, fewest - 1, -1):
+
+            def cut_into(block: Shape, lanes: int = lanes) -> Cut:
+                return Cut(block, grain, max(fewest, min(lanes, tile_count(self.work.wanted, block))))
+
+            def fits(block: Shape) -> bool:
+                return self.memory(*cut_into(block)[:3]) <= budget
+
+            for seed in filter(fits, dict.fromkeys(self._slab(grain, size) for size in _RUN_BYTES)):
+                cut = cut_into(self._grown(seed, grain, source_grain, self._enough, _LEAN, fits))
+                cuts[cut] = self._reads_per_voxel(cut.block, source_grain)
+                if cuts[cut] <= _BEARABLE:
+                    return cut
+        return min(cuts, key=cuts.__getitem__)
+
+    def _slab(self, grain: Shape, size: float) -> Shape:
+        """Whole grains of about that many bytes, as long as can be along the last axes."""
+        block = list(grain)
+        for axis, length in reversed(list(enumerate(self.work.wanted))):
+            grains = max(1, int(min(size, self._enough) // self._bytes(tuple(block))))
+            block[axis] = min(length, grains * grain[axis])
+            if block[axis] < length:
+                break
+        return tuple(block)
+
+    def _grown(
+        self,
+        block: Shape,
+        grain: Shape,
+        source_grain: Shape | None,
+        size: float,
+        waste: float,
+        fits: Callable[[Shape], bool],
+    ) -> Shape:
+        """Lengthened, each time where that saves the most reading, to that size and at most that waste."""
+        wanted, ordered = self.work.wanted, self.work.ordered
+        reads = functools.partial(self._reads_per_voxel, source_grain=source_grain)
+        while True:
+            is_small = self._bytes(block) < size
+            is_scarce = tile_count(wanted, block) <= _TASKS_PER_LANE * self.cluster_lanes
+            if not is_small and reads(block) <= (_BEARABLE if is_scarce else waste):
+                return block
+            choices = [
+                (*block[:axis], _longer(block[axis], grain[axis], wanted[axis]), *block[axis + 1 :])
+                for axis in reversed(range(len(block)))
+                if block[axis] < wanted[axis]
+            ][: 1 if ordered else None]
+            paying = (each for each in choices if is_small or ordered or reads(each) < 0.98 * reads(block))
+            if (larger := next(filter(fits, sorted(paying, key=reads)), None)) is None:
+                return block
+            block = larger
+
+    @property
+    def _enough(self) -> float:
+        if not self.cluster_lanes:
+            return self.block_bytes
+        return min(2 * self.block_bytes, self._bytes(self.work.wanted) / _TASKS_PER_LANE / self.cluster_lanes)
+
+    def _bytes(self, block: Shape) -> int:
+        pipeline = self.work.pipeline
+        return math.prod(block) * max(pipeline.kind.dtype.itemsize, pipeline.output_dtype.itemsize)
+
+    def _reads_per_voxel(self, block: Shape, source_grain: Shape | None) -> float:
+        """A halo costs the whole grains that it reaches into."""
+        reads, steps = 1.0, source_grain or (1,) * len(block)
+        for side, halo, step, length in zip(
+            block, self.work.pipeline.halo, steps, self.work.wanted, strict=True
+        ):
+            extra = 2 * -(-halo // step) * step + (step - math.gcd(side, step))
+            reads *= 1 + extra * (-(-length // side) - 1) / length
+        return reads
+
+    def _revisited(self, cut: Cut) -> int:
+        """The bytes that are decoded between two blocks' reading of one grain."""
+        work = self.work
+        if not work.source_grain or max(work.source_grain[: work.pipeline.kind.axes.index("X")]) == 1:
+            return 0  # rows are not decoded, or cost little
+        halo, counts = work.pipeline.halo, grid_shape(work.wanted, cut.block)
+        for axis, step in enumerate(work.source_grain):
+            if counts[axis] > 1 and (halo[axis] or cut.block[axis] % step):
+                layers = 1 + cut.lanes // math.prod(counts[axis + 1 :])
+                box = (*cut.block[:axis], layers * cut.block[axis], *work.wanted[axis + 1 :])
+                reach = tuple(far + side - 1 for far, side in zip(halo, work.source_grain, strict=True))
+                return math.prod(with_halo(box, reach, work.image)) * work.pipeline.kind.dtype.itemsize
+        return 0
+
+
+def _longer(side: int, grain: int, length: int) -> int:
+    """The next side, in whole grains, that cuts the axis into fewer and even parts."""
+    total, now = -(-length // grain), side // grain
+    parts = max(1, min(-(-total // now) - 1, total * 4 // (5 * now)))
+    return min(length, -(-total // parts) * grain)
+
+
+def _budget(asked: int | None, least: int, default: int, allowance: int) -> int:
+    needs = f"this job needs at least {format_size(least)} of memory"
+    if least > allowance:
+        raise LimitError(
+            f"{needs}, and this process may have {format_size(allowance)}",
+            "Use a shallower window or fewer iterations, or a machine with more memory",
+        )
+    if asked is None:
+        return max(least, min(default, allowance // 2))
+    if asked < least:
+        raise LimitError(
+            f"{needs}, and --memory is {format_size(asked)}", f"Use --memory {format_size(least)} or more"
+        )
+    return min(asked, max(least, allowance * 3 // 4))

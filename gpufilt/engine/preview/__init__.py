@@ -1,0 +1,1 @@
+"""A picture of an image before and after."""

@@ -1,0 +1,81 @@
+"""The interface of whatever gets blocks done: this process's threads, or a cluster."""
+
+import itertools
+import queue
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Self, TypeVar
+
+from gpufilt.engine.blocks import Done, Sweep
+from gpufilt.engine.planner import Cut, Work
+from gpufilt.engine.report import Listener, Report
+from gpufilt.errors import BackendError
+from gpufilt.formats import Source
+from gpufilt.stencils.regions import Region
+
+_TICK_SECONDS = 0.1
+
+Result = TypeVar("Result")
+
+
+class RunnerUnavailableError(BackendError):
+    """No job can run, whatever its input."""
+
+
+class Runner(ABC):
+    """One serves a whole batch."""
+
+    @abstractmethod
+    def working_on(self, source: Source, report: Report, listener: Listener) -> AbstractContextManager[int]:
+        """Surrounds all else for one input, and gives the threads with which a block may be written."""
+
+    @abstractmethod
+    def prepare(self, work: Work) -> Cut:
+        """Load the kernels and say how to cut the work, or refuse it."""
+
+    @abstractmethod
+    def start(self, sweep: Sweep, folder: Path | None) -> Callable[[Region], Future[Done]]:
+        """What starts a block of the work that was last prepared. A shared sink writes into `folder`."""
+
+    @abstractmethod
+    def submit(self, task: Callable[[], Done]) -> Future[Done]:
+        """Start a picklable task."""
+
+    @abstractmethod
+    def window(self) -> int:
+        """How many tasks should be under way now. Raises if none of them can end."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    @abstractmethod
+    def __exit__(self, *exception: object) -> None:
+        """Release what the runner started."""
+
+
+def drain(
+    futures: Iterator[Future[Result]], window: Callable[[], int], ended: Callable[[Result | None], None]
+) -> None:
+    """Hand on each result, and None at each tick without one. Only a window of tasks exists at any time."""
+    pending: set[Future[Result]] = set()
+    done: queue.SimpleQueue[Future[Result]] = queue.SimpleQueue()
+    try:
+        while True:
+            for future in itertools.islice(futures, max(0, window() - len(pending))):
+                pending.add(future)
+                future.add_done_callback(done.put)
+            if not pending:
+                return
+            try:
+                future = done.get(timeout=_TICK_SECONDS)
+            except queue.Empty:
+                ended(None)
+            else:
+                pending.remove(future)
+                ended(future.result())
+    finally:
+        for future in pending:
+            future.cancel()

@@ -1,0 +1,15 @@
+"""The filters, each declared once in a module of its name. Importing one loads no NumPy, so help is quick."""
+
+from importlib import import_module
+from typing import Any
+
+NAMES = (
+    "convolve",
+    "median",
+    "smooth26",
+)
+
+
+def filter_named(name: str) -> Any:
+    """The subclass of `Filter` that is called so."""
+    return getattr(import_module(f"{__name__}.{name}"), name.capitalize())

@@ -1,0 +1,80 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gpufilt.errors import OptionError
+from gpufilt.filters.base import Filter, Lowered
+from gpufilt.filters.options import REQUIRED, option, switch
+from gpufilt.filters.weights import read_mask
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from gpufilt.filters.lowering import Lowering
+    from gpufilt.stencils.extents import WindowAxes
+    from gpufilt.stencils.masks import Mask
+
+
+class Convolve(Filter):
+    """Convolve with a named mask, or with weights of your own.
+
+    The result keeps the image's type under an averaging mask, and is float otherwise.
+
+    >>> convolve([[0.0, 3.0, 0.0, 0.0]], [[1, 2, 3]], mode="constant")
+    array([[3., 6., 9., 0.]])
+    """
+
+    notes = """Masks:
+  box3, box1x5x5, box0.5um             the mean over the extent
+  ones3                                the sum over the extent
+  binomial3, binomial5                 binomial weights of that width
+  gauss:1.5, gauss:1x2x2, gauss:0.2um  a Gaussian of that sigma
+  laplace, sharpen, sobel-x, sobel-y, sobel-z
+  a .npy, TIFF or text file            text: a row a line, a blank line between planes"""
+    examples = (
+        "stack.tif --mask gauss:0.2um -o blurred.tif",
+        "stack.tif --mask box3 --tile 8 -o mean.tif",
+        "slices/ --mask psf.tif --normalize -o result.ome.tif",
+    )
+
+    mask: str | ArrayLike = option(
+        REQUIRED,
+        "NAME|FILE",
+        "A name such as box3 or gauss:1.5, or weights.",
+        read=read_mask,
+        positional=True,
+    )
+    normalize: bool = switch("Divide the mask by its sum.")
+    correlate: bool = switch("Do not flip the mask.")
+
+    def check(self) -> None:
+        from gpufilt.stencils.extents import WindowAxes
+
+        # On voxels too large for any length to span two, only faults of the mask itself show.
+        self._mask(WindowAxes("ZYX", dict.fromkeys("ZYX", 1e300)))
+
+    def lower(self, plan: Lowering) -> Lowered:
+        mask = self._mask(plan.axes)
+        return Lowered(
+            plan.convolve(plan.source, mask, self.correlate), mask.averages, (f"sum {mask.total:.6g}",)
+        )
+
+    @cached_property
+    def _mask_for(self) -> Callable[[WindowAxes], Mask]:
+        from gpufilt.stencils.masks import Mask, named_mask
+
+        if isinstance(self.mask, str):
+            return named_mask(self.mask)
+        weights = Mask.from_array(self.mask)
+        return lambda axes: weights
+
+    def _mask(self, axes: WindowAxes) -> Mask:
+        mask = self._mask_for(axes).normalized() if self.normalize else self._mask_for(axes)
+        if self.nan == "omit" and not mask.averages:
+            raise OptionError(
+                "--nan omit needs an averaging mask: no negative weight, and a sum of 1",
+                "Add --normalize to a mask with no negative weight, or leave NaN to propagate",
+            )
+        return mask

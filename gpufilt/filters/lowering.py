@@ -1,0 +1,117 @@
+"""What a filter adds its nodes through. It gives each the step's axes, border, margin and rule for NaN."""
+
+import functools
+import math
+import operator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpufilt.stencils.extents import WindowAxes
+from gpufilt.stencils.formulas import Formula, pointwise_stage
+from gpufilt.stencils.masks import Mask
+from gpufilt.stencils.plans import ANY_AXIS, Margin, Node
+from gpufilt.stencils.stages import COPY, Linear, Rank, Stage
+from gpufilt.stencils.sums import linear_stage
+from gpufilt.stencils.types import as_threshold, border_value, compute_type
+
+
+class Lowering:
+    """One step's part of a plan. Images are numbers, as in `Node`, and `source` is the step's input."""
+
+    def __init__(
+        self, nodes: list[Node], dtype: np.dtype, image_axes: str, axes: WindowAxes, step: Any, number: int
+    ) -> None:
+        self.source, self.dtype, self.axes = len(nodes), dtype, axes
+        self.compute = compute_type(dtype)
+        self._gain: float | None = None
+        self.omits_nan = step.nan == "omit" and dtype.kind == "f"
+        self._nodes, self._image_axes, self._margin, self._number = nodes, image_axes, step.margin, number
+        # Under a margin no stored voxel reads the border, and blocks need not wrap.
+        self._border: dict[str, Any] = {
+            "mode": "nearest" if step.margin else step.mode,
+            "cval": border_value(step.cval, dtype),
+        }
+        self._stage_axes = axes.along.rjust(3, ANY_AXIS)
+        # Iterations repeat their stages, by which a back end knows its kernels.
+        self._bordered = functools.cache(lambda stage, **changes: replace(stage, **self._border, **changes))
+        self._pointwise_stage = functools.cache(pointwise_stage)
+
+    def calibrate(self, gain: float, offset: float) -> None:
+        """Make the source the calibrated values. The border and thresholds were given in stored ones."""
+        self.source = self.pointwise(lambda stored: stored * gain + offset, self.source)
+        self.dtype, self._gain = self.compute, gain
+        self._border["cval"] = float(self.compute.type(self._border["cval"] * gain + offset))
+
+    def dtype_of(self, image: int) -> np.dtype:
+        return self.dtype if image == self.source else self._nodes[image - 1].dtype
+
+    def add(self, stage: Stage, *inputs: int, dtype: np.dtype, flags: str | None = None) -> int:
+        """A node, whose flagged voxels are counted if `flags` names them."""
+        node = Node(stage, inputs, dtype, self._stage_axes, None, self._number, bool(flags), flags or "")
+        self._nodes.append(node)
+        return len(self._nodes)
+
+    def convolve(self, image: int, mask: Mask, correlate: bool = False) -> int:
+        self.axes.check(mask.shape, "the mask")
+        stage = linear_stage(
+            mask if correlate else mask.flipped(), self.dtype_of(image), flipped=not correlate
+        )
+        return self.sum(image, stage)
+
+    def sum(self, image: int, stage: Linear) -> int:
+        """Omitting NaN, it is the sum over the other voxels divided by that of their weights."""
+        if not self.omits_nan:
+            return self.add(self._bordered(stage), image, dtype=stage.compute)
+        parts = (self._bordered(stage, reads=reads) for reads in ("filled", "presence"))
+        return self.pointwise(
+            operator.truediv, *(self.add(part, image, dtype=stage.compute) for part in parts)
+        )
+
+    def rank(
+        self, image: int, footprint: np.ndarray, threshold: float | None = None, outliers: str = "both"
+    ) -> int:
+        self.axes.check(footprint.shape, "the footprint")
+        if self._gain and threshold is not None:
+            # Halfway between stored values, where rounding tips no comparison.
+            threshold = (math.floor(min(threshold, 1e9)) + 0.5) * abs(self._gain)
+        dtype, limit = self.dtype_of(image), threshold and as_threshold(threshold, self.dtype_of(image))
+        stage = self._bordered(Rank(footprint, omit_nan=self.omits_nan, threshold=limit, outliers=outliers))
+        return self.add(stage, image, dtype=dtype, flags=None if threshold is None else "replaced")
+
+    def pointwise(self, formula: Formula, *images: int, flags: str | None = None) -> int:
+        stage = self._pointwise_stage(formula, len(images), self.compute)
+        return self.add(stage, *images, dtype=self.compute, flags=flags)
+
+    def copy(self, image: int) -> int:
+        return self.add(COPY, image, dtype=self.dtype_of(image))
+
+    def mark_margin(self, since: int) -> None:
+        """Give the last node the step's margin: as wide as all that it has read of the image `since`."""
+        if not self._margin or self._nodes[-1].margin:
+            return
+        reaches = {since: np.zeros((2, 3), int)}
+        for image, node in enumerate(self._nodes[since:], since + 1):
+            own = np.array([node.stage.anchor, np.subtract(node.stage.window, node.stage.anchor) - 1])
+            reaches[image] = own + np.max([reaches.get(each, reaches[since]) for each in node.inputs], axis=0)
+        before, after = map(self._along_image, reaches[len(self._nodes)].tolist())
+        margin = Margin(before, after, since if self._margin == "keep" else None)
+        self._nodes[-1] = replace(self._nodes[-1], margin=margin)
+
+    def store(self, dtype: np.dtype, is_counted: bool) -> None:
+        """End the step: its last node is rounded to that type."""
+        last = self._nodes[-1]
+        self._nodes[-1] = replace(last, dtype=dtype, is_counted=last.is_counted or is_counted)
+
+    @property
+    def window(self) -> dict[str, int]:
+        """The largest side of the step's stages along each axis that it spans."""
+        sides = np.max(
+            [stage.window for stage in {node.stage for node in self._nodes[self.source :]}], axis=0
+        )
+        return {axis: int(sides[self._stage_axes.index(axis)]) for axis in self.axes.along}
+
+    def _along_image(self, sides: list[int]) -> tuple[int, ...]:
+        by_axis = dict(zip(self._stage_axes, sides, strict=True))
+        return tuple(by_axis.get(axis, 0) for axis in self._image_axes)

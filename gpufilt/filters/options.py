@@ -1,0 +1,152 @@
+"""Options are fields of a dataclass. Their flags, help and Python keywords all come from `option`."""
+
+import contextlib
+import dataclasses
+import difflib
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, dataclass_transform
+
+from gpufilt.errors import OptionError, choose
+
+REQUIRED: Any = dataclasses.MISSING
+
+
+class Context(NamedTuple):
+    """Where words were written."""
+
+    folder: Path  # to which the files that they name are relative
+    warn: Callable[[str], None]
+
+
+Reader = Callable[[str, str, Context], Any]
+"""From a word, and the flag that it follows, to the value that Python callers would pass."""
+
+
+def text(word: str, flag: str, context: Context) -> str:
+    return word
+
+
+def number(word: str, flag: str, context: Context) -> int | float:
+    """Whole numbers stay integers, because a float cannot hold every 64-bit one."""
+    with contextlib.suppress(ValueError):
+        if abs(whole := int(word)) <= 2**64:
+            return whole
+    try:
+        return float(word)
+    except ValueError:
+        raise OptionError(f"{flag} must be a number, not '{word}'", "Write it as in 200 or 0.5") from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    default: Any
+    value: str  # how help shows it; empty for a switch
+    help: str
+    read: Reader = text
+    choices: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()  # by default the keyword, with hyphens
+    group: str = ""  # its heading in the help
+    positional: bool = False  # in Python
+    keyword: str = ""
+
+    @property
+    def flag(self) -> str:
+        return self.flags[-1]
+
+    @property
+    def described(self) -> str:
+        has_default = self.value and self.default is not None and self.default is not REQUIRED
+        return f"{self.help} Default: {self.default}." if has_default else self.help
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, kw_only_default=True)
+class Declared:
+    """Its subclasses are dataclasses, whose fields are options."""
+
+    options: ClassVar[tuple[Option, ...]]  # with the ones under no heading first
+
+    def __init_subclass__(cls) -> None:
+        declare = dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+        fields = dataclasses.fields(declare(cls))  # type: ignore[arg-type]
+        cls.options = tuple(sorted(map(_declared, fields), key=lambda each: bool(each.group)))
+
+    def __post_init__(self) -> None:
+        for each in self.options:
+            value = getattr(self, each.keyword)
+            if each.choices and not (value is None is each.default):
+                choose(value, each.choices, each.flag)
+
+
+def _declared(field: dataclasses.Field[Any]) -> Option:
+    flags = field.metadata["option"].flags or (f"--{field.name.replace('_', '-')}",)
+    return dataclasses.replace(field.metadata["option"], keyword=field.name, flags=flags)
+
+
+def option(default: Any, value: str, help: str, **details: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"option": Option(default, value, help, **details)})
+
+
+def switch(help: str, **details: Any) -> Any:
+    return option(False, "", help, **details)
+
+
+def choice(default: str | None, choices: str, help: str, **details: Any) -> Any:
+    """One of the words in `choices`, which bars part."""
+    return option(default, choices, help, choices=tuple(choices.split("|")), **details)
+
+
+def real(value: Any, flag: str) -> Any:
+    if not isinstance(value, numbers.Real):
+        raise OptionError(f"{flag} must be a number, not {value!r}")
+    return value
+
+
+def count(value: Any, flag: str) -> int:
+    if not isinstance(value, numbers.Integral) or value < 1:
+        raise OptionError(f"{flag} cannot be {value!r}", "Use a whole number, 1 or more")
+    return int(value)
+
+
+def scan(words: Iterable[str], known: Callable[[], Iterable[Option]]) -> Iterator[tuple[Option | None, str]]:
+    """Each option with its word, and each other word with None. `known` gives the options allowed by now."""
+    rest = list(words)[::-1]
+    while rest:
+        word = rest.pop()
+        if word == "--":
+            yield from ((None, each) for each in reversed(rest))
+            return
+        if not word.startswith("-") or word == "-":
+            yield None, word
+            continue
+        is_long = word.startswith("--")
+        flag, joined, value = word.partition("=") if is_long else (word[:2], word[2:], word[2:])
+        found = _find(flag, {flag: each for each in known() for flag in each.flags})
+        if found.value and not joined:
+            if not rest:
+                raise OptionError(f"{flag} needs a value", f"Write {flag} {found.value}")
+            value = rest.pop()
+        elif joined and not found.value:
+            if is_long:
+                raise OptionError(f"{flag} takes no value", f"Leave out ={value}")
+            rest.append(f"-{value}")  # as in -qo
+        yield found, value
+
+
+def _find(flag: str, options: Mapping[str, Option]) -> Option:
+    if flag not in options:
+        near = difflib.get_close_matches(flag, options, 1)
+        raise OptionError(f"there is no option {flag}", f"Did you mean {near[0]}?" if near else "See --help")
+    return options[flag]
+
+
+def build(owner: Any, given: Mapping[Option, str], context: Context) -> Any:
+    """An instance of a dataclass, from the words for its options."""
+    values = {}
+    for each in owner.options:
+        if each in given:
+            values[each.keyword] = each.read(given[each], each.flag, context) if each.value else True
+        elif each.default is REQUIRED:
+            raise OptionError(f"{each.flag} is missing", f"Add {each.flag} {each.value}")
+    return owner(**values)

@@ -1,0 +1,68 @@
+"""Masks and footprints as words: a name, or a file."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpufilt.errors import GpufiltError, OptionError
+from gpufilt.filters.options import Context
+
+
+@dataclass(frozen=True, eq=False)
+class WeightsFile:
+    """An array that knows where it came from."""
+
+    path: Path
+    weights: Any
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return self.weights
+
+
+def read_mask(word: str, flag: str, context: Context) -> str | WeightsFile:
+    """A well-formed name wins over a file of that name, so that a command means the same in every folder."""
+    from gpufilt.stencils import masks
+
+    try:
+        masks.named_mask(word)
+    except GpufiltError:
+        if _is_file(context.folder / word):
+            return _read(context.folder / word)
+        if os.sep in word or re.search(r"\.[A-Za-z]{3,4}$", word):
+            raise OptionError(
+                f"there is no mask file '{word}'", f"Give a file, or a name: {masks.NAMES}"
+            ) from None
+        if not masks.is_mask_name(word):
+            raise OptionError(f"'{word}' is neither a mask's name nor a file", f"Use {masks.NAMES}") from None
+    return _named(word, context)
+
+
+def read_footprint(word: str, flag: str, context: Context) -> str | WeightsFile:
+    from gpufilt.stencils.footprints import SHAPES
+
+    if word in SHAPES:
+        return _named(word, context)
+    if not _is_file(context.folder / word):
+        raise OptionError(
+            f"'{word}' is neither a footprint's name nor a file", f"Use {', '.join(SHAPES)} or a file"
+        )
+    return _read(context.folder / word)
+
+
+def _is_file(path: Path) -> bool:
+    # Pipes count, as in <(command). Unlike Path's tests, these never raise.
+    return os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112
+
+
+def _named(name: str, context: Context) -> str:
+    if _is_file(context.folder / name):
+        context.warn(f"'{name}' is taken as a name. For the file, write .{os.sep}{name}")
+    return name
+
+
+def _read(path: Path) -> WeightsFile:
+    from gpufilt import formats
+
+    return WeightsFile(path, formats.read_mask(path))

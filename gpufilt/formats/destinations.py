@@ -1,0 +1,181 @@
+"""Where each input's result goes, decided from names alone."""
+
+import os
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpufilt.errors import OptionError, OutputError
+from gpufilt.formats.files.names import FILE_MANAGER_LITTER, is_pattern, pattern_folder
+from gpufilt.formats.image import WriteOptions
+from gpufilt.formats.registry import WRITTEN, Format, Slice, folder_format, named_format, split_suffix
+from gpufilt.formats.slices.listing import list_slices, would_be_listed
+
+_NEVER_WRITTEN = "An input is never written to: choose another output"
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The place of one output."""
+
+    path: Path
+    is_slices: bool  # a folder with a file for each plane
+    format: Format | None  # None for slices that follow the input's format
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether several machines can write it side by side."""
+        return self.format is not None and self.format.is_shared
+
+    def exists(self) -> bool:
+        """Whether --skip-existing skips this output."""
+        with suppress(OSError):
+            if self.is_slices or self.is_shared:
+                return any(member.name not in FILE_MANAGER_LITTER for member in self.path.iterdir())
+            return self.path.is_file()
+        return False
+
+
+def locate_outputs(
+    names: Sequence[str], options: WriteOptions, also_read: Iterable[Path] = ()
+) -> list[Destination]:
+    """One for each input, without opening any. `also_read` are other files to protect, such as a mask.
+
+    Raises OptionError for options that contradict each other (neither or both of -o and -d, several inputs
+    with -o, two inputs that would share an output) and OutputError if an output is one of the inputs.
+    """
+    _check_choices(options)
+    format = WRITTEN.get(options.format)
+    if options.output and options.out_dir:
+        raise OptionError("-o and -d cannot be combined", "Use -o for one output, or -d for a batch")
+    if options.output:
+        if len(names) > 1:
+            raise OptionError(
+                f"-o names one output, but there are {len(names)} inputs",
+                "Use -d DIR to filter each on its own, or pass their folder or a pattern in quotes "
+                "to filter slices as one volume",
+            )
+        destinations = [_named(options.output, format)]
+    elif options.out_dir:
+        destinations = [_in_batch(name, Path(options.out_dir), format) for name in names]
+    else:
+        raise OptionError("No output is named", "Pass -o PATH, or -d DIR for a batch")
+
+    written = destinations[0].format if options.output else format
+    if problem := compression_problem(written, options.compression):
+        raise OptionError(problem, "Leave out --compression, or write TIFF")
+
+    owners: dict[Path, str] = {}
+    patterns = list(filter(is_pattern, names))
+    inputs = _identities([*also_read, *(path for name in names for path in _paths_read(name))])
+    for name, destination in zip(names, destinations, strict=False):
+        if owner := owners.get(destination.path):
+            raise OptionError(
+                f"{owner} and {name} would both be written to {destination.path}",
+                "Rename one, or filter them into different folders",
+            )
+        owners[destination.path] = name
+        _refuse_overlap(destination.path, inputs)
+        for pattern in patterns:
+            if would_be_listed(Path(os.path.realpath(destination.path)), pattern):
+                raise _joins_input(destination.path, pattern)
+    return destinations
+
+
+def refuse_writing_to_inputs(path: Path, inputs: Iterable[Path]) -> None:
+    """Raise OutputError if `path` is one of `inputs`, or a folder that holds one, under any name or link."""
+    if os.path.lexists(os.path.realpath(path)):
+        _refuse_overlap(path, _identities(inputs))
+
+
+def _check_choices(options: WriteOptions) -> None:
+    for option, value, choices in (
+        ("--format", options.format, WRITTEN),
+        ("--compression", options.compression, WRITTEN["tif"].compressions),
+    ):
+        if value and value not in choices:
+            raise OptionError(f"{option} {value} is unknown", f"Choose from {', '.join(choices)}")
+
+
+def compression_problem(format: Format | None, compression: str) -> str | None:
+    if format is None or compression in ("", "none", *format.compressions):
+        return None
+    return f"{format.name} files cannot have {compression} compression"
+
+
+def _named(output: str, format: Format | None) -> Destination:
+    path = Path(output)
+    named = named_format(path)
+    if not (named and named.is_shared) and (output.endswith(("/", os.sep)) or not path.suffix):
+        return Destination(path, not (format and format.is_shared), format)
+    if not (named and named.writer):
+        suffixes = ", ".join(one.suffixes[0] for one in WRITTEN.values())
+        raise OptionError(
+            f"{output} cannot be written: {path.suffix} is not an output format",
+            f"End the name in one of {suffixes}, or in a slash for a folder of slices",
+        )
+    if format and format.writer != named.writer:
+        raise OptionError(f"--format {format.name} contradicts the name {output}", "Leave out --format")
+    # Of two flavours of one format, "tif" leaves the choice to the other.
+    return Destination(path, False, format if format and format.name != "tif" else named)
+
+
+def _in_batch(name: str, folder: Path, format: Format | None) -> Destination:
+    path = pattern_folder(name) if is_pattern(name) else Path(name)
+    own_name = Path(os.path.abspath(path)).name  # noqa: PTH100 - a link keeps its own name
+    stem, own = split_suffix(own_name)
+    if (as_folder := folder_format(path)) and as_folder.writer:
+        own = as_folder
+    elif os.path.isdir(path):  # noqa: PTH112 - never raises
+        if format and format.as_slice != Slice.ALWAYS:
+            return Destination(folder / f"{own_name}{format.suffixes[0]}", False, format)
+        return Destination(folder / own_name, True, format)
+    format = format or (own and own.successor)
+    return Destination(
+        folder / (f"{stem}{format.suffixes[0]}" if format and format != own else own_name), False, format
+    )
+
+
+def _paths_read(name: str) -> list[Path]:
+    with suppress(OSError):  # an input that cannot be listed fails when its turn comes
+        if is_pattern(name):
+            return list_slices(name)
+        if Path(name).is_dir():
+            return [Path(name), *list_slices(name)]
+    return [Path(name)]
+
+
+def _identity(path: Path) -> Hashable:
+    """Equal for all names of one file; None if there is none."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    # WebDAV and sshfs number every file 0, and may or may not tell capitals from small letters.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path).casefold()
+
+
+def _identities(paths: Iterable[Path]) -> dict[Hashable, Path]:
+    return {identity: path for path in paths if (identity := _identity(path))}
+
+
+def _refuse_overlap(path: Path, inputs: dict[Hashable, Path]) -> None:
+    place = Path(os.path.realpath(path))
+    if (identity := _identity(place)) in inputs:
+        raise OutputError(f"The output {path} is the input {inputs[identity]}", _NEVER_WRITTEN)
+    # A file added to a folder of slices or to a Zarr would change that input.
+    for folder in place.parents:
+        identity = _identity(folder)
+        if identity in inputs and (folder_format(folder) or would_be_listed(place, str(folder))):
+            raise _joins_input(path, inputs[identity])
+    with suppress(OSError):  # most outputs are no folder
+        for member in place.iterdir():
+            if (identity := _identity(member)) in inputs:
+                raise OutputError(
+                    f"The output folder {path} holds the input {inputs[identity]}", _NEVER_WRITTEN
+                )
+
+
+def _joins_input(path: Path, name: Path | str) -> OutputError:
+    return OutputError(f"The output {path} would become part of the input {name}", _NEVER_WRITTEN)

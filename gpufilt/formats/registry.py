@@ -1,0 +1,151 @@
+"""The formats: a record for each, and how a file or a folder is matched to one.
+
+A format's own modules never import this one, and are loaded when a file first needs them.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from gpufilt.errors import GpufiltError, InputError
+from gpufilt.formats import tiff, zarr
+from gpufilt.formats.files.stored import StoredFile, reading
+from gpufilt.formats.image import ReadOptions
+from gpufilt.formats.voxels import StoredImage
+
+_HEAD_BYTES = 1024  # in which a signature is looked for
+
+
+class Slice(IntEnum):
+    """Whether a file counts as a slice. In a folder, only those of the highest rank do."""
+
+    NEVER = 0
+    IF_ALONE = 1
+    ALWAYS = 2
+
+
+@dataclass(frozen=True)
+class Format:
+    """Functions are named as "module:function", from this package down."""
+
+    name: str  # in --format and `ImageInfo.format`
+    title: str  # in messages
+    suffixes: tuple[str, ...]  # the first is written
+    signature: bytes | None = None  # a regular expression for a file's start; empty if any start will do
+    reader: str = ""  # (StoredFile, ReadOptions) -> StoredImage
+    writer: str = ""  # (Path, ImageInfo, WriteOptions) -> OutputPlan, which refuses what it cannot hold
+    becomes: str = "ome.tif"  # in a batch, if it has no writer
+    compressions: tuple[str, ...] = ("none",)  # the first is the default
+    as_slice: Slice = Slice.NEVER
+    holds_channels: bool = True  # so that a slice keeps them in one file
+    is_folder: Callable[[Path], bool] | None = None  # recognises a folder that is one input
+    folder_reader: str = ""  # (name, ReadOptions) -> StoredImage
+    is_shared: bool = False  # it is written as a folder, which several machines can fill side by side
+    needs: tuple[str, str] | None = None  # a library, and the extra that installs it
+
+    @property
+    def successor(self) -> "Format":
+        return self if self.writer else FORMATS[self.becomes]
+
+    def load(self, function: str, name: object, error: type[GpufiltError]) -> Callable[..., Any]:
+        """One of its functions, for the file `name`. Raises `error` if an extra is missing."""
+        if self.needs and not find_spec(self.needs[0]):
+            extra = self.needs[1]
+            raise error(f"{name} is a {self.title}, which needs the {extra} extra", install_hint(extra))
+        module, _, attribute = function.partition(":")
+        return getattr(import_module(f"{__package__}.{module}"), attribute)
+
+
+_TIFF: dict[str, Any] = {"signature": rb"II[*+]\0|MM\0[*+]", "reader": "tiff.read:read_tiff"}
+_WRITTEN_TIFF: dict[str, Any] = _TIFF | {
+    "writer": "tiff.write:plan_tiff",
+    "compressions": ("none", "zlib", "zstd", "lzw"),
+    "as_slice": Slice.ALWAYS,
+}
+_PICTURE: dict[str, Any] = {"becomes": "png", "as_slice": Slice.ALWAYS}
+
+# fmt: off
+FORMATS = {format.name: format for format in (
+    Format("tif", "TIFF", tiff.SUFFIXES, **_WRITTEN_TIFF),
+    Format("ome.tif", "TIFF", tuple(f".ome{suffix}" for suffix in tiff.SUFFIXES), **_WRITTEN_TIFF),
+    Format("imagej", "TIFF", tiff.SUFFIXES, **_TIFF, becomes="tif"),
+    Format("lsm", "TIFF", (".lsm",), **_TIFF),
+    Format("stk", "TIFF", (".stk",), **_TIFF),
+    Format("png", "PNG", (".png", ".apng"), rb"\x89PNG\r\n\x1a\n", "png.read:read_png", "png.write:plan_png",
+           compressions=("zlib",), as_slice=Slice.ALWAYS, holds_channels=False),
+    Format("jpeg", "JPEG", (".jpg", ".jpeg"), rb"\xff\xd8\xff", "pictures:read_picture", **_PICTURE),
+    Format("bmp", "BMP", (".bmp",), rb"BM", "pictures:read_picture", **_PICTURE),
+    Format("npy", "NumPy", (".npy",), rb"\x93NUMPY", "npy:read_npy", "npy:plan_npy",
+           as_slice=Slice.IF_ALONE),
+    Format("zarr", "Zarr", (".zarr", ".ome.zarr"), writer="zarr.store:plan_zarr", is_shared=True,
+           compressions=("blosc", "none", "zlib", "zstd"), needs=("zarr", "cluster"),
+           is_folder=zarr.is_node, folder_reader="zarr.source:read_zarr"),
+)}
+# fmt: on
+WRITTEN = {name: format for name, format in FORMATS.items() if format.writer}
+
+# The longest suffix decides, and then the earliest record.
+_SUFFIXES = sorted(
+    ((suffix, format) for format in FORMATS.values() for suffix in format.suffixes),
+    key=lambda pair: -len(pair[0]),
+)
+
+
+def install_hint(extra: str) -> str:
+    return f"In gpufilt's source folder, run: pip install '.[{extra}]'"
+
+
+def split_suffix(name: str) -> tuple[str, Format | None]:
+    """A name's stem, and the format that its suffix promises in any letter case."""
+    for suffix, format in _SUFFIXES:
+        if name[-len(suffix) :].lower() == suffix:
+            return name[: -len(suffix)], format
+    return name, None
+
+
+def named_format(path: Path) -> Format | None:
+    return split_suffix(path.name)[1]
+
+
+def folder_format(path: Path) -> Format | None:
+    """By its name or its content: an image inside a plate, or one level of a pyramid, has no suffix."""
+    named = named_format(path)
+    return next(
+        (one for one in FORMATS.values() if one.is_folder and (one is named or one.is_folder(path))), None
+    )
+
+
+def read_file(path: Path, options: ReadOptions) -> StoredImage:
+    """The headers of one image file."""
+    file = StoredFile(path)
+    with reading(path):
+        format = _checked_format(file)
+        return format.load(format.reader, path, InputError)(file, options)
+
+
+def _checked_format(file: StoredFile) -> Format:
+    """The one that the file's suffix promises, if its content agrees."""
+    with file.open() as handle:
+        head = handle.read(_HEAD_BYTES)
+    promised = named_format(file.path)
+    if promised and promised.signature is not None and re.match(promised.signature, head, re.DOTALL):
+        return promised
+    for found in FORMATS.values():
+        if found.signature and re.match(found.signature, head, re.DOTALL):
+            raise InputError(
+                f"{file.path} has the wrong suffix: it is a {found.title} file",
+                f"Rename it to end in {found.suffixes[0]}",
+            )
+    if head.startswith(b"PK\3\4"):
+        raise InputError(f"{file.path} is a ZIP archive", "Unzip it first")
+    titles = ", ".join(dict.fromkeys(format.title for format in FORMATS.values()))
+    readable = f"gpufilt reads {titles}, and folders of slices"
+    if promised is None:
+        raise InputError(f"{file.path} is not an image of a known format", readable)
+    file.require(8, "a header")
+    raise InputError(f"{file.path} is not a {promised.title} file, despite its suffix", readable)

@@ -1,0 +1,178 @@
+"""One array of a Zarr output: the shape of its chunks, and how they are written."""
+
+import gzip
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numcodecs
+import numpy as np
+import zarr
+from zarr.abc.buffer import Buffer
+from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
+from zarr.storage import MemoryStore
+
+from gpufilt.formats.arranging import TransposedVoxels, reshaped_voxels
+from gpufilt.formats.files.parallel import run_tasks
+from gpufilt.formats.image import ImageInfo
+from gpufilt.formats.voxels import Voxels
+from gpufilt.formats.zarr.chunks import ZarrChunks
+from gpufilt.stencils.regions import Region, Shape, tiles, whole, within
+
+CHUNK_VOXELS = 1 << 20
+CHUNK_DEPTH = 64
+HUGE_VOXELS = 1 << 36  # from here on chunks are twice as long each way, or they would be millions of files
+SMALLEST_CHUNK_VOXELS = 1 << 14  # to which a tight budget shrinks them
+LARGEST_INHERITED_CHUNK = 64 << 20
+_LEVEL = 1  # of compression: noisy images gain next to nothing from a higher one
+
+Ranges = dict[int, tuple[float, float]]
+"""The least and the greatest value, by index along the channel dimension."""
+
+
+def channel_axes(axes: str) -> str:
+    """Those that share NGFF's one dimension between time and space."""
+    return "".join(axis for axis in axes if axis not in "TZYX")
+
+
+def chunk_choices(info: ImageInfo) -> Iterator[Shape]:
+    """The best first, then ever smaller ones."""
+    chunks = _inherited_chunks(info) or _default_chunks(info)
+    yield chunks
+    while math.prod(chunks) > SMALLEST_CHUNK_VOXELS:
+        axis = chunks.index(max(chunks))
+        chunks = (*chunks[:axis], -(-chunks[axis] // 2), *chunks[axis + 1 :])
+        yield chunks
+
+
+def _inherited_chunks(info: ImageInfo) -> Shape | None:
+    original = info.metadata.zarr
+    if original is None or original.is_sharded:  # a shard's inner chunks would be too many files
+        return None
+    folded = channel_axes(info.axes) if len(channel_axes(info.axes)) > 1 else ""
+    sides = {letter: min(axis.chunk, axis.length) for letter, axis in original.long_axes(info).items()}
+    chunks = tuple(1 if axis in folded else sides.get(axis, 1) for axis in info.axes)
+    return chunks if math.prod(chunks) * info.dtype.itemsize <= LARGEST_INHERITED_CHUNK else None
+
+
+def _default_chunks(info: ImageInfo) -> Shape:
+    zoom = 2 if math.prod(info.shape) >= HUGE_VOXELS else 1
+    depth = min(CHUNK_DEPTH * zoom, info.size("Z"))
+    side = 1 << (math.isqrt(CHUNK_VOXELS * zoom**3 // depth).bit_length() - 1)
+    return tuple(min({"Z": depth, "Y": side, "X": side}.get(axis, 1), info.size(axis)) for axis in info.axes)
+
+
+@dataclass(frozen=True)
+class Level:
+    """An array of an output. `shape`, `chunks` and `factors` follow `axes`, the image's own.
+
+    `dims` has the image's letters for each stored dimension: none for a spare one of length 1, and several
+    where axes are folded into one, which then have chunks of 1.
+    """
+
+    path: Path
+    axes: str
+    shape: Shape
+    chunks: Shape
+    dtype: np.dtype
+    dims: tuple[str, ...]
+    factors: Shape  # each voxel is the mean of so many of the level before
+    compression: str
+
+    def stored_shape(self, shape: Shape) -> Shape:
+        return tuple(math.prod(shape[self.axes.index(axis)] for axis in dim) for dim in self.dims)
+
+    def _folded_index(self, index: Shape, dim: str) -> int:
+        flat = 0
+        for axis in map(self.axes.index, dim):
+            flat = flat * self.shape[axis] + index[axis]
+        return flat
+
+    @property
+    def _stored_order(self) -> list[int]:
+        return [self.axes.index(axis) for axis in "".join(self.dims)]
+
+    def voxels(self) -> Voxels:
+        """What was written, along the image's axes."""
+        order = self._stored_order
+        unfolded = reshaped_voxels(ZarrChunks(self.path), tuple(self.shape[axis] for axis in order))
+        return TransposedVoxels(unfolded, [order.index(axis) for axis in range(len(order))])
+
+    def create(self, dimension_names: list[str]) -> None:
+        codecs = {
+            "blosc": BloscCodec(cname="zstd", clevel=_LEVEL, shuffle="shuffle", typesize=self.dtype.itemsize),
+            "zstd": ZstdCodec(level=_LEVEL),
+            "zlib": GzipCodec(level=_LEVEL),
+            "none": None,
+        }
+        # The library writes on a thread of its own, which would go on after a signal and make the removed
+        # folder anew. So it writes to memory.
+        files: dict[str, Buffer] = {}
+        zarr.create_array(
+            MemoryStore(files),
+            shape=self.stored_shape(self.shape),
+            chunks=self.stored_shape(self.chunks),
+            dtype=self.dtype,
+            compressors=codecs[self.compression],
+            fill_value=0,
+            dimension_names=dimension_names,
+            chunk_key_encoding={"name": "default", "separator": "/"},
+            zarr_format=3,
+        )
+        self.path.mkdir()
+        (self.path / "zarr.json").write_bytes(files["zarr.json"].to_bytes())
+
+    def write(self, region: Region, block: np.ndarray, threads: int = 1) -> None:
+        """Store the whole chunks that make up the region."""
+        parts = tiles(region, self.chunks)
+        tasks = (partial(self._write_chunk, part, block[within(part, region)]) for part in parts)
+        run_tasks(tasks, threads, block.nbytes)
+
+    def _write_chunk(self, part: Region, voxels: np.ndarray) -> None:
+        # The library's own writing would leave a killed worker's temporary files inside the image, and
+        # let a worker that is still running make an abandoned output's folders anew.
+        if voxels.shape != self.chunks:
+            voxels = np.pad(voxels, [(0, side - len(s)) for side, s in zip(self.chunks, part, strict=True)])
+        stored = voxels.transpose(self._stored_order)
+        content = self._encoded(np.ascontiguousarray(stored, self.dtype.newbyteorder("<")))
+        index = tuple(span.start // side for span, side in zip(part, self.chunks, strict=True))
+        key = ["c", *(str(self._folded_index(index, dim)) for dim in self.dims)]
+        path = self.path.joinpath(*key)
+        if not path.parent.is_dir():
+            for depth in range(1, len(key)):
+                self.path.joinpath(*key[:depth]).mkdir(exist_ok=True)
+        # Not emptied first, so that a task which runs twice never takes back what it has written.
+        flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+        with os.fdopen(os.open(path, flags, 0o666), "wb") as file:
+            file.write(content)
+            file.truncate()
+
+    def _encoded(self, chunk: np.ndarray) -> bytes | memoryview:
+        if self.compression == "blosc":
+            return numcodecs.Blosc("zstd", _LEVEL, numcodecs.Blosc.SHUFFLE).encode(chunk)
+        if self.compression == "zstd":
+            return numcodecs.Zstd(_LEVEL).encode(chunk)
+        content = chunk.reshape(-1).view(np.uint8).data
+        return gzip.compress(content, _LEVEL, mtime=0) if self.compression == "zlib" else content
+
+    def channel_ranges(self, region: Region, voxels: np.ndarray) -> Ranges:
+        """Of the finite values in a region. Viewers get their display window from them."""
+        folded, ranges = channel_axes(self.axes), {}
+        one_channel = tuple(1 if axis in folded else n for axis, n in zip(self.axes, self.shape, strict=True))
+        for part in tiles(region, one_channel):
+            low, high = self._finite_range(voxels[within(part, region)])
+            if low <= high:
+                ranges[self._folded_index(tuple(span.start for span in part), folded)] = low, high
+        return ranges
+
+    def _finite_range(self, voxels: np.ndarray) -> tuple[float, float]:
+        low, high = voxels.min().item(), voxels.max().item()
+        if math.isfinite(low) and math.isfinite(high):
+            return low, high
+        everything = whole(voxels.shape)  # in pieces, so that the masks are small
+        pieces = [voxels[within(part, everything)] for part in tiles(everything, self.chunks)]
+        low = min(piece.min(where=np.isfinite(piece), initial=np.inf).item() for piece in pieces)
+        return low, max(piece.max(where=np.isfinite(piece), initial=-np.inf).item() for piece in pieces)

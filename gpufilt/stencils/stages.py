@@ -1,0 +1,176 @@
+"""Stages: what is computed for each voxel, down to the order of the arithmetic.
+
+Every back end follows these docstrings to the bit, which is why all of them write the same bytes.
+Arrays are always ZYX; a plane is a volume of depth 1. A stage is defined on its source padded once by
+the border rule: output voxel `p` reads the padded source from `p - anchor` to `p - anchor + window`.
+
+Storing a value as the output's type:
+- a float becomes an integer by rounding half to even, then saturating; NaN becomes 0;
+- an integer becomes a narrower one by saturating, and a float by rounding to the nearest;
+- a finite float64 that would overflow float32 saturates;
+- every voxel that saturated, or was NaN and became 0, counts as clipped;
+- every NaN that a stage computes is stored with the bits of `np.nan`.
+
+Beside clipped voxels, a stage may count some as flagged. Its docstring says which.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpufilt.stencils.graph import Program
+from gpufilt.stencils.types import FLOAT32, Triple
+
+CHAIN_TAPS = 128
+"""The longest run of float32 additions. A longer one would drift by whole uint16 counts."""
+
+# A plane of this many taps is a chain of its own, so that a kernel can finish it in one visit.
+_WHOLE_PLANE_TAPS = 25
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """A correlation, computed in the type of its ZYX `weights`.
+
+    The weights are cut into boxes of shape `group`. Each group is a chain that starts at +0 and takes
+    `chain = fma(weight, voxel, chain)` for its non-zero weights in raster order. One group's chain is
+    the result. Several are added, in raster order, to a total that starts at +0; when `wide_total`,
+    that total is a float64 and is rounded once at the end.
+    """
+
+    weights: np.ndarray
+    anchor: Triple
+
+    @property
+    def window(self) -> Triple:
+        depth, height, width = self.weights.shape
+        return depth, height, width
+
+    @property
+    def group(self) -> Triple:
+        _, height, width = self.window
+        if self.weights.size <= CHAIN_TAPS:
+            return self.window
+        if width > CHAIN_TAPS:
+            return 1, 1, CHAIN_TAPS
+        if height * width >= _WHOLE_PLANE_TAPS:
+            return 1, min(height, CHAIN_TAPS // width), width
+        return CHAIN_TAPS // (height * width), height, width
+
+    @property
+    def group_count(self) -> int:
+        return math.prod(-(-side // part) for side, part in zip(self.window, self.group, strict=True))
+
+    @property
+    def wide_total(self) -> bool:
+        return self.weights.dtype == FLOAT32 and self.group_count > CHAIN_TAPS
+
+
+class _KnownByIdentity:
+    """`COPY` and `ZERO` are pickled by name, so that they are themselves in another process too."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return "COPY" if self is COPY else "ZERO" if self is ZERO else super().__reduce_ex__(protocol)
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(_KnownByIdentity):
+    """One dense pass, or one line each along X, Y and Z in that order (unit lines left out).
+
+    Voxels are converted to the weights' type, and each pass reads the unrounded result of the last.
+    The final `sum` is converted to `compute`, in which the value is `sum * gain`.
+
+    - Integer weights are all ones, and their sums cannot overflow: any order, sliding too, is exact.
+    - With `centre_weight`, the value is `fma(gain, fma(-centre_weight, v, sum), v)` for the source
+      voxel `v`. The passes are then three wide, and a flat image stays flat however often it is run.
+    - With `centred`, each pass sums `voxel - c` and then adds `c`, the voxel at its anchor. This keeps
+      64-bit integers flat up to 2^53.
+    - `reads` says what a voxel of the padded source counts as: its `value`; `filled`, which is 0 for NaN;
+      or its `presence`, which is 0 for NaN and 1 for the rest.
+    """
+
+    passes: tuple[Pass, ...]
+    compute: np.dtype
+    mode: str = "nearest"
+    cval: float = 0
+    gain: float = 1.0
+    centre_weight: float | None = None
+    centred: bool = False
+    reads: str = "value"
+
+    @cached_property
+    def window(self) -> Triple:
+        depth, height, width = (max(each.window[axis] for each in self.passes) for axis in range(3))
+        return depth, height, width
+
+    @cached_property
+    def anchor(self) -> Triple:
+        z, y, x = (sum(each.anchor[axis] for each in self.passes) for axis in range(3))
+        return z, y, x
+
+    @property
+    def sum_type(self) -> np.dtype:
+        return self.passes[0].weights.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Rank(_KnownByIdentity):
+    """`sorted[n // 2]` of the `n` voxels under a boolean ZYX `footprint`, where -0 sorts before +0.
+
+    A NaN among them makes the median NaN. With `omit_nan` it is not among them, and no voxels give NaN.
+
+    With a `threshold`, the source voxel `v` is kept, NaN payload included, unless it is an outlier:
+    `v - median > threshold` for `bright`, `median - v > threshold` for `dark`, either for `both`; or
+    `v` is NaN under `omit_nan` and the median is not. Outliers are flagged. Floats subtract in their
+    own type and integers exactly; `threshold` is a value of that type, unsigned for integers.
+    """
+
+    footprint: np.ndarray
+    mode: str = "nearest"
+    cval: float = 0
+    omit_nan: bool = False
+    threshold: float | None = None
+    outliers: str = "both"
+
+    @property
+    def window(self) -> Triple:
+        depth, height, width = self.footprint.shape
+        return depth, height, width
+
+    @property
+    def anchor(self) -> Triple:
+        depth, height, width = self.window
+        return depth // 2, height // 2, width // 2
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.footprint.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Pointwise:
+    """Arithmetic on the voxels that its inputs have at one place, in the float type `compute`.
+
+    The program's leaves are `input` (i,), converted to that type, and `weight` (i,), which is `numbers[i]`.
+    `add`, `subtract`, `multiply`, `divide` and `sqrt` are IEEE's, each rounded on its own and never fused.
+    `clamp(x, low, high)` is `low` if `x < low`, `high` if `x > high`, and else `x`, NaN too.
+
+    The first output is the value. If there is a second, the voxels where it is zero are flagged.
+    """
+
+    program: Program
+    compute: np.dtype
+    numbers: tuple[float, ...] = ()
+
+    window = (1, 1, 1)
+    anchor = (0, 0, 0)
+    mode = "nearest"
+
+
+Stage = Linear | Rank | Pointwise
+
+COPY = Rank(np.ones((1, 1, 1), bool))
+ZERO = Linear((Pass(np.zeros((1, 1, 1), FLOAT32), (0, 0, 0)),), FLOAT32)

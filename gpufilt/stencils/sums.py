@@ -1,0 +1,57 @@
+"""From masks to the linear stages that apply them."""
+
+import math
+
+import numpy as np
+
+from gpufilt.errors import InputError
+from gpufilt.stencils.masks import Mask
+from gpufilt.stencils.stages import Linear, Pass
+from gpufilt.stencils.types import Triple, compute_type, exact_sum_type
+
+
+def linear_stage(mask: Mask, voxel: np.dtype, flipped: bool = False) -> Linear:
+    """The stage that correlates voxels of that type with `mask`."""
+    compute = compute_type(voxel)
+    if mask.magnitude > float(np.finfo(compute).max):
+        raise InputError(f"the mask's weights are too large for {compute}", "Scale them, or add --normalize")
+    if voxel.kind == "f":
+        return Linear(_passes(mask, compute, flipped), compute)
+    averages = mask.averages
+    if averages:
+        mask = mask.normalized()  # a sum that is off by 1e-6 would move a flat 32-bit image
+    taps = math.prod(mask.shape)
+    if (weight := mask.uniform_weight) and taps << 8 * voxel.itemsize <= 2**53:
+        ones = Mask.from_lines(*map(np.ones, mask.shape))
+        sum_type = exact_sum_type(voxel, taps)
+        return Linear(_passes(ones, sum_type, flipped), compute, gain=float(compute.type(weight)))
+    return Linear(_passes(mask, compute, flipped), compute, centred=averages and voxel.itemsize == 8)
+
+
+def relaxing_stage(window: Triple, share: float, blends: bool, voxel: np.dtype) -> Linear:
+    """Adds `share` of each neighbour to a voxel or, if it `blends`, of each one's difference from it."""
+    # The window is summed axis by axis. Scaling by a power of two is exact, and averts overflow.
+    scale = 1 / 32
+    compute = compute_type(voxel)
+    depth, height, width = window
+    return Linear(
+        _passes(Mask.from_lines(np.ones(depth), np.ones(height), np.full(width, scale)), compute),
+        compute,
+        gain=float(compute.type(share / scale)),
+        centre_weight=(math.prod(window) if blends else 1) * scale,
+    )
+
+
+def _passes(mask: Mask, dtype: np.dtype, flipped: bool = False) -> tuple[Pass, ...]:
+    factors = [factor for factor in mask.factors if factor.size > 1] or [np.ones((1, 1, 1))]
+    factors[0] = factors[0] * math.prod(factor.item() for factor in mask.factors if factor.size == 1)
+    passes = []
+    for factor in factors:
+        weights = np.ascontiguousarray(factor, dtype)
+        if dtype.kind == "f":
+            # A weight too small for the type still has to pass a NaN on.
+            lost = (weights == 0) & (factor != 0)
+            weights[lost] = np.sign(factor[lost]) * np.finfo(dtype).tiny
+        z, y, x = ((side - flipped) // 2 for side in factor.shape)
+        passes.append(Pass(weights, (z, y, x)))
+    return tuple(passes)

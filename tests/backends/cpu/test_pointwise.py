@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from gpufilt.backends.cpu.pointwise import stage as pointwise
+from gpufilt.stencils.formulas import pointwise_stage
+from gpufilt.stencils.plans import Node, Plan
+from gpufilt.stencils.stages import Rank
+from tests.backends.cpu.trials import check_plans
+
+FORMULAS = {
+    "relative": lambda v, f: ((v - f) / f, f),
+    "unfused": lambda v, f: v * f + v * -0.1,
+    "length": lambda v, f: (v * v + f).apply("sqrt"),
+    "clamped": lambda v, f: ((v - 3) * 2.5).apply("clamp", f, 200),
+    "unchanged": lambda v, f: v,
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+@pytest.mark.parametrize(
+    ("dtype", "compute", "output"),
+    [
+        ("float32", "float32", "float32"),
+        ("float32", "float32", "uint8"),
+        ("uint16", "float32", "int32"),
+        ("uint64", "float64", "int64"),
+        ("float64", "float64", "float32"),
+        ("float64", "float32", "float64"),
+    ],
+)
+def test_formulas_give_the_stages_bytes(name, dtype, compute, output, monkeypatch):
+    monkeypatch.setattr(pointwise, "_PART_VOXELS", 100)
+    voxel, compute, output = map(np.dtype, (dtype, compute, output))
+
+    def make_plan(**border):
+        neighbour = Node(Rank(np.array([[[True, False, False]]]), **border), (0,), compute, is_counted=False)
+        return Plan(
+            "ZYX", voxel, (neighbour, Node(pointwise_stage(FORMULAS[name], 2, compute), (0, 1), output))
+        )
+
+    check_plans(make_plan, dtype, trials=6, voxels=2000)

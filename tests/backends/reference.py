@@ -1,0 +1,63 @@
+"""A back end in plain NumPy whose stages scramble their windows, so that any misplaced voxel shows."""
+
+import numpy as np
+
+from gpufilt.backends.base import Backend, Outcome, Tuning
+from gpufilt.backends.evaluation import evaluate
+from gpufilt.stencils.stages import COPY, ZERO
+from tests import oracle
+
+
+def scrambled(volume, window, mode, cval=0):
+    """Every voxel of the window counts with a weight of its own."""
+    weights = 1 + 2 * np.arange(np.prod(window), dtype=np.uint16).reshape(window)
+    return (oracle.windows(volume, window, mode, cval) * weights).sum(axis=(3, 4, 5), dtype=np.uint16)
+
+
+class ScramblingWorkspace:
+    def __init__(self, plan):
+        self.counters = np.zeros((len(plan.counted), 2), int)
+
+    def allocate(self, size):
+        return np.full(size, 77, np.uint8)
+
+    def view(self, buffer, shape, dtype):
+        return buffer[: np.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
+
+    def apply(self, stage, sources, out, origin, counter):
+        volume = sum((1 + 2 * place) * each.astype(np.uint16) for place, each in enumerate(sources))
+        if stage is not COPY:
+            volume = scrambled(volume, stage.window, stage.mode, getattr(stage, "cval", 0)) * (
+                stage is not ZERO
+            )
+        out[...] = volume[
+            tuple(slice(start, start + side) for start, side in zip(origin, out.shape, strict=True))
+        ]
+        if counter is not None:
+            self.counters[counter] += out.size  # every voxel counts as clipped and as flagged
+
+
+class ScramblingBackend(Backend):
+    name = description = "fake"
+
+    def __init__(self, concurrency=1):
+        super().__init__(Tuning())
+        self.concurrency = concurrency
+        self.calls = 0
+        self.allocated = []
+
+    def prepare(self, plan):
+        return Outcome()
+
+    def filter(self, plan, source, out):
+        self.calls += 1
+        workspace = ScramblingWorkspace(plan)
+        evaluate(plan, source, out, workspace)
+        return Outcome(plan.counts(workspace.counters))
+
+    def host_buffer(self, size):
+        self.allocated.append(size)
+        return super().host_buffer(size)
+
+    def host_scratch(self, plan, wanted, image):
+        return sum(plan.buffer_sizes(wanted, image))

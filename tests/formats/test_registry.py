@@ -1,0 +1,44 @@
+"""Each record of the registry leads to working code, and names and contents lead to the right record."""
+
+from pathlib import Path
+
+import pytest
+
+from gpufilt.errors import InputError, OutputError
+from gpufilt.formats import open_source, registry
+from tests.formats import layouts
+from tests.formats.helpers import copy, noise, read, run_python
+
+
+@pytest.mark.parametrize("format", registry.FORMATS.values(), ids=registry.FORMATS)
+def test_a_record_names_functions_that_exist(format):
+    assert format.successor.writer
+    assert bool(format.reader) == (format.signature is not None)
+    assert bool(format.folder_reader) == bool(format.is_folder)
+    for function in filter(None, (format.reader, format.folder_reader, format.writer)):
+        assert callable(format.load(function, "a", InputError))
+
+
+@pytest.mark.parametrize("format", registry.WRITTEN.values(), ids=registry.WRITTEN)
+def test_what_is_written_is_recognised_under_each_suffix(tmp_path, format):
+    plane = noise((6, 7))
+    for suffix in format.suffixes:
+        copy(layouts.npy(tmp_path / "in.npy", plane), tmp_path / f"out{suffix.upper()}")
+        voxels, info = read(tmp_path / f"out{suffix.upper()}")
+        assert (info.format, voxels.tolist()) == (format.name, plane.tolist())
+
+
+def test_a_missing_extra_is_named_with_its_install_command(tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "find_spec", lambda library: None)
+    Path(tmp_path, "in.zarr").mkdir()
+    with pytest.raises(InputError, match=r"needs the cluster extra.*pip install '.\[cluster\]'"):
+        open_source(tmp_path / "in.zarr")
+    with pytest.raises(OutputError, match="needs the cluster extra"):
+        copy(layouts.npy(tmp_path / "in.npy", noise((6, 7))), tmp_path / "out.zarr")
+
+
+def test_no_format_library_is_loaded_before_a_file_needs_it():
+    script = (
+        "import sys, gpufilt.formats; print({'tifffile', 'imagecodecs', 'PIL', 'zarr'} & set(sys.modules))"
+    )
+    assert run_python(script) == "set()"

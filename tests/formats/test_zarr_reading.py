@@ -1,0 +1,116 @@
+"""Reading the voxels of Zarr arrays, however they are stored."""
+
+import shutil
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpufilt.errors import InputError
+from gpufilt.formats import ReadOptions, open_source
+from gpufilt.stencils.regions import whole
+from tests.formats.helpers import assert_any_region_reads, noise, read, read_region
+
+zarr = pytest.importorskip("zarr")
+numcodecs = pytest.importorskip("numcodecs")
+codecs = zarr.codecs
+pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
+
+SHARD = (4, 32, 32)
+STORAGES = {
+    "2, blosc": {"zarr_format": 2, "compressors": numcodecs.Blosc()},
+    "2, big-endian, Fortran": {
+        "zarr_format": 2,
+        "dtype": ">u2",
+        "order": "F",
+        "compressors": numcodecs.Zlib(),
+    },
+    "2, bare": {"zarr_format": 2, "compressors": None, "fill_value": None},
+    "2, lz4": {"zarr_format": 2, "compressors": numcodecs.LZ4()},
+    "2, filter": {"zarr_format": 2, "filters": numcodecs.Delta("u2"), "compressors": numcodecs.Blosc()},
+    "2, lzma": {"zarr_format": 2, "compressors": numcodecs.LZMA(preset=0)},
+    "zstd": {},
+    "blosc": {"compressors": codecs.BloscCodec()},
+    "big-endian": {"serializer": codecs.BytesCodec(endian="big"), "compressors": None},
+    "checksum": {"compressors": [codecs.GzipCodec(), codecs.Crc32cCodec()]},
+    "transposed": {"filters": codecs.TransposeCodec(order=(2, 0, 1)), "compressors": codecs.BloscCodec()},
+    "shards": {"shards": SHARD, "compressors": codecs.BloscCodec()},
+    "index first": {
+        "shards": {"shape": SHARD, "index_location": "start"},
+        "compressors": codecs.BloscCodec(),
+    },
+    "transposed in shards": {"shards": SHARD, "filters": codecs.TransposeCodec(order=(1, 2, 0))},
+    "2, checksum first": {"zarr_format": 2, "compressors": numcodecs.CRC32C(location="start")},
+    "compressed shards": {"serializer": codecs.ShardingCodec(chunk_shape=(1, 8, 8))},
+    "transposed index": {
+        "serializer": codecs.ShardingCodec(
+            chunk_shape=(1, 8, 8),
+            index_codecs=[
+                codecs.TransposeCodec(order=(3, 2, 1, 0)),
+                codecs.BytesCodec(),
+                codecs.Crc32cCodec(),
+            ],
+        ),
+        "compressors": None,
+    },
+    "nested shards": {
+        "shards": SHARD,
+        "serializer": codecs.ShardingCodec(chunk_shape=(1, 8, 8)),
+        "compressors": None,
+    },
+}
+IMAGE = noise((5, 40, 50))
+
+
+def saved(path, image=IMAGE, **options):
+    stored = zarr.create_array(
+        path, shape=image.shape, chunks=(2, 16, 16), **{"dtype": image.dtype} | options
+    )
+    stored[:] = image
+    return stored
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+def test_any_region_reads_and_a_cut_file_is_refused(tmp_path, storage):
+    stored = saved(path := tmp_path / "a.zarr", **STORAGES[storage])
+    with open_source(path, ReadOptions(threads=2)) as source:
+        assert source.grain == (2, 16, 16)
+        assert_any_region_reads(source, IMAGE)
+        assert not source.info.warnings
+    file = path / stored.metadata.encode_chunk_key((0, 0, 0))
+    for length in -3, -100, 10, 0:
+        file.write_bytes(file.read_bytes()[:length])
+        with pytest.raises(InputError, match=r"a\.zarr"):
+            read(path)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "int8"])
+def test_other_types(tmp_path, dtype):
+    saved(tmp_path / "a.zarr", (IMAGE % 2).astype(dtype))
+    assert_array_equal(read(tmp_path / "a.zarr")[0], IMAGE % 2 * (255 if dtype == "bool" else 1))
+
+
+def test_a_chunk_that_a_shard_leaves_out_is_the_fill_value(tmp_path):
+    image = IMAGE.copy()
+    image[:2, 16:32, :16] = 7
+    saved(tmp_path / "a.zarr", image, shards=SHARD, fill_value=7)
+    assert_array_equal(read(tmp_path / "a.zarr")[0], image)
+
+
+@pytest.mark.parametrize("storage", ["blosc", "shards"])
+def test_files_that_go_missing_are_warned_of_or_refused(tmp_path, storage):
+    saved(path := tmp_path / "a.zarr", fill_value=200, **STORAGES[storage])
+    with open_source(path) as source:
+        (path / "c/0/0/0").unlink()
+        assert read_region(source, whole(IMAGE.shape))[0, 0, 0] == 200
+        assert ["read as 200" in warning for warning in source.info.warnings] == [True]
+        shutil.rmtree(path)
+        with pytest.raises(InputError, match="vanished"):
+            read_region(source, whole(IMAGE.shape))
+
+
+def test_dimensions_in_another_order(tmp_path):
+    saved(tmp_path / "a.zarr", np.transpose(IMAGE, (2, 0, 1)), dimension_names=["x", "z", "y"])
+    with open_source(tmp_path / "a.zarr") as source:
+        assert (source.info.axes, source.grain) == ("ZYX", (5, 16, 2))
+        assert_any_region_reads(source, IMAGE)
