@@ -7,7 +7,7 @@ from gpufilt import filters
 from gpufilt.errors import GpufiltError
 from gpufilt.version import VERSION as __version__
 
-__all__ = ["GpufiltError", "__version__"]
+__all__ = ["GpufiltError", "__version__", "run", "run_file"]
 __all__ += filters.NAMES
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

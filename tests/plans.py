@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from gpufilt.filters.pipeline import ImageKind, lower
+from gpufilt.filters.chains import lower
+from gpufilt.filters.pipeline import ImageKind
 
 
 def plan_of(step, dtype, axes="ZYX", spacing=()):
     """The plan of a step, such as `Median(size=3)`."""
-    return lower(step, ImageKind(axes, np.dtype(dtype), tuple(dict(spacing).items()))).plans[0]
+    return lower([step], ImageKind(axes, np.dtype(dtype), tuple(dict(spacing).items()))).plans[0]

@@ -20,11 +20,11 @@ def volume():
     return np.random.default_rng(0).random((6, 11, 13), np.float32)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "run"])
 def test_each_function_has_a_real_signature_and_examples_that_run(name):
     function = getattr(gpufilt, name)
     assert pickle.loads(pickle.dumps(function)) is function
-    assert {"image", "mode", "out", "threads"} <= set(inspect.signature(function).parameters)
+    assert {"image", "axes", "out", "threads"} <= set(inspect.signature(function).parameters)
     with pytest.raises(TypeError, match="sise"):
         inspect.signature(function).bind_partial([[1]], sise=3)
     example = doctest.DocTestParser().get_doctest(function.__doc__, vars(api).copy(), name, None, 0)

@@ -6,5 +6,8 @@ stays lazy. They print nothing: warnings go to the logger `gpufilt`.
 
 from gpufilt import filters
 from gpufilt.api.functions import function_for
+from gpufilt.api.recipes import run, run_file
+
+__all__ = ["run", "run_file"]
 
 globals().update({name: function_for(filters.filter_named(name)) for name in filters.NAMES})

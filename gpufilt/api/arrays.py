@@ -1,4 +1,4 @@
-"""Runs a step on an array of any supported kind."""
+"""Runs steps on an array of any supported kind."""
 
 import dataclasses
 import functools
@@ -11,24 +11,28 @@ from gpufilt.api import lazy, placed
 from gpufilt.api.messages import warn
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.choice import NAMES, resolve_name
+from gpufilt.engine.blocks import Tap
+from gpufilt.engine.measuring import measure
 from gpufilt.errors import InputError, OptionError, choose
 from gpufilt.filters.base import Filter
+from gpufilt.filters.chains import lower
 from gpufilt.filters.options import count
-from gpufilt.filters.pipeline import ImageKind, Pipeline, lower
-from gpufilt.stencils.extents import ExtentLike, parse_tile, parse_voxel_size
-from gpufilt.stencils.regions import Block
+from gpufilt.filters.pipeline import ImageKind, Pipeline
+from gpufilt.stencils.extents import ExtentLike, parse_frame_interval, parse_tile, parse_voxel_size
+from gpufilt.stencils.regions import whole
 from gpufilt.stencils.types import working_type
 
 _DIMENSIONS = {"time": "T", "channel": "C", **{letter.lower(): letter for letter in "TCZYX"}}
 
 
 def filter_array(
-    step: Filter,
+    steps: tuple[Filter, ...],
     image: Any,
     *,
     out: Any = None,
     axes: str | None = None,
     voxel_size: str | tuple[float, ...] | None = None,
+    frame_interval: str | float | None = None,
     backend: str = "auto",
     variant: str = "tiled",
     tile: ExtentLike | None = None,
@@ -39,6 +43,7 @@ def filter_array(
     out          An array of the image's shape to store the result in. It must not overlap the image.
     axes         One letter an axis, such as TZCYX. Default: an xarray's dimensions, else YX or ZYX.
     voxel_size   "0.5x0.1x0.1um", or micrometres along Z, Y and X, for extents that are lengths.
+    frame_interval   "33ms", or seconds, for extents that are times.
     backend      auto, cuda or cpu.
     variant, tile, threads   How the work is scheduled. They never change a voxel.
     """
@@ -48,6 +53,7 @@ def filter_array(
         None if threads is None else count(threads, "threads"),
     )
     spacing = () if voxel_size is None else tuple(parse_voxel_size(voxel_size).items())
+    spacing += () if frame_interval is None else (("T", parse_frame_interval(frame_interval)),)
     axes = _named_axes(image) if axes is None else axes
     is_lazy = (dask_array := sys.modules.get("dask.array")) and isinstance(image, dask_array.Array)
     if is_lazy and out is not None:
@@ -56,32 +62,57 @@ def filter_array(
         )
     place = None if is_lazy else placed.locate(image, out, choose(backend, NAMES, "backend"), tuning)
     voxels = place.voxels if place else image
-    kind = ImageKind(_checked_axes(axes, voxels.shape), _working_type(voxels.dtype), spacing)
-    pipeline = _pipeline(
-        step, kind, None if place is None or place.out_dtype is None else place.out_dtype.str
+    shape, axes = tuple(voxels.shape), _checked_axes(axes, voxels.shape)
+    samples, channels = (shape[axes.index(axis)] if axis in axes else 1 for axis in "SC")
+    names = _channel_names(image, axes) if any(step.channel is not None for step in steps) else ()
+    kind = ImageKind(axes, _working_type(voxels.dtype), spacing, samples or 1, (), None, channels or 1, names)
+    steps, pipeline = _lowered(
+        steps, kind, None if place is None or place.out_dtype is None else place.out_dtype.str
     )
     warn(*pipeline.warnings)
+
+    def scan(before: Pipeline, tap: Tap) -> None:
+        if place is None:
+            raise OptionError(
+                "a Dask array stays lazy, so nothing can be measured on it", "Give numbers instead"
+            )
+        place.scan(before, tap)
+
+    if all(shape) and (settled := measure(steps, kind, whole(shape), scan).settled):
+        pipeline = lower(steps, kind, settled)
     if place is None:
         return lazy.filter_lazy(pipeline, image, resolve_name(backend), tuning)
-    source = Block.of_whole(voxels)
-    return place.filter(pipeline, source.region, source.region, source.image)
+    return place.filter(pipeline, whole(shape), whole(shape), shape)
 
 
 _working_type = functools.lru_cache(maxsize=32)(working_type)
 
 
 @functools.lru_cache(maxsize=32)
-def _pipeline(step: Filter, kind: ImageKind, out_type: str | None) -> Pipeline:
+def _lowered(
+    steps: tuple[Filter, ...], kind: ImageKind, out_type: str | None
+) -> tuple[tuple[Filter, ...], Pipeline]:
+    """The steps as they end in the type of `out`, and their pipeline."""
     if out_type is None:
-        return lower(step, kind)
-    out_dtype = np.dtype(out_type)
-    if step.dtype is not None and np.dtype(step.dtype).name != out_dtype.name:
-        raise OptionError(
-            f"dtype is {np.dtype(step.dtype)}, but out holds {out_dtype}", "Give only one of them"
-        )
+        return steps, lower(steps, kind)
+    out_dtype, last = np.dtype(out_type), steps[-1]
     if out_dtype != working_type(out_dtype):
         raise OptionError(f"out cannot hold {out_dtype}", "Use native integers, float32 or float64")
-    return lower(dataclasses.replace(step, dtype=out_dtype), kind)
+    if last.dtype is None:
+        steps = (*steps[:-1], dataclasses.replace(last, dtype=out_dtype))
+    if (pipeline := lower(steps, kind)).output_dtype != out_dtype:
+        raise OptionError(
+            f"the result is {pipeline.output_dtype}, but out holds {out_dtype}", "Give both one type"
+        )
+    return steps, pipeline
+
+
+def _channel_names(image: Any, axes: str) -> tuple[str, ...]:
+    """An xarray's labels along C."""
+    dimension = dict(zip(axes, getattr(image, "dims", ()), strict=False)).get("C")
+    return (
+        tuple(map(str, image.coords[dimension].values)) if dimension in getattr(image, "coords", ()) else ()
+    )
 
 
 def _named_axes(image: Any) -> str | None:

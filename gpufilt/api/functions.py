@@ -12,7 +12,8 @@ from gpufilt.api.messages import as_keywords, in_keywords
 from gpufilt.filters.base import Filter
 from gpufilt.filters.options import REQUIRED
 
-_ARRAY_KEYWORDS = list(inspect.signature(filter_array).parameters.values())[2:]
+ARRAY_KEYWORDS = list(inspect.signature(filter_array).parameters.values())[2:]
+SHARED_KEYWORDS = inspect.cleandoc(filter_array.__doc__ or "").partition("\n\n")[2]
 _KEPT_STEPS = 32
 _steps: dict[tuple[Any, ...], Filter] = {}
 
@@ -31,18 +32,17 @@ def function_for(kind: Any) -> Callable[..., Any]:
         )
     ]
     signature = inspect.Signature(
-        [Parameter("image", Parameter.POSITIONAL_OR_KEYWORD), *own, *_ARRAY_KEYWORDS]
+        [Parameter("image", Parameter.POSITIONAL_OR_KEYWORD), *own, *ARRAY_KEYWORDS]
     )
 
     def function(*arguments: Any, **keywords: Any) -> Any:
         given = signature.bind(*arguments, **keywords).arguments
         asked = {each.keyword: given.pop(each.keyword) for each in options if each.keyword in given}
         with in_keywords(options):
-            return filter_array(_step(kind, asked), **given)
+            return filter_array((_step(kind, asked),), **given)
 
     described = (f"{each.keyword:<12} {as_keywords(each.described, options)}" for each in options)
-    shared = inspect.cleandoc(filter_array.__doc__ or "").partition("\n\n")[2]
-    function.__doc__ = "\n".join([inspect.cleandoc(kind.__doc__), "", *described, shared])
+    function.__doc__ = "\n".join([inspect.cleandoc(kind.__doc__ or ""), "", *described, SHARED_KEYWORDS])
     function.__name__ = function.__qualname__ = kind.__name__.lower()
     function.__module__, function.__signature__ = __package__, signature  # type: ignore[attr-defined]
     return function

@@ -10,14 +10,14 @@ import numpy as np
 from gpufilt.api.messages import warn
 from gpufilt.backends.base import Backend, Outcome, Tuning
 from gpufilt.backends.choice import shared_backend
-from gpufilt.engine.blocks import filter_block, overflow_warnings
+from gpufilt.engine.blocks import Tap, filter_block, overflow_warnings
 from gpufilt.engine.memory import memory_allowance
 from gpufilt.engine.planner import BLOCK_BYTES, Planner, Work
 from gpufilt.engine.report import Report
 from gpufilt.engine.runner import drain
 from gpufilt.errors import InputError, OptionError
 from gpufilt.filters.pipeline import Pipeline
-from gpufilt.stencils.regions import Block, Region, Shape, shape_of, tiles
+from gpufilt.stencils.regions import Block, Region, Shape, shape_of, tiles, whole
 
 _VOXELS_LOOKED_AT = 1 << 18  # for overflow: looking at all of a large array would slow the quickest filters
 
@@ -38,8 +38,7 @@ class HostArray:
 
     def filter(self, pipeline: Pipeline, held: Region, wanted: Region, image: Shape) -> np.ndarray:
         """The `wanted` part of the result, given that this array is the `held` part of an image."""
-        voxels = self.voxels * np.uint8(255) if self.voxels.dtype == bool else self.voxels
-        voxels = np.require(voxels, pipeline.kind.dtype, "A")
+        voxels = self._as_input(pipeline)
         out = np.empty(shape_of(wanted), pipeline.output_dtype) if self._out is None else self._out
         if out.size:
             report = Report("", pipeline=pipeline)
@@ -52,6 +51,17 @@ class HostArray:
             report.warn_of_counts()
             warn(*report.warnings, *overflow_warnings(pipeline, voxels[rows], out[rows]))
         return out
+
+    def scan(self, pipeline: Pipeline, tap: Tap) -> None:
+        made = source = Block.of_whole(self._as_input(pipeline))
+        if pipeline.steps:
+            self._run(pipeline, source, made := Block.of_whole(np.empty(source.image, pipeline.output_dtype)))
+        tap.accept(tap.take(source, made))
+
+    def _as_input(self, pipeline: Pipeline) -> np.ndarray:
+        voxels = self.voxels * np.uint8(255) if self.voxels.dtype == bool else self.voxels
+        self.voxels = np.require(voxels, pipeline.kind.dtype, "A")
+        return self.voxels
 
     def _run(self, pipeline: Pipeline, source: Block, out: Block) -> list[Outcome]:
         backend, lanes = self._backend, self._backend.concurrency
@@ -101,6 +111,15 @@ class GpuArray:
             resident = _resident_filter(self._tuning, source.gpu_number)
             resident.filter(source, self._target, [(plan, block, part) for plan, part in parts])
         return out
+
+    def scan(self, pipeline: Pipeline, tap: Tap) -> None:
+        """Statistics are taken on the host, so this waits for the GPU."""
+        shape = self.voxels.shape
+        made = GpuArray(self._image, self._source, None, self._tuning).filter(
+            pipeline, whole(shape), whole(shape), shape
+        )
+        block = Block.of_whole(_interop().to_host(made))
+        tap.accept(tap.take(block, block))
 
 
 def locate(image: Any, out: Any, backend: str, tuning: Tuning) -> HostArray | GpuArray:

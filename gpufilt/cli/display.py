@@ -21,7 +21,6 @@ class Display(Listener):
         self.inputs = inputs
         self._as_json = as_json
         self._errors: set[str] = set()
-        self._warnings_shown = 0
 
     def __enter__(self) -> Self:
         return self
@@ -31,10 +30,10 @@ class Display(Listener):
 
     def started(self, name: str) -> None:
         signals.check()
-        self._warnings_shown = 0
 
-    def planned(self, report: Report) -> None:
-        self._show_warnings(report)
+    def warned(self, report: Report, warning: str) -> None:
+        named = self.inputs == 1 or report.input in warning
+        self.alert("warning", warning if named else f"{report.input}: {warning}")
 
     def undisturbed(self) -> AbstractContextManager[None]:
         return signals.deferred()
@@ -46,7 +45,6 @@ class Display(Listener):
     def finished(self, report: Report) -> None:
         if report.error:
             signals.check()
-        self._show_warnings(report)
         if report.trace:
             streams.tell(*report.trace.splitlines())
         # An unusable back end fails every input in the same words.
@@ -55,12 +53,6 @@ class Display(Listener):
             self.alert("error", str(report.error))
         if self._as_json:
             self.answer(json.dumps(report.fields()))
-
-    def _show_warnings(self, report: Report) -> None:
-        for warning in report.warnings[self._warnings_shown :]:
-            named = self.inputs == 1 or report.input in warning
-            self.alert("warning", warning if named else f"{report.input}: {warning}")
-        self._warnings_shown = len(report.warnings)
 
     def show_progress(self, done: int, total: int) -> None:
         pass
@@ -81,6 +73,7 @@ class PlainDisplay(Display):
         self.statuses: Counter[str] = Counter()
         self._seconds = dict.fromkeys(STAGES, 0.0)
         self._last_filtered: Report | None = None
+        self._failed: list[str] = []
         self._last_logged = 0.0
         self._has_compiled = False
 
@@ -112,11 +105,13 @@ class PlainDisplay(Display):
                 self.say(place + wording.report_line(report))
             else:
                 self.show_rows(wording.report_rows(report))
+        else:
+            self._failed.append(report.input)
         super().finished(report)
 
     def __exit__(self, *exception: object) -> None:
         if self.inputs > 1:
-            self.show_rows(wording.summary_rows(self.statuses, self._last_filtered))
+            self.show_rows(wording.summary_rows(self.statuses, self._failed, self._last_filtered))
         if self._last_filtered:
             self.show_times(wording.timing_rows(self._seconds))
 

@@ -4,19 +4,26 @@ import glob
 import shlex
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from gpufilt.cli import streams
 from gpufilt.cli.display import Display, PlainDisplay
 from gpufilt.engine.batch import Batch
 from gpufilt.engine.options import JobOptions
-from gpufilt.filters.base import Filter
+from gpufilt.filters.options import Context
+from gpufilt.filters.recipes import read_recipe, recipe_text
+from gpufilt.filters.steps import Step
 from gpufilt.formats.files.names import is_pattern
 
 
-def filter_inputs(arguments: list[str], typed: list[str], step: Filter, options: JobOptions) -> bool:
+def recipe_steps(path: Path, warn: Callable[[str], None]) -> list[Step]:
+    return read_recipe(recipe_text(path), str(path), JobOptions.options, Context(path.parent, warn))
+
+
+def filter_inputs(arguments: list[str], typed: list[str], steps: list[Step], options: JobOptions) -> bool:
     """Whether every input was filtered or skipped. Raises only for a wrong command line."""
     names = _expanded(typed) if sys.platform == "win32" and options.out_dir else typed
-    batch = Batch(names, step, options, _command_recorder(arguments, typed))
+    batch = Batch(names, steps, options, _command_recorder(arguments, typed))
     with (
         batch.runner(lambda text: streams.tell(f"note: {text}")) as runner,
         _display(len(names), options) as display,

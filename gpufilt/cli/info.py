@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from gpufilt import formats
 from gpufilt.backends.choice import survey
 from gpufilt.cli import streams, wording
-from gpufilt.engine import settings
-from gpufilt.engine.options import InputOptions
+from gpufilt.cli.others import Info
+from gpufilt.engine import history, settings
 from gpufilt.engine.report import Report
+from gpufilt.errors import InputError, OptionError
 from gpufilt.formats import ReadOptions, SeriesInfo, SeveralImagesError
 
 
@@ -21,20 +22,31 @@ def _describe_backends(as_json: bool) -> None:
             streams.answer(f"{name:<5} {'usable' if usable else 'unusable':<9} {description}")
 
 
-def describe(names: Sequence[str], reading: InputOptions) -> bool:
+def describe(names: Sequence[str], reading: Info) -> bool:
     """Whether every input could be described."""
+    if not names and reading.history:
+        raise OptionError("--history needs a file", "Write gpufilt info --history OUTPUT")
     if not names:
         _describe_backends(reading.json)
     options = settings.read_options(reading, settings.thread_count())
     succeeded = True
     for name in names:
         report, series = _inspect(name, options)
+        recipe = history.recorded(report.info.metadata) if report.info else []
+        if reading.history and not recipe and not report.error:
+            report.fail(
+                InputError(
+                    f"{name} records no history", "gpufilt writes one into every format that has metadata"
+                )
+            )
         if report.error:
             succeeded = False
             streams.tell(*(report.trace or "").splitlines(), f"error: {report.error}")
         if reading.json:
             fields = report.input_fields() | {"series": list(map(dataclasses.asdict, series))}
-            streams.answer(json.dumps(fields))
+            streams.answer(json.dumps(fields | ({"history": recipe} if reading.history else {})))
+        elif reading.history:
+            streams.answer(*recipe)
         elif not report.error:
             streams.answer(name, *wording.aligned(_rows(report, series), indent="  "))
     return succeeded
@@ -52,6 +64,7 @@ def _inspect(name: str, options: ReadOptions) -> tuple[Report, Sequence[SeriesIn
         report.fail(error)
         return report, ()
     report.warn(*report.info.warnings)
+    report.notes += report.info.notes
     return report, report.info.series
 
 
@@ -65,6 +78,8 @@ def _rows(report: Report, series: Sequence[SeriesInfo]) -> wording.Rows:
             ("type", info.dtype.name),
             ("voxel size", wording.voxel_size(info)),
         ]
+        if "T" in info.axes and (interval := info.metadata.spacing.get("T")) and interval.seconds:
+            rows.append(("interval", f"{interval.seconds:.6g} s"))
         if any(info.metadata.channel_names):
             rows.append(("channels", ", ".join(info.metadata.channel_names)))
         rows += [("note", note) for note in info.notes]

@@ -21,8 +21,20 @@ def voxel_size(info: ImageInfo) -> str:
     return " x ".join(f"{info.voxel_size[axis]:.6g}" for axis in known) + f" um ({''.join(known)})"
 
 
-def _window(step: StepSummary) -> str:
-    return ", ".join([f"{extent(step.window.get(axis, 1) for axis in 'ZYX')} voxels", *step.details])
+def _step(report: Report, number: int, step: StepSummary) -> str:
+    along = "".join(step.window)
+    sides = [step.window.get(axis, 1) for axis in ("ZYX" if along == "YX" else along)]
+    parts = [f"{extent(sides)} voxels", *step.details, f"along {along}", step.border]
+    if max(sides) == 1:
+        parts = list(step.details)
+    parts += [
+        f"measured {name.replace('_', '-')} {word}" for name, word in report.measured.words(number).items()
+    ]
+    return ", ".join(filter(None, [step.name, *parts, report.methods.get(number)]))
+
+
+def _counts_replaced(report: Report) -> bool:
+    return report.pipeline is not None and any("replaced" in step.counted for step in report.pipeline.steps)
 
 
 def _backend(report: Report) -> str:
@@ -36,19 +48,23 @@ def _backend(report: Report) -> str:
 
 def report_rows(report: Report) -> Rows:
     """All that there is to say of a filtered input, but for warnings and times."""
-    info, pipeline = report.info, report.pipeline
-    assert info and pipeline
+    info, written, pipeline = report.info, report.written, report.pipeline
+    assert info and written and pipeline
+    part = f"{written.axes} {extent(written.shape)} " * (written.shape != info.shape)
     rows = [
         ("input", f"{report.input} ({info.axes} {extent(info.shape)} {info.dtype})"),
-        ("output", f"{report.output} ({pipeline.output_dtype})"),
+        ("output", f"{report.output} ({part}{pipeline.output_dtype})"),
         ("voxel size", voxel_size(info)),
-        ("window", _window(pipeline.steps[0])),
+        *(
+            (f"step {n + 1}" if len(pipeline.steps) > 1 else "filter", _step(report, n, step))
+            for n, step in enumerate(pipeline.steps)
+        ),
         ("back end", _backend(report)),
     ]
-    if "replaced" in pipeline.steps[0].counted:
-        rows.append(("replaced", _share(report.total("replaced"), info)))
+    if _counts_replaced(report):
+        rows.append(("replaced", _share(report.total("replaced"), written)))
     if report.total("clipped") or pipeline.output_dtype != info.dtype:
-        rows.append(("clipped", _share(report.total("clipped"), info)))
+        rows.append(("clipped", _share(report.total("clipped"), written)))
     return rows + [("note", note) for note in report.notes]
 
 
@@ -59,21 +75,25 @@ def _share(count: int, info: ImageInfo) -> str:
 
 def report_line(report: Report) -> str:
     """One line on a filtered input of a batch."""
-    info, pipeline = report.info, report.pipeline
+    info, pipeline = report.written, report.pipeline
     assert info and pipeline
     details = [
         f"{info.axes} {extent(info.shape)} {pipeline.output_dtype}",
-        f"window {_window(pipeline.steps[0])}",
+        *(_step(report, number, step) for number, step in enumerate(pipeline.steps)),
     ]
-    if "replaced" in pipeline.steps[0].counted:
+    if _counts_replaced(report):
         details.append(f"{report.total('replaced'):,} replaced")
     details += [f"{report.seconds['total']:.2f} s", *report.notes]
     return f"{report.input} -> {report.output} ({'; '.join(details)})"
 
 
-def summary_rows(statuses: Mapping[str, int], last_filtered: Report | None) -> Rows:
+def summary_rows(statuses: Mapping[str, int], failed: Iterable[str], last_filtered: Report | None) -> Rows:
     counts = f"{statuses['ok']} done, {statuses['skipped']} skipped, {statuses['failed']} failed"
-    return [("inputs", counts), *([("back end", _backend(last_filtered))] if last_filtered else [])]
+    return [
+        ("inputs", counts),
+        *(("failed", name) for name in failed),
+        *([("back end", _backend(last_filtered))] if last_filtered else []),
+    ]
 
 
 def timing_rows(seconds: Mapping[str, float]) -> Rows:

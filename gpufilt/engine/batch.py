@@ -1,5 +1,6 @@
 """From the names of inputs to a report on each. A bad input fails alone."""
 
+import contextlib
 import functools
 import os
 import time
@@ -12,17 +13,21 @@ from typing import NamedTuple, NoReturn
 
 from gpufilt import formats
 from gpufilt.backends import choice
-from gpufilt.engine import settings
+from gpufilt.engine import history, settings
+from gpufilt.engine.crops import Crop
 from gpufilt.engine.job import Job
 from gpufilt.engine.local import LocalRunner
+from gpufilt.engine.measuring import measure
 from gpufilt.engine.memory import parse_size
 from gpufilt.engine.options import JobOptions
 from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.runner import Runner, RunnerUnavailableError
-from gpufilt.errors import InputError, OptionError
-from gpufilt.filters.base import Filter
-from gpufilt.filters.pipeline import ImageKind, lower
-from gpufilt.formats import Destination, ImageInfo
+from gpufilt.errors import GpufiltError, InputError, OptionError
+from gpufilt.filters.chains import lower
+from gpufilt.filters.pipeline import ImageKind
+from gpufilt.filters.steps import Step
+from gpufilt.formats import Destination, ImageInfo, OutputPlan, ReadOptions, Source
+from gpufilt.stencils.regions import whole
 
 _SLICES_TO_SUSPECT = 8  # among how many inputs in a row numbered planes are looked for
 
@@ -37,19 +42,26 @@ class Batch:
     """Making one refuses all that is wrong whatever the inputs hold, and opens none of them."""
 
     def __init__(
-        self, names: Sequence[str], step: Filter, options: JobOptions, command_for: Callable[[str], str]
+        self,
+        names: Sequence[str],
+        steps: Sequence[Step],
+        options: JobOptions,
+        command_for: Callable[[str], str],
     ) -> None:
         """`command_for` gives the command that an input's output records."""
         if not all(names):
             raise OptionError("an input's name is empty", "Check the shell variable that it came from")
-        self._names, self._step, self._options, self._command_for = names, step, options, command_for
+        self._names, self._steps, self._options, self._command_for = names, steps, options, command_for
         self._memory = None if options.memory is None else parse_size(options.memory)
         self._read = settings.read_options(options, settings.thread_count(options.threads, self._memory))
         self._write = settings.write_options(options)
-        self._destinations = formats.locate_outputs(names, self._write, step.files)
+        self._crop = None if options.crop is None else Crop(options.crop, "--crop")
+        self._filters = [step.filter for step in steps]
+        self._also_read = [file.path for step in self._filters for file in step.files]
+        self._destinations = formats.locate_outputs(names, self._write, self._also_read)
         self._preview = None if options.preview is None else self._checked_preview(Path(options.preview))
         # Like images get the very same stages, by which a back end finds its kernels again.
-        self._pipeline_for = functools.lru_cache(maxsize=8)(functools.partial(lower, step))
+        self._pipeline_for = functools.lru_cache(maxsize=8)(functools.partial(lower, self._filters))
         self._earlier: dict[str, _Earlier] = {}  # by the real path of each input so far
         self._recent: list[ImageInfo] | None = []  # None once numbered planes have been warned of
 
@@ -92,12 +104,21 @@ class Batch:
             self._earlier.setdefault(
                 os.path.realpath(name), _Earlier(name, report.output, report.status == "failed")
             )
+            report.tell(listener)
             listener.finished(report)
             yield report
 
     def _filter(self, destination: Destination, runner: Runner, report: Report, listener: Listener) -> None:
         if self._options.skip_existing and destination.exists():
             report.skip("its output exists")
+            with (
+                contextlib.suppress(GpufiltError),
+                formats.open_source(destination.path, ReadOptions()) as existing,
+            ):
+                if history.records_other_steps(existing.info.metadata, self._steps):
+                    report.warn(
+                        f"{destination.path} was made by other steps than these: see gpufilt info --history"
+                    )
             return
         start = time.perf_counter()
         with formats.open_source(report.input, self._read) as source:
@@ -112,19 +133,34 @@ class Batch:
                 return
             report.notes += info.notes
             report.warn(*info.warnings, *self._numbered_planes_warning(info))
-
-            spacing = tuple(info.voxel_size.items())
-            kind = ImageKind(info.axes, info.dtype, spacing, info.size("S"), info.alpha, info.value_scale)
-            pipeline = report.pipeline = self._pipeline_for(kind)
-            report.warn(*pipeline.warnings)
-            with runner.working_on(source, report, listener) as threads:
-                write = replace(self._write, command=self._command_for(report.input), threads=threads)
-                dtype, keeps_scale = pipeline.output_dtype, pipeline.keeps_scale
-                output = formats.plan_output(info, destination, write, dtype=dtype, keeps_scale=keeps_scale)
-                report.warn(*output.warnings)
-                listener.planned(report)
-                Job(source, runner, report, listener).write(pipeline, output, self._preview)
+            self._filter_source(source, destination, runner, report, listener)
         report.warn_of_counts()
+
+    def _filter_source(
+        self, source: Source, destination: Destination, runner: Runner, report: Report, listener: Listener
+    ) -> None:
+        info, command = source.info, self._command_for(report.input)
+        wanted = self._crop.region_in(info) if self._crop else whole(info.shape)
+        part = report.written = formats.cropped(info, wanted) if self._crop else info
+        pipeline = report.pipeline = self._pipeline_for(_kind_of(info))
+        report.warn(*pipeline.warnings)
+        with runner.working_on(source, report, listener) as threads:
+
+            def plan_output() -> OutputPlan:
+                recipe = history.extended(info.metadata, command, self._steps, report.measured)
+                write = replace(self._write, command=command, history=recipe, threads=threads)
+                dtype, keeps_scale = pipeline.output_dtype, pipeline.keeps_scale
+                return formats.plan_output(part, destination, write, dtype=dtype, keeps_scale=keeps_scale)
+
+            output = plan_output()  # before any pass, so that an output that cannot be written costs none
+            report.warn(*output.warnings)
+            report.tell(listener)
+            job = Job(source, wanted, runner, report, listener)
+            report.measured = measure(self._filters, pipeline.kind, wanted, job.scan)
+            if settled := report.measured.settled:
+                pipeline = report.pipeline = lower(self._filters, pipeline.kind, settled)
+                output = plan_output()
+            job.write(pipeline, output, self._preview)
 
     def _earlier_of_set(self, info: ImageInfo) -> _Earlier | None:
         """An earlier input, if it and this one are files of one multi-file image."""
@@ -149,12 +185,27 @@ class Batch:
         if path.suffix.lower() != ".png":
             raise OptionError(f"the preview '{path}' would be a PNG", "End its name in .png")
         source, output = Path(self._names[0]), self._destinations[0].path
-        formats.refuse_writing_to_inputs(path, [source, *self._step.files])
+        formats.refuse_writing_to_inputs(path, [source, *self._also_read])
         real = Path(os.path.realpath(path))
         for what, place in ("input", source), ("output", output):
             if real.is_relative_to(os.path.realpath(place)) or fnmatch(str(real), os.path.realpath(place)):
                 raise OptionError(f"the preview '{path}' would become part of the {what}", "Put it elsewhere")
         return path
+
+
+def _kind_of(info: ImageInfo) -> ImageKind:
+    interval = info.metadata.spacing.get("T")
+    spacing = {**info.voxel_size, **({"T": interval.seconds} if interval and interval.seconds else {})}
+    return ImageKind(
+        info.axes,
+        info.dtype,
+        tuple(spacing.items()),
+        info.size("S"),
+        info.alpha,
+        info.value_scale,
+        info.size("C"),
+        info.metadata.channel_names,
+    )
 
 
 def _refuse(error: Exception) -> NoReturn:

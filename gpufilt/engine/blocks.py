@@ -17,6 +17,14 @@ from gpufilt.stencils.regions import Block, Region, laps, shape_of, within
 Taker = Callable[[Block, Block], Any]
 """Is shown each block before and after, wherever it is filtered, and gives a small receipt. Picklable."""
 
+
+class Tap(NamedTuple):
+    """Something that wants every block: `take` runs where the block is, and `accept` here, on its receipt."""
+
+    take: Taker
+    accept: Callable[[Any], object]
+
+
 ALIGNMENT = 4096  # of a result, which follows its source in one buffer
 
 

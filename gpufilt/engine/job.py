@@ -1,68 +1,92 @@
-"""One input, from its open source to its finished output."""
+"""The passes over one open input: those that measure, and the one that writes."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpufilt import formats
 from gpufilt.backends.base import Outcome
-from gpufilt.engine.blocks import Done, Sweep, Taker, run_task, timing
-from gpufilt.engine.planner import Work
+from gpufilt.engine.blocks import Done, Sweep, Tap, run_task, timing
+from gpufilt.engine.planner import Cut, Work
 from gpufilt.engine.preview.sections import Sections
 from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.runner import Runner, drain
 from gpufilt.filters.pipeline import Pipeline
 from gpufilt.formats import OutputPlan, Sink, Source
-from gpufilt.stencils.regions import Block, tile_count, tiles, whole
-
-
-class Tap(NamedTuple):
-    """Something that wants every block: `take` runs where the block is, and `accept` here, on its receipt."""
-
-    take: Taker
-    accept: Callable[[Any], object]
+from gpufilt.stencils.regions import Block, Region, Shape, shape_of, tile_count, tiles
 
 
 @dataclass
 class Job:
     source: Source
+    wanted: Region  # the crop, or all of the image
     runner: Runner
     report: Report
     listener: Listener
     _done: int = 0
     _total: int = 0
 
+    def scan(self, pipeline: Pipeline, tap: Tap) -> None:
+        """A pass that stores nothing, and whose voxels are therefore not counted."""
+        counts = self.report.counts.copy()
+        cut = self._prepare(pipeline, {(1,) * len(self.wanted): 0})
+        self._sweep(pipeline, cut, [tap])
+        self.report.counts = counts
+
     def write(self, pipeline: Pipeline, output: OutputPlan, preview: Path | None) -> None:
         """The output and the preview appear whole or not at all."""
-        source, runner, shape = self.source, self.runner, self.source.info.shape
-        grains = {grain: output.memory(grain) for grain in output.grains}
-        cut = runner.prepare(
-            Work(pipeline, shape, shape, grains, output.ordered, source.grain, source.extra_memory)
+        # The output lacks the axes that a crop has left one voxel long.
+        kept = [self.source.info.axes.index(axis) for axis in output.info.axes]
+        grains = {self._along_input(grain, kept): grain for grain in output.grains}
+        cut = self._prepare(
+            pipeline, {each: output.memory(grain) for each, grain in grains.items()}, output.ordered
         )
-        self.report.notes += filter(None, [cut.note])
         with self.listener.undisturbed(), contextlib.ExitStack() as outputs:
             taps = (
                 [outputs.enter_context(self._previewing(preview, output.options.command))] if preview else []
             )
             with timing(writing := Outcome(), "write"):
-                sink = outputs.enter_context(output.open(cut.grain))
-            taps.append(Tap(functools.partial(_store, sink), sink.acknowledge))
-            rounds = sink.rounds(cut.block)
-            self._total = tile_count(shape, cut.block) + sum(count for count, _ in rounds)
-            start = runner.start(
-                Sweep(pipeline, tuple(tap.take for tap in taps)), getattr(sink, "folder", None)
-            )
-            self._drain(map(start, tiles(whole(shape), cut.block)), taps)
+                sink = outputs.enter_context(output.open(grains[cut.grain]))
+            taps.append(Tap(functools.partial(_store, sink, self.wanted, kept), sink.acknowledge))
+            rounds = sink.rounds(tuple(cut.block[axis] for axis in kept))
+            self._sweep(pipeline, cut, taps, getattr(sink, "folder", None), sum(count for count, _ in rounds))
             for _, tasks in rounds:
-                self._drain((runner.submit(functools.partial(run_task, task)) for task in tasks), [])
+                self._drain((self.runner.submit(functools.partial(run_task, task)) for task in tasks), [])
             with timing(writing, "write"):
                 sink.finish(pipeline.keeps_scale and not self.report.total("clipped"))
                 outputs.close()
         self.report.add(writing)
+
+    def _along_input(self, shape: Shape, kept: list[int]) -> Shape:
+        return tuple(shape[kept.index(axis)] if axis in kept else 1 for axis in range(len(self.wanted)))
+
+    def _prepare(self, pipeline: Pipeline, grains: dict[Shape, int], ordered: bool = False) -> Cut:
+        source = self.source
+        work = Work(
+            pipeline,
+            source.info.shape,
+            shape_of(self.wanted),
+            grains,
+            ordered,
+            source.grain,
+            source.extra_memory,
+        )
+        cut = self.runner.prepare(work)
+        if cut.note and cut.note not in self.report.notes:
+            self.report.notes.append(cut.note)
+        return cut
+
+    def _sweep(
+        self, pipeline: Pipeline, cut: Cut, taps: list[Tap], folder: Path | None = None, later: int = 0
+    ) -> None:
+        """`later` tasks will follow, which count towards the progress."""
+        self._done, self._total = 0, tile_count(shape_of(self.wanted), cut.block) + later
+        start = self.runner.start(Sweep(pipeline, tuple(tap.take for tap in taps)), folder)
+        self._drain(map(start, tiles(self.wanted, cut.block, from_corner=True)), taps)
 
     def _drain(self, futures: Iterable[Future[Done]], taps: list[Tap]) -> None:
         def ended(done: Done | None) -> None:
@@ -87,5 +111,7 @@ class Job:
             draw_preview(sections, title).save(file, "PNG")
 
 
-def _store(sink: Sink, before: Block, after: Block) -> Any:
-    return sink.write(after.region, after.voxels)
+def _store(sink: Sink, wanted: Region, kept: list[int], before: Block, after: Block) -> Any:
+    spans = ((after.region[axis], wanted[axis].start) for axis in kept)
+    region = tuple(range(span.start - first, span.stop - first) for span, first in spans)
+    return sink.write(region, after.voxels.reshape(shape_of(region)))

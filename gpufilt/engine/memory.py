@@ -17,9 +17,11 @@ _BYTES_PER = {"": 1, "k": 1 << 10, "m": MIB, "g": GIB, "t": 1 << 40}
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
-def parse_size(typed: str) -> int:
+def parse_size(typed: str | int) -> int:
     """Bytes, from text such as `256M`, `1.5G` or `512MiB`. Every unit is a power of 1024."""
-    match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]*)?|\.[0-9]+) *([kmgt]?)(?:i?b)?", typed.strip().lower())
+    match = re.fullmatch(
+        r"([0-9]{1,20}(?:\.[0-9]*)?|\.[0-9]+) *([kmgt]?)(?:i?b)?", str(typed).strip().lower()
+    )
     size = int(float(match[1]) * _BYTES_PER[match[2]]) if match else 0
     if size < 1:
         raise OptionError(f"'{typed}' is not an amount of memory", "Write it as in 256M or 4G")

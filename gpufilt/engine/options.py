@@ -14,6 +14,7 @@ class InputOptions(Declared):
     voxel_size: str | tuple[float, ...] | None = option(
         None, "ZxYxX", "With a unit, as in 0.5x0.1x0.1um.", group=_INPUT
     )
+    frame_interval: str | float | None = option(None, "TIME", "The step along T, as in 33ms.", group=_INPUT)
     allow_gaps: bool = switch("Accept slices with numbers missing.", group=_INPUT)
     json: bool = switch("Print one JSON line per input on stdout.", group=_REPORT)
 
@@ -33,6 +34,9 @@ class JobOptions(InputOptions):
     )
     out_dir: str | None = option(
         None, "DIR", "Write each input into DIR under its own name.", flags=("-d", "--out-dir"), group=_OUTPUT
+    )
+    crop: str | None = option(
+        None, "RANGES", "Write only this part, as in z=10:110,y=:256,c=0.", group=_OUTPUT
     )
     format: str | None = option(
         None, "NAME", "For slices and batches: tif, ome.tif, png, npy or zarr.", group=_OUTPUT

@@ -1,14 +1,17 @@
 """What the engine tells its caller: events while it works, and a report on each input."""
 
 import contextlib
+import math
 import traceback
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from gpufilt.backends.base import Outcome
-from gpufilt.errors import GpufiltError
-from gpufilt.filters.pipeline import Pipeline
+from gpufilt.engine.measuring import Measurements
+from gpufilt.errors import GpufiltError, OutOfMemoryError
+from gpufilt.filters.pipeline import Pipeline, StepSummary
 from gpufilt.formats.image import ImageInfo
 from gpufilt.stencils.plans import Counts
 from gpufilt.stencils.types import Triple
@@ -26,7 +29,10 @@ class Report:
     error: GpufiltError | None = None
     trace: str | None = None  # of a failure that nobody foresaw
     info: ImageInfo | None = None
+    written: ImageInfo | None = None  # the part of it that is wanted
     pipeline: Pipeline | None = None
+    measured: Measurements = field(default_factory=Measurements)
+    methods: dict[int, str] = field(default_factory=dict)
     backend: str | None = None
     hardware: str | None = None
     variant: str | None = None
@@ -35,13 +41,21 @@ class Report:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
+    _told: int = 0  # of the warnings
 
     def warn(self, *warnings: str) -> None:
         self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
 
+    def tell(self, listener: "Listener") -> None:
+        """Pass on the warnings that are new."""
+        for warning in self.warnings[self._told :]:
+            listener.warned(self, warning)
+        self._told = len(self.warnings)
+
     def add(self, *outcomes: Outcome) -> None:
         for outcome in outcomes:
             self.counts.update(outcome.counts)
+            self.methods |= outcome.methods
             self.variant = outcome.variant or self.variant
             self.tile = outcome.tile or self.tile
             self.warn(*outcome.warnings)
@@ -52,11 +66,14 @@ class Report:
         return sum(count for (_, counted), count in self.counts.items() if counted == what)
 
     def warn_of_counts(self) -> None:
-        for (step, what), count in self.counts.items():
-            if self.pipeline and what == "clipped":
-                self.warn(
-                    f"{count:,} of the voxels did not fit {self.pipeline.steps[step].dtype} and were clipped"
-                )
+        steps = self.pipeline.steps if self.pipeline else ()
+        for number, step in enumerate(steps):
+            where = f"In step {number + 1}, " * (len(steps) > 1)
+            if count := self.counts[number, "clipped"]:
+                remedy = " (they were NaN)" if step.name == "rescale" else ". To keep them all, use rescale"
+                self.warn(f"{where}{count:,} of the voxels did not fit {step.dtype} and were clipped{remedy}")
+            if count := self.counts[number, "divided"]:
+                self.warn(f"{where}{count:,} of the voxels were divided by zero, which gives infinity or NaN")
 
     def skip(self, reason: str) -> None:
         self.status = "skipped"
@@ -76,7 +93,10 @@ class Report:
                 self.trace = "".join(traceback.format_exception(error))
         named = cause.startswith((self.input, str(Path(self.input)))) or f"'{self.input}'" in cause
         self.status = "failed"
-        self.error = GpufiltError(cause if named else f"{self.input}: {cause}", hint)
+        kind = type(error) if isinstance(error, GpufiltError) else GpufiltError
+        self.error = (OutOfMemoryError if isinstance(error, MemoryError) else kind)(
+            cause if named else f"{self.input}: {cause}", hint
+        )
 
     def input_fields(self) -> dict[str, Any]:
         """The JSON fields that describe the input."""
@@ -91,6 +111,7 @@ class Report:
             "input_dtype": info and info.dtype.name,
             "voxel_size": (info and dict(info.voxel_size)) or None,
             "warnings": self.warnings,
+            "notes": self.notes,
         }
 
     def fields(self) -> dict[str, Any]:
@@ -101,14 +122,34 @@ class Report:
             "output": str(self.output),
             **self.input_fields(),
             "dtype": pipeline and pipeline.output_dtype.name,
-            "window": pipeline and [pipeline.steps[0].window.get(axis, 1) for axis in "ZYX"],
+            "window": pipeline and max((_spatial(step.window) for step in pipeline.steps), key=math.prod),
             "backend": self.backend,
             "variant": self.variant,
             "tile": self.tile and list(self.tile),
             "clipped": self.total("clipped"),
             "replaced": self.total("replaced"),
             "seconds": {stage: round(spent, 6) for stage, spent in self.seconds.items()},
+            "output_axes": self.written and self.written.axes,
+            "output_shape": self.written and list(self.written.shape),
+            "reach": pipeline and pipeline.reach,
+            "steps": pipeline and [self._step_fields(*each) for each in enumerate(pipeline.steps)],
         }
+
+    def _step_fields(self, number: int, step: StepSummary) -> dict[str, Any]:
+        is_spatial = "".join(step.window) in ("ZYX", "YX")
+        return {
+            "filter": step.name,
+            "along": "".join(step.window),
+            "window": _spatial(step.window) if is_spatial else list(step.window.values()),
+            "method": self.methods.get(number, "direct"),
+            "clipped": self.counts[number, "clipped"],
+            "replaced": self.counts[number, "replaced"],
+            "measured": self.measured.values(number),
+        }
+
+
+def _spatial(window: Mapping[str, int]) -> list[int]:
+    return [window.get(axis, 1) for axis in "ZYX"]
 
 
 class Listener:
@@ -117,8 +158,8 @@ class Listener:
     def started(self, name: str) -> None:
         """Work on an input has begun."""
 
-    def planned(self, report: Report) -> None:
-        """The work is about to begin, and the report has the warnings that are known by now."""
+    def warned(self, report: Report, warning: str) -> None:
+        """Warnings that are known before the work come before it."""
 
     def undisturbed(self) -> contextlib.AbstractContextManager[None]:
         """Within it temporary files exist, so an interruption should come only from `advanced`."""

@@ -7,7 +7,7 @@ from gpufilt.engine.options import InputOptions, JobOptions
 from gpufilt.errors import OptionError
 from gpufilt.formats import ReadOptions, WriteOptions
 from gpufilt.formats.axes import parse_axes
-from gpufilt.stencils.extents import parse_tile, parse_voxel_size
+from gpufilt.stencils.extents import parse_frame_interval, parse_tile, parse_voxel_size
 
 _BUDGET_PER_THREAD = 16 * MIB
 
@@ -27,7 +27,8 @@ def tuning(options: JobOptions) -> Tuning:
 def read_options(options: InputOptions, threads: int) -> ReadOptions:
     axes = None if options.axes is None else parse_axes(options.axes)
     voxel_size = None if options.voxel_size is None else parse_voxel_size(options.voxel_size)
-    return ReadOptions(axes, options.series, options.allow_gaps, voxel_size, threads)
+    interval = None if options.frame_interval is None else parse_frame_interval(options.frame_interval)
+    return ReadOptions(axes, options.series, options.allow_gaps, voxel_size, threads, interval)
 
 
 def write_options(options: JobOptions) -> WriteOptions:

@@ -7,6 +7,9 @@ NAMES = (
     "convolve",
     "median",
     "smooth26",
+    "gradient",
+    "rescale",
+    "convert",
 )
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gpufilt.filters.lowering import Lowering
     from gpufilt.stencils.extents import WindowAxes
     from gpufilt.stencils.masks import Mask
+    from gpufilt.stencils.named_masks import Blend
 
 
 class Convolve(Filter):
@@ -31,6 +32,9 @@ class Convolve(Filter):
   ones3                                the sum over the extent
   binomial3, binomial5                 binomial weights of that width
   gauss:1.5, gauss:1x2x2, gauss:0.2um  a Gaussian of that sigma
+  dog:1,2, dog:0.12um,0.3um            the first Gaussian less the second
+  log:2                                the Laplacian of a Gaussian
+  unsharp:2, unsharp:2,1.5             the image plus so much (or all) of its difference from a Gaussian
   laplace, sharpen, sobel-x, sobel-y, sobel-z
   a .npy, TIFF or text file            text: a row a line, a blank line between planes"""
     examples = (
@@ -50,28 +54,32 @@ class Convolve(Filter):
     correlate: bool = switch("Do not flip the mask.")
 
     def check(self) -> None:
-        from gpufilt.stencils.extents import WindowAxes
-
-        # On voxels too large for any length to span two, only faults of the mask itself show.
-        self._mask(WindowAxes("ZYX", dict.fromkeys("ZYX", 1e300)))
+        self._mask(self.any_axes())
 
     def lower(self, plan: Lowering) -> Lowered:
+        from gpufilt.stencils.masks import Mask
+
         mask = self._mask(plan.axes)
-        return Lowered(
-            plan.convolve(plan.source, mask, self.correlate), mask.averages, (f"sum {mask.total:.6g}",)
-        )
+        details = (f"sum {mask.total:.6g}",)
+        if isinstance(mask, Mask):
+            return Lowered(plan.convolve(plan.source, mask, self.correlate), mask.averages, details)
+        terms = [plan.convolve(plan.source, each) if each else plan.source for each in mask.masks]
+        return Lowered(plan.pointwise(mask.formula, *terms), False, details)
 
     @cached_property
-    def _mask_for(self) -> Callable[[WindowAxes], Mask]:
-        from gpufilt.stencils.masks import Mask, named_mask
+    def _mask_for(self) -> Callable[[WindowAxes], Mask | Blend]:
+        from gpufilt.stencils.masks import Mask
+        from gpufilt.stencils.named_masks import named_mask
 
         if isinstance(self.mask, str):
             return named_mask(self.mask)
         weights = Mask.from_array(self.mask)
-        return lambda axes: weights
+        return lambda axes: weights.transposed(axes.order_for(weights.shape))
 
-    def _mask(self, axes: WindowAxes) -> Mask:
-        mask = self._mask_for(axes).normalized() if self.normalize else self._mask_for(axes)
+    def _mask(self, axes: WindowAxes) -> Mask | Blend:
+        mask = self._mask_for(axes)
+        if self.normalize:
+            mask = mask.normalized()
         if self.nan == "omit" and not mask.averages:
             raise OptionError(
                 "--nan omit needs an averaging mask: no negative weight, and a sum of 1",

@@ -11,7 +11,7 @@ import numpy as np
 from gpufilt.stencils.extents import WindowAxes
 from gpufilt.stencils.formulas import Formula, pointwise_stage
 from gpufilt.stencils.masks import Mask
-from gpufilt.stencils.plans import ANY_AXIS, Margin, Node
+from gpufilt.stencils.plans import Margin, Node
 from gpufilt.stencils.stages import COPY, Linear, Rank, Stage
 from gpufilt.stencils.sums import linear_stage
 from gpufilt.stencils.types import as_threshold, border_value, compute_type
@@ -21,9 +21,17 @@ class Lowering:
     """One step's part of a plan. Images are numbers, as in `Node`, and `source` is the step's input."""
 
     def __init__(
-        self, nodes: list[Node], dtype: np.dtype, image_axes: str, axes: WindowAxes, step: Any, number: int
+        self,
+        nodes: list[Node],
+        dtype: np.dtype,
+        value_scale: tuple[float, float] | None,
+        image_axes: str,
+        axes: WindowAxes,
+        step: Any,
+        number: int,
     ) -> None:
         self.source, self.dtype, self.axes = len(nodes), dtype, axes
+        self.value_scale = value_scale  # from the source's stored values to calibrated ones
         self.compute = compute_type(dtype)
         self._gain: float | None = None
         self.omits_nan = step.nan == "omit" and dtype.kind == "f"
@@ -33,13 +41,13 @@ class Lowering:
             "mode": "nearest" if step.margin else step.mode,
             "cval": border_value(step.cval, dtype),
         }
-        self._stage_axes = axes.along.rjust(3, ANY_AXIS)
         # Iterations repeat their stages, by which a back end knows its kernels.
         self._bordered = functools.cache(lambda stage, **changes: replace(stage, **self._border, **changes))
         self._pointwise_stage = functools.cache(pointwise_stage)
 
-    def calibrate(self, gain: float, offset: float) -> None:
+    def calibrate(self) -> None:
         """Make the source the calibrated values. The border and thresholds were given in stored ones."""
+        gain, offset = self.value_scale or (1, 0)
         self.source = self.pointwise(lambda stored: stored * gain + offset, self.source)
         self.dtype, self._gain = self.compute, gain
         self._border["cval"] = float(self.compute.type(self._border["cval"] * gain + offset))
@@ -49,7 +57,7 @@ class Lowering:
 
     def add(self, stage: Stage, *inputs: int, dtype: np.dtype, flags: str | None = None) -> int:
         """A node, whose flagged voxels are counted if `flags` names them."""
-        node = Node(stage, inputs, dtype, self._stage_axes, None, self._number, bool(flags), flags or "")
+        node = Node(stage, inputs, dtype, self.axes.sides, None, self._number, bool(flags), flags or "")
         self._nodes.append(node)
         return len(self._nodes)
 
@@ -80,9 +88,11 @@ class Lowering:
         stage = self._bordered(Rank(footprint, omit_nan=self.omits_nan, threshold=limit, outliers=outliers))
         return self.add(stage, image, dtype=dtype, flags=None if threshold is None else "replaced")
 
-    def pointwise(self, formula: Formula, *images: int, flags: str | None = None) -> int:
-        stage = self._pointwise_stage(formula, len(images), self.compute)
-        return self.add(stage, *images, dtype=self.compute, flags=flags)
+    def pointwise(
+        self, formula: Formula, *images: int, flags: str | None = None, compute: np.dtype | None = None
+    ) -> int:
+        stage = self._pointwise_stage(formula, len(images), self.compute if compute is None else compute)
+        return self.add(stage, *images, dtype=stage.compute, flags=flags)
 
     def copy(self, image: int) -> int:
         return self.add(COPY, image, dtype=self.dtype_of(image))
@@ -105,13 +115,17 @@ class Lowering:
         self._nodes[-1] = replace(last, dtype=dtype, is_counted=last.is_counted or is_counted)
 
     @property
+    def counted(self) -> frozenset[str]:
+        return frozenset(node.flags for node in self._nodes[self.source :] if node.flags)
+
+    @property
     def window(self) -> dict[str, int]:
         """The largest side of the step's stages along each axis that it spans."""
         sides = np.max(
             [stage.window for stage in {node.stage for node in self._nodes[self.source :]}], axis=0
         )
-        return {axis: int(sides[self._stage_axes.index(axis)]) for axis in self.axes.along}
+        return {axis: int(sides[self.axes.sides.index(axis)]) for axis in self.axes.along}
 
     def _along_image(self, sides: list[int]) -> tuple[int, ...]:
-        by_axis = dict(zip(self._stage_axes, sides, strict=True))
+        by_axis = dict(zip(self.axes.sides, sides, strict=True))
         return tuple(by_axis.get(axis, 0) for axis in self._image_axes)

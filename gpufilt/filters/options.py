@@ -13,6 +13,20 @@ from gpufilt.errors import OptionError, choose
 REQUIRED: Any = dataclasses.MISSING
 
 
+_OTHER_PROGRAMS_FLAGS = {
+    "--radius": "Windows are given by their full width: --size is 2 * radius + 1",
+    "--sigma": "For a Gaussian, use convolve --mask gauss:SIGMA",
+    "--kernel": "Use convolve --mask, or --footprint for a window's shape",
+    "--axis": "Use --along for the axes to filter, or --axes to say what the image's are",
+}
+
+
+class UnknownOptionError(OptionError):
+    @property
+    def flag(self) -> str:
+        return self.cause.rpartition(" ")[2]
+
+
 class Context(NamedTuple):
     """Where words were written."""
 
@@ -49,6 +63,7 @@ class Option:
     flags: tuple[str, ...] = ()  # by default the keyword, with hyphens
     group: str = ""  # its heading in the help
     positional: bool = False  # in Python
+    per_channel: bool = False  # it can be measured, or have one value for each channel
     keyword: str = ""
 
     @property
@@ -137,7 +152,8 @@ def scan(words: Iterable[str], known: Callable[[], Iterable[Option]]) -> Iterato
 def _find(flag: str, options: Mapping[str, Option]) -> Option:
     if flag not in options:
         near = difflib.get_close_matches(flag, options, 1)
-        raise OptionError(f"there is no option {flag}", f"Did you mean {near[0]}?" if near else "See --help")
+        hint = _OTHER_PROGRAMS_FLAGS.get(flag) or (f"Did you mean {near[0]}?" if near else "See --help")
+        raise UnknownOptionError(f"there is no option {flag}", hint)
     return options[flag]
 
 

@@ -1,5 +1,6 @@
-"""A step, lowered for one kind of image: a plan for its voxels, and one that copies its alpha."""
+"""A chain of steps, lowered for one kind of image: a plan for each channel that is treated differently."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,13 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufilt.filters.base import Filter
-from gpufilt.filters.lowering import Lowering
-from gpufilt.stencils.extents import WindowAxes
-from gpufilt.stencils.plans import Node, Plan
+from gpufilt.stencils.plans import Plan
 from gpufilt.stencils.regions import Block, Region, Shape, hull
-from gpufilt.stencils.stages import COPY, Linear
-from gpufilt.stencils.types import output_type
+from gpufilt.stencils.stages import Linear
+
+_COLOURS = ("red", "green", "blue")
 
 
 class ImageKind(NamedTuple):
@@ -21,20 +20,46 @@ class ImageKind(NamedTuple):
 
     axes: str
     dtype: np.dtype
-    spacing: tuple[tuple[str, float], ...] = ()  # micrometres, by axis
-    samples: int = 1
+    spacing: tuple[tuple[str, float], ...] = ()  # micrometres, or seconds along T, by axis
+    samples: int = 1  # the length of S
     alpha: tuple[int, ...] = ()
     value_scale: tuple[float, float] | None = None  # gain and offset, from stored to calibrated values
+    channels: int = 1  # the length of C
+    channel_names: tuple[str, ...] = ()
+
+    @property
+    def channel_axis(self) -> str:
+        """Where there is no C, the colours count as channels."""
+        return "S" if "S" in self.axes and "C" not in self.axes else "C"
+
+    @property
+    def choosable(self) -> tuple[int, tuple[str, ...]]:
+        """The number of channels that `--channel` chooses among, and their names."""
+        if self.channel_axis == "C":
+            return self.channels, self.channel_names
+        colours = self.samples - len(self.alpha)
+        return colours, _COLOURS * (colours == len(_COLOURS))
+
+    def strands(self) -> Iterator[tuple[int | None, dict[str, range]]]:
+        """The parts that a chain may treat differently, each with its channel, which is None for alpha."""
+        apart = self.alpha or self.channel_axis == "S"
+        for channel, sample in itertools.product(range(self.channels), range(self.samples if apart else 1)):
+            spans = {
+                "C": range(channel, channel + 1),
+                "S": range(sample, sample + 1) if apart else range(self.samples),
+            }
+            yield None if sample in self.alpha else sample if self.channel_axis == "S" else channel, spans
 
 
 class StepSummary(NamedTuple):
     """How a step came out, for reports."""
 
     name: str
-    window: Mapping[str, int]
+    window: Mapping[str, int]  # along the axes that it spans, in the order of its extents
+    border: str
     details: tuple[str, ...]
     dtype: np.dtype
-    counted: tuple[str, ...]  # what it counts beside clipped voxels
+    counted: frozenset[str]  # what it counts beside clipped voxels
 
 
 class Branch(NamedTuple):
@@ -43,11 +68,13 @@ class Branch(NamedTuple):
     plan: Plan
     spans: Mapping[str, range]  # along the axes that it does not take whole
 
-    def share_of(self, region: Region) -> Region:
-        limits = (self.spans.get(axis, span) for axis, span in zip(self.plan.axes, region, strict=True))
-        return tuple(
-            range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(region, limits, strict=True)
-        )
+
+def share_of(region: Region, axes: str, spans: Mapping[str, range]) -> Region:
+    """The part of a region that lies within the spans."""
+    limits = (spans.get(axis, span) for axis, span in zip(axes, region, strict=True))
+    return tuple(
+        range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(region, limits, strict=True)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +82,13 @@ class Pipeline:
     kind: ImageKind
     branches: tuple[Branch, ...]
     steps: tuple[StepSummary, ...]
-    keeps_scale: bool
+    keeps_scale: bool  # the result's values mean what the input's did
+    value_scale: tuple[float, float] | None  # the calibration that the result's values still need
     warnings: tuple[str, ...]
 
     @property
     def output_dtype(self) -> np.dtype:
-        return self.steps[-1].dtype
+        return self.branches[0].plan.output_dtype
 
     @cached_property
     def plans(self) -> list[Plan]:
@@ -80,6 +108,12 @@ class Pipeline:
         """How far from a voxel of the result its sources can lie."""
         return tuple(map(max, zip(*(plan.halos[0] for plan in self.plans), strict=True)))
 
+    @property
+    def reach(self) -> dict[str, int]:
+        """The halo, along the image's spatial axes and any other that a step spans."""
+        shown = {*"ZYX", *(axis for step in self.steps for axis in step.window)}
+        return {axis: far for axis, far in zip(self.kind.axes, self.halo, strict=True) if axis in shown}
+
     def source_region(self, wanted: Region, image: Shape) -> Region:
         """The part of the input that gives that part of the result."""
         region = wanted
@@ -89,49 +123,8 @@ class Pipeline:
 
     def parts(self, out: Block) -> Iterator[tuple[Plan, Block]]:
         """Each plan with the part of `out` that it fills."""
-        for branch in self.branches:
-            if not branch.spans:
-                yield branch.plan, out
-            elif all(share := branch.share_of(out.region)):
-                yield branch.plan, out.part(share)
-
-
-def lower(step: Filter, kind: ImageKind) -> Pipeline:
-    nodes: list[Node] = []
-    plan = Lowering(nodes, kind.dtype, kind.axes, _window_axes(step, kind), step, 0)
-    made = step.lower(plan)
-    dtype = (
-        (kind.dtype if made.keeps_scale else plan.compute) if step.dtype is None else output_type(step.dtype)
-    )
-    if kind.value_scale and dtype.kind == "f":  # no format keeps a calibration of floats
-        nodes.clear()
-        plan = Lowering(nodes, kind.dtype, kind.axes, _window_axes(step, kind), step, 0)
-        plan.calibrate(*kind.value_scale)
-        made = step.lower(plan)
-    plan.mark_margin(plan.source)
-    plan.store(dtype, is_counted=True)
-    warnings = plan.axes.warnings
-    if step.cval != 0 and step.mode != "constant":
-        warnings.append("--cval has no effect without --mode constant")
-
-    filtered = Plan(kind.axes, kind.dtype, tuple(nodes))
-    copied = Plan(kind.axes, kind.dtype, (Node(COPY, (0,), dtype),))
-    by_sample = (
-        Branch(copied if sample in kind.alpha else filtered, {"S": range(sample, sample + 1)})
-        for sample in range(kind.samples)
-    )
-    branches = tuple(by_sample) if kind.alpha else (Branch(filtered, {}),)
-    summary = StepSummary(
-        step.name, plan.window, made.details, dtype, tuple({node.flags for node in nodes} - {""})
-    )
-    return Pipeline(kind, branches, (summary,), made.keeps_scale, tuple(warnings))
-
-
-def _window_axes(step: Filter, kind: ImageKind) -> WindowAxes:
-    spacing = dict(kind.spacing)
-    if "Z" in kind.axes:
-        return (
-            WindowAxes("YX", spacing, ", or leave out --2d") if step.planewise else WindowAxes("ZYX", spacing)
-        )
-    way_out = f". Its axes are {kind.axes}: if {kind.axes[0]} is really Z, pass --axes Z{kind.axes[1:]}"
-    return WindowAxes("YX", spacing, way_out if kind.axes[0] not in "YX" else "")
+        for plan, spans in self.branches:
+            if not spans:
+                yield plan, out
+            elif all(share := share_of(out.region, plan.axes, spans)):
+                yield plan, out.part(share)

@@ -66,10 +66,11 @@ class Smooth26(Filter):
         blends, strength = self.rule == "blend", float(self.strength)
         share = (strength if blends else -strength) / (math.prod(window) - 1)
         wide_integer = plan.dtype.kind != "f" and plan.dtype.itemsize == 8
-        if share == 0 or (self._averages and (wide_integer or plan.omits_nan)):
+        is_usual = y == x == 3  # only such windows have a quicker kernel
+        if share == 0 or not is_usual or (self._averages and (wide_integer or plan.omits_nan)):
             weights = np.full(window, share)
-            weights.flat[weights.size // 2] = 1 - strength
-            return linear_stage(Mask((weights,)), plan.dtype)
+            weights.flat[weights.size // 2] = 1 - strength * blends
+            return linear_stage(Mask((weights,)), plan.dtype if is_usual or wide_integer else plan.compute)
         return relaxing_stage((z, y, x), share, blends, plan.dtype)
 
     def _warnings(self, voxels: int) -> list[str]:

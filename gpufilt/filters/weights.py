@@ -23,7 +23,7 @@ class WeightsFile:
 
 def read_mask(word: str, flag: str, context: Context) -> str | WeightsFile:
     """A well-formed name wins over a file of that name, so that a command means the same in every folder."""
-    from gpufilt.stencils import masks
+    from gpufilt.stencils import named_masks as masks
 
     try:
         masks.named_mask(word)

@@ -30,7 +30,7 @@ class Windowed(Filter):
     def check(self) -> None:
         from gpufilt.stencils import footprints
 
-        extent = self._extent()
+        sides = self._extent().window(self.any_axes(), "the window")
         if not isinstance(self.footprint, str):
             was_typed = isinstance(self.size, str) and isinstance(self.footprint, WeightsFile)
             if was_typed or str(self.size) not in ("3", "None"):
@@ -38,15 +38,16 @@ class Windowed(Filter):
                     "a footprint that is given voxel by voxel has its own size", "Leave out --size"
                 )
             footprints.from_array(self.footprint)
-        elif choose(self.footprint, footprints.SHAPES, "--footprint") == "ball" and not extent.physical:
-            footprints.check_ball(extent.values)
+        elif choose(self.footprint, footprints.SHAPES, "--footprint") == "ball":
+            footprints.check_ball(sides)
 
     def window(self, axes: WindowAxes) -> ndarray:
         """Boolean, and true inside."""
         from gpufilt.stencils import footprints
 
         if not isinstance(self.footprint, str):
-            return footprints.from_array(self.footprint)
+            footprint = footprints.from_array(self.footprint)
+            return footprint.transpose(axes.order_for(footprint.shape)).copy()
         sides = self._extent().window(axes, "the window")
         return footprints.ball(sides) if self.footprint == "ball" else footprints.box(sides)
 

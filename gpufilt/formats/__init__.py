@@ -12,12 +12,14 @@
 Importing this package loads NumPy only: tifffile, imagecodecs and Pillow wait for a file that needs them.
 """
 
+from gpufilt.formats.cropping import cropped
 from gpufilt.formats.destinations import (
     Destination,
     locate_outputs,
     refuse_writing_to_inputs,
 )
 from gpufilt.formats.files.atomic import atomic_file
+from gpufilt.formats.files.stored import decoded
 from gpufilt.formats.image import (
     ImageInfo,
     Metadata,
@@ -30,7 +32,7 @@ from gpufilt.formats.inputs import Source, batch_warning, open_source
 from gpufilt.formats.masks.read import read_mask
 from gpufilt.formats.outputs import plan_output
 from gpufilt.formats.registry import install_hint
-from gpufilt.formats.sink import OutputPlan, Sink
+from gpufilt.formats.sink import OutputPlan, Sink, printable
 
 __all__ = [
     "Destination",
@@ -45,10 +47,13 @@ __all__ = [
     "WriteOptions",
     "atomic_file",
     "batch_warning",
+    "cropped",
+    "decoded",
     "install_hint",
     "locate_outputs",
     "open_source",
     "plan_output",
+    "printable",
     "read_mask",
     "refuse_writing_to_inputs",
 ]

@@ -65,6 +65,8 @@ def interpret(stored: ImageInfo, options: ReadOptions) -> ImageInfo:
 
     spacing = dict(info.metadata.spacing)
     spacing |= {axis: units.Quantity(length, "µm") for axis, length in (options.voxel_size or {}).items()}
+    if options.frame_interval:
+        spacing["T"] = units.Quantity(options.frame_interval, "s")
     metadata = replace(info.metadata, spacing=spacing, stored_axes=info.axes, stored_shape=info.shape)
     if options.voxel_size:
         metadata = replace(metadata, resolution=None)

@@ -24,6 +24,7 @@ class ReadOptions:
     allow_gaps: bool = False
     voxel_size: Mapping[str, float] | None = None  # micrometres by "Z", "Y", "X"; overrides the file's
     threads: int = 1
+    frame_interval: float | None = None  # seconds; overrides the file's
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class WriteOptions:
     overwrite: bool = False
     threads: int = 1
     command: str = ""  # the command line, recorded in the output's metadata
+    history: str = ""  # likewise: a recipe of every run that led to the output
 
     @property
     def is_compressed(self) -> bool:
@@ -75,6 +77,8 @@ class Metadata:
     stored_shape: tuple[int, ...] = ()
     slice_names: tuple[str, ...] = ()  # without suffix, if it is a set of slices
     slice_origins: tuple[Mapping[str, Quantity], ...] = ()  # and the origin of each
+    history: str = ""  # as gpufilt recorded it
+    commands: tuple[tuple[str, str], ...] = ()  # the version and command of each run that recorded no history
     # Passed on unread to an output of the same kind.
     title: str = ""
     description: str = ""

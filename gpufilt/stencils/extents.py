@@ -1,9 +1,12 @@
-"""Extents as users type them (`3`, `1x5x5`, `0.5um`), and the voxels that they become."""
+"""Extents as users type them (`3`, `1x5x5`, `0.5um`, `10s`), and the voxels that they become."""
 
+import contextlib
 import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,32 +16,52 @@ from gpufilt.stencils.plans import ANY_AXIS
 from gpufilt.stencils.types import Triple
 from gpufilt.stencils.units import SMALLEST_SPACING, Quantity
 
-_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?"
-_EXTENT = re.compile(rf"({_NUMBER}(?: *x *{_NUMBER}){{0,2}}) *([^\W\d]*)")
+_PART = re.compile(r" *((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?) *([^\W\d]*) *")
+VOXELS, LENGTH, TIME = "voxels", "length", "time"
 
 ExtentLike = int | str | tuple[int, ...] | list[int]
 
 
 @dataclass
 class WindowAxes:
-    """The one to three axes that a window spans. Windows have three sides, of which theirs are the last."""
+    """The one to three axes that a window spans, and how they become the three sides of a stage.
+
+    Users write extents and masks in the order of `along`. Stages are quickest with X as their last side, so
+    theirs are in the image's usual order, and filled up with X and Y.
+    """
 
     along: str
-    spacing: Mapping[str, float]  # micrometres, where it is known
+    spacing: Mapping[str, float]  # micrometres, or seconds along T, where it is known
     flat_because: str = ""  # why Z is not among them, and the way out
     warnings: list[str] = field(default_factory=list)
 
+    @cached_property
+    def sides(self) -> str:
+        """The image's axis for each side of a stage."""
+        axes = list(dict.fromkeys(self.along + "XY"))[:3]
+        return "".join(sorted(axes, key=lambda axis: ("TZYX".find(axis), axis))).rjust(3, ANY_AXIS)
+
     @property
     def spans(self) -> tuple[bool, ...]:
-        return tuple(letter != ANY_AXIS for letter in self.along.rjust(3, ANY_AXIS))
+        return tuple(axis in self.along for axis in self.sides)
 
-    @property
-    def letters(self) -> str:
-        """Of a window's three sides. One in 2D may have a side along Z too, if that is 1."""
-        return "ZYX" if self.along == "YX" else self.along.rjust(3, ANY_AXIS)
+    @cached_property
+    def order(self) -> Triple:
+        """For each side of a stage, the place that it has among three that end in `along`."""
+        unused = iter(range(3))
+        first = 3 - len(self.along)
+        z, y, x = (
+            first + self.along.index(axis) if axis in self.along else next(unused) for axis in self.sides
+        )
+        return z, y, x
 
-    def position_of(self, axis: str) -> int:
-        return self.letters.index(axis)
+    def order_for(self, shape: tuple[int, ...]) -> Triple:
+        """Likewise for an array of three axes. Along one axis, a column serves as well as a row."""
+        if len(self.along) > 1 or max(shape) < math.prod(shape):
+            return self.order
+        places = sorted(range(3), key=shape.__getitem__)
+        z, y, x = (places[place] for place in self.order)
+        return z, y, x
 
     def check(self, window: tuple[int, ...], what: str) -> None:
         if window[0] > 1 and self.along == "YX":
@@ -46,55 +69,80 @@ class WindowAxes:
                 f"{what} is {window[0]} planes deep, but this image is filtered in 2D",
                 f"Use a window that is one plane deep{self.flat_because}",
             )
+        if any(side > 1 and not spanned for side, spanned in zip(window, self.spans, strict=True)):
+            raise InputError(f"{what} has more axes than --along {self.along}", "Give both the same axes")
 
 
 @dataclass(frozen=True)
 class Extent:
-    """One value for every axis, or one each for the last two or three."""
+    """One value for every axis, or one each for the last two or three: voxels, micrometres or seconds."""
 
     values: tuple[float, ...]
-    physical: bool  # micrometres, not voxels
+    kinds: tuple[str, ...]
+
+    @property
+    def physical(self) -> bool:
+        return set(self.kinds) != {VOXELS}
 
     @classmethod
-    def parse(cls, typed: ExtentLike, what: str) -> "Extent":
+    def parse(cls, typed: ExtentLike | float, what: str) -> "Extent":
+        """A unit that stands only at the end is that of all parts."""
         text = "x".join(map(str, np.atleast_1d(np.asarray(typed, object))))
-        match = _EXTENT.fullmatch(text.strip().lower().replace("×", "x"))
-        scale = match and (Quantity(1, match[2]).micrometres if match[2] else 1.0)
-        if not match or not scale:
-            raise OptionError(
-                f"{what} '{text}' is not an extent",
-                "Write N, YxX or ZxYxX in voxels, or a length such as 0.5um or 200nm",
-            )
-        return cls(tuple(float(number) * scale for number in match[1].split("x")), bool(match[2]))
+        problem = OptionError(
+            f"{what} '{text}' is not an extent",
+            "Write N, YxX or ZxYxX in voxels, or with a unit, such as 0.5um, 200nm or 10s",
+        )
+        parts = [_PART.fullmatch(part) for part in text.strip().lower().replace("×", "x").split("x")]
+        if len(parts) > 3 or not all(parts):
+            raise problem
+        numbers, units = zip(*(part.groups() for part in parts if part), strict=True)
+        if not any(units[:-1]):
+            units = units[-1:] * len(units)
+        values, kinds = [], []
+        for number, unit in zip(numbers, units, strict=True):
+            one = Quantity(1, unit)
+            if unit and not (one.micrometres or one.seconds):
+                raise problem
+            values.append(float(number) * (one.micrometres or one.seconds or 1.0))
+            kinds.append(LENGTH if one.micrometres else TIME if one.seconds else VOXELS)
+        return cls(tuple(values), tuple(kinds))
 
     @classmethod
     def parse_window(cls, typed: ExtentLike, what: str) -> "Extent":
         extent = cls.parse(typed, what)
-        if extent.physical:
-            if max(extent.values) == 0:
-                raise OptionError(f"{what} '{typed}' has no length")
-            return extent
-        check_window(extent.values)
-        if not all(value >= 1 and value.is_integer() for value in extent.values):
-            raise OptionError(
-                f"{what} '{typed}' is not a whole number of voxels, 1 or more",
-                "Give a length its unit, as in 0.5um",
-            )
+        if extent.physical and max(extent.values) == 0:
+            raise OptionError(f"{what} '{typed}' has no length")
+        for value, kind in zip(extent.values, extent.kinds, strict=True):
+            check_window((value if kind == VOXELS else 1,))
+            if kind == VOXELS and not (value >= 1 and value.is_integer()):
+                raise OptionError(
+                    f"{what} '{typed}' is not a whole number of voxels, 1 or more",
+                    "Give a length its unit, as in 0.5um",
+                )
         return extent
 
     def in_voxels(self, axes: WindowAxes) -> tuple[float, ...]:
-        """Three sides in voxels, unrounded; 0 along an axis that the extent does not span."""
-        values = (0.0, 0.0, *(self.values * len(axes.along) if len(self.values) == 1 else self.values))[-3:]
-        if not self.physical:
-            return values
-        return tuple(map(_length_in_voxels, values, map(axes.spacing.get, axes.letters), axes.letters))
+        """For the sides of a stage, unrounded; 0 along an axis that the extent does not span."""
+        letters = "ZYX" if axes.along == "YX" else axes.along  # in 2D, a Z of one plane may be given too
+        if len(self.values) > len(letters):
+            raise OptionError(
+                f"an extent has more parts than --along {axes.along} has axes", "Give one for each"
+            )
+        parts = zip(
+            self._by_side(self.values, axes, 0.0), self._by_side(self.kinds, axes, VOXELS), strict=True
+        )
+        sides = axes.sides.replace(ANY_AXIS, "Z")
+        return tuple(
+            _in_voxels(*part, axis, axes.spacing.get(axis)) for part, axis in zip(parts, sides, strict=True)
+        )
 
     def window(self, axes: WindowAxes, what: str) -> Triple:
-        """The window's voxel counts. A length goes to the nearest odd count, ties upward."""
+        """The window's voxel counts. A length or a time goes to the nearest odd count, ties upward."""
         counts = self.in_voxels(axes)
-        check_window(counts if not self.physical else tuple(count - 1 for count in counts))
+        check_window(tuple(count - self.physical for count in counts))
         depth, height, width = window = tuple(
-            2 * math.floor(count / 2) + 1 if self.physical else max(1, int(count)) for count in counts
+            max(1, int(count)) if kind == VOXELS else 2 * math.floor(count / 2) + 1
+            for count, kind in zip(counts, self._by_side(self.kinds, axes, VOXELS), strict=True)
         )
         check_window(window)
         axes.check(window, what)
@@ -105,40 +153,63 @@ class Extent:
         if self.physical and max(window) == 1:
             axes.warnings.append("At this voxel size the window is one voxel, so nothing is filtered")
 
+    @staticmethod
+    def _by_side(parts: tuple[Any, ...], axes: WindowAxes, absent: Any) -> list[Any]:
+        three = (absent, absent, *(parts * len(axes.along) if len(parts) == 1 else parts))[-3:]
+        return [three[place] for place in axes.order]
 
-def _length_in_voxels(length: float, spacing: float | None, axis: str) -> float:
-    if length == 0:
-        return 0.0
-    if spacing is None or not SMALLEST_SPACING <= spacing < math.inf:
+
+def _in_voxels(value: float, kind: str, axis: str, spacing: float | None) -> float:
+    if kind == VOXELS or value == 0:
+        return value
+    if axis not in ("T" if kind == TIME else "ZYX"):
+        raise OptionError(
+            f"a {kind} was given along {axis}",
+            "Give each part its own unit, or none for voxels, as in --along TYX --size 2sx1umx1um",
+        )
+    if kind == TIME and not spacing:
+        raise InputError(
+            "a time was given, but the frame interval is unknown",
+            "Say it with --frame-interval, as in 33ms, or give the extent in frames",
+        )
+    if not spacing or (kind == LENGTH and not SMALLEST_SPACING <= spacing < math.inf):
         raise InputError(
             f"a length was given, but the voxel size along {axis} is unknown",
             "Say it with --voxel-size, as in 0.5x0.1x0.1um, or give the extent in voxels",
         )
     # Six digits, so that 0.6 / 0.1 is 6 and not 5.999...
-    return float(f"{length / spacing:.6g}")
+    return float(f"{value / spacing:.6g}")
+
+
+def parse_frame_interval(typed: str | float) -> float:
+    """Seconds, from text with a unit or from a number of seconds."""
+    text = typed if isinstance(typed, str) else f"{typed}s"
+    with contextlib.suppress(OptionError):
+        extent = Extent.parse(text, "frame interval")
+        if extent.kinds == (TIME,) and 0 < extent.values[0] < math.inf:
+            return float(f"{extent.values[0]:.12g}")
+    raise OptionError(f"'{text}' is not a frame interval", "Write a time with its unit, as in 33ms or 2s")
 
 
 def parse_voxel_size(typed: str | tuple[float, ...]) -> dict[str, float]:
     """Micrometres by axis, from text with a unit or from numbers in micrometres."""
     text = typed if isinstance(typed, str) else "x".join(map(str, np.atleast_1d(typed))) + "um"
-    problem = OptionError(f"'{text}' is not a voxel size", "Write ZxYxX with a unit, as in 0.5x0.1x0.1um")
-    try:
+    with contextlib.suppress(OptionError):
         extent = Extent.parse(text, "voxel size")
-    except OptionError:
-        raise problem from None
-    if not extent.physical or not all(SMALLEST_SPACING <= value < math.inf for value in extent.values):
-        raise problem
-    values = [float(f"{value:.12g}") for value in extent.values] * (3 if len(extent.values) == 1 else 1)
-    return dict(zip("ZYX"[-len(values) :], values, strict=True))
+        if set(extent.kinds) == {LENGTH} and all(
+            SMALLEST_SPACING <= value < math.inf for value in extent.values
+        ):
+            values = [float(f"{value:.12g}") for value in extent.values] * (
+                3 if len(extent.values) == 1 else 1
+            )
+            return dict(zip("ZYX"[-len(values) :], values, strict=True))
+    raise OptionError(f"'{text}' is not a voxel size", "Write ZxYxX with a unit, as in 0.5x0.1x0.1um")
 
 
 def parse_tile(typed: ExtentLike) -> tuple[int, ...]:
     """The one, two or three voxel counts of a thread block's tile."""
-    problem = OptionError(f"'{typed}' is not a tile", "Write N, YxX or ZxYxX in voxels, as in 8 or 32x8x64")
-    try:
+    with contextlib.suppress(OptionError):
         extent = Extent.parse(typed, "tile")
-    except OptionError:
-        raise problem from None
-    if extent.physical or not all(value >= 1 and value.is_integer() for value in extent.values):
-        raise problem
-    return tuple(map(int, extent.values))
+        if not extent.physical and all(value >= 1 and value.is_integer() for value in extent.values):
+            return tuple(map(int, extent.values))
+    raise OptionError(f"'{typed}' is not a tile", "Write N, YxX or ZxYxX in voxels, as in 8 or 32x8x64")

@@ -6,6 +6,8 @@ WINDOW_AXIS = 2049
 DENSE_WEIGHTS = 2_097_152
 MEDIAN_VOXELS = 131_072
 ITERATIONS = 100_000
+RECIPE_STEPS = 100
+RECIPE_BYTES = 1 << 20
 
 
 def check_window(window: tuple[float, ...]) -> None:

@@ -1,9 +1,7 @@
-"""Convolution masks: the named ones, and arrays, of which the separable ones are recognised."""
+"""Convolution masks. Among arrays, the separable ones are recognised."""
 
 import functools
 import math
-import re
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +9,7 @@ from numpy.typing import ArrayLike
 
 from gpufilt.errors import InputError, LimitError, OptionError
 from gpufilt.stencils import limits
-from gpufilt.stencils.extents import Extent, WindowAxes
 from gpufilt.stencils.types import Triple
-
-NAMES = "box3, ones3, binomial3, gauss:1.5, laplace, sobel-x, sobel-y, sobel-z or sharpen"
-_NAME = re.compile(r"(box|ones|binomial|gauss:?)([0-9.].*)|laplace|sharpen|sobel-[xyz]")
 
 # A tenth of the error that a result may have, and enough for weights saved with seven digits.
 SEPARABLE_TOLERANCE = 1e-6
@@ -72,9 +66,7 @@ class Mask:
         return None
 
     def normalized(self) -> "Mask":
-        # Weights such as 0.1, 0.2 and -0.3 sum to zero but for rounding.
-        if abs(self.total) <= 1e-12 * self.magnitude:
-            raise OptionError("the mask cannot be normalized: its sum is zero", "Leave out --normalize")
+        check_sum(self.total, self.magnitude)
         return Mask(tuple(factor / factor.sum() for factor in self.factors))
 
     def flipped(self) -> "Mask":
@@ -84,6 +76,12 @@ class Mask:
         if len(self.factors) == 1:
             return Mask((self.factors[0].transpose(order),))
         return Mask.from_lines(*(self.factors[2 - axis] for axis in order))
+
+
+def check_sum(total: float, magnitude: float) -> None:
+    # Weights such as 0.1, 0.2 and -0.3 sum to zero but for rounding.
+    if abs(total) <= 1e-12 * magnitude:
+        raise OptionError("the mask cannot be normalized: its sum is zero", "Leave out --normalize")
 
 
 def window_array(array: ArrayLike, what: str) -> np.ndarray:
@@ -117,69 +115,3 @@ def _separate(weights: np.ndarray) -> list[np.ndarray] | None:
     product = functools.reduce(np.multiply.outer, lines)
     close = np.abs(product - weights).sum() <= SEPARABLE_TOLERANCE * np.abs(weights).sum()
     return lines if close and np.array_equal(product == 0, weights == 0) else None
-
-
-def is_mask_name(text: str) -> bool:
-    """Whether `text` is meant as a named mask, well formed or not."""
-    return _NAME.fullmatch(text.strip().lower()) is not None
-
-
-def named_mask(name: str) -> Callable[[WindowAxes], Mask]:
-    """Check `name` now; the mask itself depends on the image's dimensions and voxel size."""
-    match = _NAME.fullmatch(name.strip().lower())
-    if not match:
-        raise OptionError(f"'{name}' is not a mask's name", f"Use {NAMES}")
-    family, size = match.groups()
-    if family == "gauss":
-        raise OptionError(
-            f"'{name}' could mean a width or a sigma",
-            f"Write binomial{size} for that width, or gauss:{size} for that sigma",
-        )
-    if family == "gauss:":
-        return functools.partial(_gaussian, Extent.parse(size, "sigma"))
-    if family:
-        return functools.partial(_over_extent, _LINES[family], Extent.parse_window(size, "mask size"))
-    if match[0].startswith("sobel"):
-        return functools.partial(_sobel, match[0][-1].upper())
-    return _laplace if match[0] == "laplace" else _sharpen
-
-
-_LINES: dict[str, Callable[[int], ArrayLike]] = {
-    "box": lambda width: np.full(width, 1 / width),
-    "ones": np.ones,
-    "binomial": lambda width: [math.comb(width - 1, i) / 2 ** (width - 1) for i in range(width)],
-}
-
-
-def _over_extent(line: Callable[[int], ArrayLike], extent: Extent, axes: WindowAxes) -> Mask:
-    return Mask.from_lines(*map(line, extent.window(axes, "the mask")))
-
-
-def _gaussian(sigma: Extent, axes: WindowAxes) -> Mask:
-    lines = []
-    for deviation in sigma.in_voxels(axes):
-        radius = int(min(4 * deviation + 0.5, 1e18))
-        limits.check_window((2 * radius + 1,))
-        line = np.exp(-0.5 * (np.arange(-radius, radius + 1) / deviation) ** 2) if radius else np.ones(1)
-        lines.append(line / line.sum())
-    sigma.check_effect(tuple(map(len, lines)), axes)
-    return Mask.from_lines(*lines)
-
-
-def _sobel(axis: str, axes: WindowAxes) -> Mask:
-    lines = [[1, 2, 1] if spanned else [1] for spanned in axes.spans]
-    lines[axes.position_of(axis)] = [1, 0, -1]  # convolution flips it, so that a rising edge is positive
-    return Mask.from_lines(*lines)
-
-
-def _laplace(axes: WindowAxes) -> Mask:
-    steps = np.abs(np.indices([1 + 2 * spanned for spanned in axes.spans]).T - axes.spans).sum(axis=-1).T
-    weights = (steps == 1).astype(np.float64)
-    weights[steps == 0] = -weights.sum()
-    return Mask((weights,))
-
-
-def _sharpen(axes: WindowAxes) -> Mask:
-    weights = 0 - _laplace(axes).factors[0]
-    weights.flat[weights.size // 2] += 1
-    return Mask((weights,))

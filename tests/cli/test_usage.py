@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from gpufilt import __version__
+from gpufilt.filters import NAMES
 from tests.cli.support import PROJECT, files_here, finish, launch, save_noise
 
 WRONG = {
@@ -51,6 +52,23 @@ WRONG = {
     "convolve in.tif -o out.tif --mask laplace --nan omit": "averaging",
     "smooth26 in.tif -o out.tif --iterations 0": "1 or more",
     "smooth26 in.tif -o out.tif --strength nan": "strength",
+    "gaussian in.tif -o out.tif": "convolve --mask gauss:",
+    "medain in.tif -o out.tif": "Use median",
+    "median in.tif -o out.tif --radius 2": "--size",
+    "median in.tif -o out.tif --then": "needs a value",
+    "median in.tif -o out.tif --then info": "no filter",
+    "median in.tif -o out.tif --then median --size 0": "step 2",
+    "median in.tif -d out --then median other.tif": "before the first --then",
+    "median in.tif -o out.tif --then convolve --mask box3 --size 3": "belongs to median",
+    "median in.tif -o out.tif --result ratio": "relative",
+    "median in.tif -o out.tif --2d=yes": "takes no value",
+    "convolve in.tif -o out.tif --mask dog:1": "two sigmas",
+    "convolve in.tif -o out.tif --mask dog:1,2 --normalize": "sum is zero",
+    "convolve in.tif -o out.tif --mask unsharp:1,much": "amount",
+    "gradient in.tif -o out.tif --sigma 0": "above 0",
+    "run in.tif -o out.tif": "--recipe",
+    "run in.tif -o out.tif --recipe absent.txt": "cannot be read",
+    "run in.tif -o out.tif --recipe absent.txt --mode wrap": "option of a step",
     "info in.tif --voxel-size big": "unit",
 }
 
@@ -72,11 +90,11 @@ def test_version(gpufilt):
     assert gpufilt("--version").stdout == f"gpufilt {__version__}\n"
 
 
-@pytest.mark.parametrize("command", ["convolve", "median", "smooth26", "info"])
+@pytest.mark.parametrize("command", [*NAMES, "run", "info"])
 def test_help_has_examples_and_the_manual_has_every_option(gpufilt, command):
     text = gpufilt(command, "--help").stdout
     assert f"gpufilt {command}" in text.split("Examples:")[1]
-    manual = (PROJECT / "docs" / "filters.md").read_text()
+    manual = "".join(page.read_text(encoding="utf-8") for page in (PROJECT / "docs").glob("*.md"))
     assert {*re.findall(r"--[\w-]+", text)} - {*re.findall(r"--[\w-]+", manual)} <= {"--help", "--quiet"}
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from gpufilt.engine.job import Job
 from gpufilt.engine.local import LocalRunner
 from gpufilt.engine.report import Listener, Report
-from gpufilt.filters.pipeline import ImageKind, lower
+from gpufilt.filters.chains import lower
+from gpufilt.filters.pipeline import ImageKind
 from gpufilt.formats import ImageInfo
-from gpufilt.stencils.regions import Block
+from gpufilt.stencils.regions import Block, whole
 
 
 def image_info(axes, shape, dtype="uint16", **details):
@@ -18,7 +19,9 @@ def image_info(axes, shape, dtype="uint16", **details):
 
 
 def pipeline_for(step, info):
-    return lower(step, ImageKind(info.axes, info.dtype, (), info.size("S"), info.alpha))
+    return lower(
+        [step], ImageKind(info.axes, info.dtype, (), info.size("S"), info.alpha, None, info.size("C"))
+    )
 
 
 class ArraySource:
@@ -71,5 +74,7 @@ def stream(runner, source, step, output=None):
     """The output and the report."""
     output, report = output or ArrayOutput(source.info), Report("image")
     with runner.working_on(source, report, Listener()):
-        Job(source, runner, report, Listener()).write(pipeline_for(step, source.info), output, None)
+        Job(source, whole(source.info.shape), runner, report, Listener()).write(
+            pipeline_for(step, source.info), output, None
+        )
     return output, report

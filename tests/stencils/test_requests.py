@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from gpufilt.errors import InputError, LimitError, OptionError
+from gpufilt.filters.chains import lower
 from gpufilt.filters.convolve import Convolve
 from gpufilt.filters.median import Median
-from gpufilt.filters.pipeline import ImageKind, lower
+from gpufilt.filters.pipeline import ImageKind
 from gpufilt.filters.smooth26 import Smooth26
 from gpufilt.stencils import borders, footprints
 from gpufilt.stencils.extents import parse_tile, parse_voxel_size
@@ -17,7 +18,7 @@ from tests import oracle
 
 def lowered(step, dtype="uint16", volume=True, spacing=(0.5, 0.1, 0.1)):
     known = tuple(zip("ZYX", spacing, strict=True))
-    return lower(step, ImageKind("ZYX" if volume else "YX", np.dtype(dtype), known))
+    return lower([step], ImageKind("ZYX" if volume else "YX", np.dtype(dtype), known))
 
 
 def stage_of(step, **image):

@@ -87,6 +87,18 @@ def empty_like(array: Any, source: DeviceArray, dtype: np.dtype, shape: tuple[in
         return cuda.device_array(shape, dtype, stream=array.stream if library == "numba" else 0)
 
 
+def to_host(array: Any) -> np.ndarray:
+    """A copy of an array that `empty_like` made."""
+    library = _library_of(array.__class__)
+    return (
+        array.cpu().numpy()
+        if library == "torch"
+        else array.get()
+        if library == "cupy"
+        else array.copy_to_host()
+    )
+
+
 class ResidentFilter:
     """Runs plans on one GPU's own arrays, and keeps the scripts for later arrays of the same layout."""
 

@@ -35,6 +35,11 @@ def reading(name: object) -> Iterator[None]:
         raise InputError(f"{name} is damaged or cannot be decoded ({detail})", COPY_AGAIN) from error
 
 
+def decoded(content: bytes) -> str:
+    """Text in UTF-8 or, as Windows' programs save it, in UTF-16 with a byte-order mark."""
+    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace")
+
+
 class StoredFile:
     """A file as it was when its headers were read.
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gpufilt.errors import InputError, LimitError
-from gpufilt.formats.files.stored import StoredFile, reading
+from gpufilt.formats.files.stored import StoredFile, decoded, reading
 from gpufilt.formats.image import ReadOptions, SeveralImagesError, shape_text
 from gpufilt.formats.inputs import open_source
 from gpufilt.formats.masks.text import parse_mask
@@ -38,9 +38,7 @@ def read_mask(path: str | os.PathLike[str]) -> np.ndarray:
 def _read_text(file: StoredFile) -> np.ndarray:
     if file.size > _LARGEST_TEXT:
         raise LimitError(f"{file.path} has {file.size:,} bytes of text", "Crop the mask, or save it as .npy")
-    content = file.read_all()
-    # Only the numbers count, so a title in some other 8-bit encoding does no harm.
-    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace")
+    text = decoded(file.read_all())  # only the numbers count, so a title in another encoding does no harm
     if "\0" in text:
         raise InputError(f"{file.path} is not a .npy, TIFF or UTF-8 text file", "Save the mask as one")
     try:

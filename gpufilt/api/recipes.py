@@ -1,0 +1,116 @@
+"""Whole recipes, on arrays and on files."""
+
+import inspect
+import os
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from gpufilt.api.arrays import filter_array
+from gpufilt.api.functions import ARRAY_KEYWORDS, SHARED_KEYWORDS
+from gpufilt.api.messages import as_keywords, in_keywords, warn
+from gpufilt.engine.batch import Batch
+from gpufilt.engine.options import JobOptions
+from gpufilt.engine.report import Listener, Report
+from gpufilt.errors import OptionError
+from gpufilt.filters.base import Filter
+from gpufilt.filters.options import Context
+from gpufilt.filters.recipes import read_recipe
+from gpufilt.filters.steps import Step, spelled
+
+_FILE_OPTIONS = [
+    each for each in JobOptions.options if each.keyword not in ("output", "out_dir", "json", "quiet")
+]
+
+
+def run(image: Any, recipe: str | Iterable[str], **keywords: Any) -> Any:
+    """Filter an array by a recipe: its text, or a list of its lines.
+
+    The result is what the steps give one by one, but on a GPU nothing returns to the host between them.
+
+    >>> run([[1, 90, 3, 4]], ["median --size 1x3", "rescale --range 0:4 --dtype float32"])
+    array([[0.25, 0.75, 1.  , 1.  ]], dtype=float32)
+    """
+    with in_keywords():
+        return filter_array(_filters(_text(recipe)), image, **keywords)
+
+
+def run_file(
+    input: str | os.PathLike[str],
+    recipe: str | Iterable[str],
+    output: str | os.PathLike[str] | None,
+    **keywords: Any,
+) -> dict[str, Any]:
+    """Filter a file by a recipe, as the command does, and return what `--json` would print.
+
+    It streams, and keeps the metadata. The keywords are the command's options for a job, such as
+    `crop="z=:100"` or `memory="256M"`. A failure raises a `GpufiltError`, and leaves no output.
+    """
+    given = inspect.signature(run_file).bind(input, recipe, output, **keywords).arguments
+    given = {
+        key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()
+    }
+    name = given.pop("input")
+    with in_keywords():
+        steps = _steps(_text(given.pop("recipe")))
+        options = JobOptions(**given)
+        words = {
+            each: str(value)
+            for each in options.options
+            if (value := getattr(options, each.keyword)) != each.default
+        }
+        batch = Batch(
+            [name],
+            steps,
+            options,
+            lambda name: shlex.join(["gpufilt", "run", name, *spelled(options.options, words)]),
+        )
+        with batch.runner(warn) as runner:
+            (report,) = batch.run(runner, _Logging())
+        if report.error:
+            raise report.error
+        return report.fields() | {"warnings": [as_keywords(each, ()) for each in report.warnings]}
+
+
+class _Logging(Listener):
+    def warned(self, report: Report, warning: str) -> None:
+        warn(warning)
+
+
+def _text(recipe: str | Iterable[str]) -> str:
+    try:
+        return recipe if isinstance(recipe, str) else "\n".join(line.rstrip("\r\n") for line in recipe)
+    except (TypeError, AttributeError):
+        raise OptionError("a recipe is its text, or a list of its lines", "Read a file first") from None
+
+
+def _steps(text: str) -> list[Step]:
+    return read_recipe(text, "the recipe", JobOptions.options, Context(Path(), warn))
+
+
+_kept: dict[str, tuple[Filter, ...]] = {}
+
+
+def _filters(text: str) -> tuple[Filter, ...]:
+    """The same ones as last time, by which their pipeline is found again, unless a file may have changed."""
+    if (steps := _kept.get(text)) is None:
+        steps = tuple(step.filter for step in _steps(text))
+        if len(_kept) >= 32:
+            _kept.clear()
+        if not any(step.files for step in steps):
+            _kept[text] = steps
+    return steps
+
+
+def _declare(function: Any, keywords: Iterable[inspect.Parameter]) -> None:
+    """Spell out what its `**keywords` are."""
+    signature = inspect.signature(function)
+    function.__signature__ = signature.replace(
+        parameters=[*list(signature.parameters.values())[:-1], *keywords]
+    )
+
+
+_declare(run, ARRAY_KEYWORDS)
+_declare(run_file, (inspect.signature(JobOptions).parameters[each.keyword] for each in _FILE_OPTIONS))
+run.__doc__ = f"{inspect.getdoc(run)}\n\n{SHARED_KEYWORDS}"

@@ -1,0 +1,53 @@
+"""Parts of an image as users type them: `z=10:110,y=:256,c=0`."""
+
+import re
+
+from gpufilt.errors import InputError, OptionError
+from gpufilt.filters.channels import channel_number
+from gpufilt.formats import ImageInfo
+from gpufilt.stencils.regions import Region
+
+_RANGE = re.compile(r" *([0-9]{0,18}) *(?:(:) *([0-9]{0,18}) *)?")
+
+
+class Crop:
+    """Making one refuses what suits no image."""
+
+    def __init__(self, typed: str, flag: str) -> None:
+        self._flag = flag
+        self.parts: dict[str, str] = {}  # what follows each axis's equals sign
+        for part in str(typed).split(","):
+            letter, _, span = (each.strip() for each in part.partition("="))
+            axis, match = letter.upper(), _RANGE.fullmatch(span)
+            is_name = axis == "C" and span and not re.search("^-|:", span)
+            if not re.fullmatch("[A-Z]", axis) or axis in self.parts or not span or not (match or is_name):
+                raise OptionError(
+                    f"{flag} cannot have '{part}'",
+                    "Name each axis once, with a range from 0 or one index, as in z=10:110,y=:256,c=0",
+                )
+            if match and match[3] and int(match[1] or 0) >= int(match[3]):
+                raise OptionError(
+                    f"{flag} {part} is empty", "A range leaves out its end: 10:11 holds only 10"
+                )
+            self.parts[axis] = span
+
+    def region_in(self, info: ImageInfo) -> Region:
+        spans = {axis: self._span(axis, info) for axis in self.parts}
+        return tuple(
+            spans.get(axis, range(length)) for axis, length in zip(info.axes, info.shape, strict=True)
+        )
+
+    def _span(self, axis: str, info: ImageInfo) -> range:
+        typed, length = self.parts[axis], info.size(axis)
+        if match := _RANGE.fullmatch(typed):
+            start = int(match[1] or 0)
+            span = range(start, int(match[3] or length) if match[2] else start + 1)
+        else:
+            start = channel_number(typed, length, info.metadata.channel_names)
+            span = range(start, start + 1)
+        part = f"{self._flag} {axis.lower()}={typed}"
+        if axis not in info.axes:
+            raise InputError(f"{part} names an axis that it lacks", f"Its axes are {info.axes}")
+        if not span or span.stop > length:
+            raise InputError(f"{part} lies outside the image", f"Keep within {axis.lower()}=0:{length}")
+        return span

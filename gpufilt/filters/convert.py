@@ -1,0 +1,22 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpufilt.filters.base import Filter, Lowered
+
+if TYPE_CHECKING:
+    from gpufilt.filters.lowering import Lowering
+
+
+class Convert(Filter):
+    """Change the format, crop, or change the type, and filter nothing.
+
+    >>> convert([[0.4, 1.6]], dtype="uint8")
+    array([[0, 2]], dtype=uint8)
+    """
+
+    heading = "Values and formats"
+    examples = ("slices/ -o volume.ome.tif", "scan.tif --crop z=100:200,y=:512 -o part.tif")
+
+    def lower(self, plan: Lowering) -> Lowered:
+        return Lowered(plan.copy(plan.source), keeps_scale=True)

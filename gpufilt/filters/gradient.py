@@ -1,0 +1,50 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpufilt.errors import OptionError
+from gpufilt.filters.base import Filter, Lowered
+from gpufilt.filters.options import option
+
+if TYPE_CHECKING:
+    from gpufilt.filters.lowering import Lowering
+    from gpufilt.stencils.extents import ExtentLike, WindowAxes
+    from gpufilt.stencils.formulas import Term
+    from gpufilt.stencils.masks import Mask
+
+
+class Gradient(Filter):
+    """Find edges: the length of a Gaussian's gradient, per voxel.
+
+    >>> gradient([list(range(0, 27, 3))])[0, 4].round(2)
+    np.float64(3.0)
+    """
+
+    heading = "Smoothing and edges"
+    examples = (
+        "stack.tif --sigma 2 -o edges.tif",
+        "stack.tif --sigma 0.3um --then rescale --range 0:99.9% -o edges.tif",
+    )
+
+    sigma: ExtentLike | float = option(1, "EXTENT", "N, YxX, ZxYxX, or as in 0.3um.", positional=True)
+
+    def check(self) -> None:
+        self._slopes(self.any_axes())
+        if self.nan == "omit":
+            raise OptionError(
+                "--nan omit needs an average, which a gradient is not", "Leave NaN to propagate"
+            )
+
+    def lower(self, plan: Lowering) -> Lowered:
+        slopes = [plan.convolve(plan.source, mask) for mask in self._slopes(plan.axes)]
+        return Lowered(plan.pointwise(_length, *slopes), keeps_scale=False)
+
+    def _slopes(self, axes: WindowAxes) -> list[Mask]:
+        from gpufilt.stencils.extents import Extent
+        from gpufilt.stencils.named_masks import gaussian_derivatives
+
+        return gaussian_derivatives(Extent.parse(self.sigma, "sigma"), axes, order=1)
+
+
+def _length(first: Term, *others: Term) -> Term:
+    return sum((each * each for each in others), first * first).apply("sqrt")

@@ -1,0 +1,107 @@
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpufilt.errors import OptionError
+from gpufilt.filters.base import Filter, Lowered, Measured
+from gpufilt.filters.options import REQUIRED, option
+
+if TYPE_CHECKING:
+    from numpy import dtype as DType
+
+    from gpufilt.filters.lowering import Lowering
+    from gpufilt.stencils.percentiles import Survey
+
+
+class _End(NamedTuple):
+    number: float
+    is_percent: bool
+
+
+class Rescale(Filter):
+    """Map a range of values onto a type's whole range, by default 8 bits.
+
+    LOW becomes 0, and HIGH the type's largest value, or 1 for floats. Values beyond them saturate.
+
+    >>> rescale([[5, 10, 20, 60, 70]], "10:60")
+    array([[  0,   0,  51, 255, 255]], dtype=uint8)
+    """
+
+    heading = "Values and formats"
+    examples = (
+        "scan.tif --range 0.1%:99.9% -o scan8.tif",
+        "cells.tif --range 10:900,5:400 --dtype uint16 -o wide.tif",
+    )
+    saturates = takes_calibrated_options = True
+
+    range: Any = option(
+        REQUIRED,
+        "LOW:HIGH",
+        "Numbers or percentiles, as in 100:900 or 0.1%:99.9%. With commas, one range for each channel.",
+        positional=True,
+        per_channel=True,
+    )
+
+    @classmethod
+    def for_each_channel(cls, value: Any) -> list[Any]:
+        ranges = super().for_each_channel(value)
+        is_one_pair = not isinstance(value, str) and all(
+            isinstance(end, Real | str) and ":" not in str(end) for end in ranges
+        )
+        return [value] if is_one_pair else ranges
+
+    def check(self) -> None:
+        low, high = self._ends()
+        if (
+            low.is_percent == high.is_percent
+            and low.number >= high.number
+            and not isinstance(self.range, Measured)
+        ):
+            raise OptionError(f"the range {self.range} is empty", "Put the lower end first")
+
+    def survey(self, dtype: DType, value_scale: tuple[float, float] | None) -> Survey[dict[str, Measured]]:
+        from gpufilt.stencils.percentiles import percentiles
+
+        ends, (gain, offset) = self._ends(), value_scale or (1, 0)
+        if not (percents := [end.number for end in ends if end.is_percent]):
+            return {}
+        found = iter((yield from percentiles(dtype, percents, descending=gain < 0)) or (0, 0))
+        low, high = (gain * next(found) + offset if end.is_percent else end.number for end in ends)
+        # As numbers an empty range is refused, so a history keeps the percentiles that gave one.
+        return {"range": Measured([low, high], f"{low!r}:{high!r}" if low < high else str(self.range))}
+
+    def lower(self, plan: Lowering) -> Lowered:
+        import numpy as np
+
+        dtype: Any = np.dtype("uint8" if self.dtype is None else self.dtype)
+        top = 1 if dtype.kind == "f" else np.iinfo(dtype).max
+        gain, offset = plan.value_scale or (1, 0)
+        low, high = (end.number for end in self._ends())
+        # In stored values, and in float64, where integers that lie halfway are exactly so.
+        start, width, top = (
+            (low - offset) / gain,
+            (high - low) / gain if low < high else 1,
+            top * (low < high),
+        )
+        scaled = plan.pointwise(
+            lambda v: ((v - start) * top / width).apply("clamp", 0, top) + 0,
+            plan.source,
+            compute=np.dtype(float),
+        )
+        return Lowered(scaled, False, (), dtype)
+
+    def _ends(self) -> tuple[_End, _End]:
+        typed = self.range.value if isinstance(self.range, Measured) else self.range
+        try:
+            words = [str(end).strip() for end in (typed.split(":") if isinstance(typed, str) else typed)]
+            low, high = ends = [_End(float(word.removesuffix("%")), word.endswith("%")) for word in words]
+            if all(0 <= end.number <= 100 if end.is_percent else math.isfinite(end.number) for end in ends):
+                return low, high
+        except (TypeError, ValueError):
+            pass
+        raise OptionError(
+            f"the range '{typed}' is not LOW:HIGH",
+            "Write two numbers, or percentiles from 0% to 100%, as in 100:900 or 0.1%:99.9%",
+        )
