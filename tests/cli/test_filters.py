@@ -92,7 +92,7 @@ def test_a_length_follows_each_files_voxel_size(gpufilt):
     save_noise("unknown.tif")
     result = gpufilt("median fine.tif coarse.tif unknown.tif --size 300nm -d out --json", status=1)
     assert [line["window"] for line in result.lines] == [[1, 3, 3], [3, 3, 3], None]
-    assert "window 1x3x3 voxels" in result.stderr
+    assert "median, 1x3x3 voxels" in result.stderr
     assert "--voxel-size" in result.lines[2]["error"]
 
     (line,) = gpufilt("median unknown.tif --size 300nm --voxel-size 0.5x0.1x0.1um -d out --json").lines

@@ -26,7 +26,13 @@ def test_the_json_line(gpufilt):
     result = gpufilt("convolve in.tif --mask ones3x3 -o out.tif --backend cpu --tile 8 --json -q")
     (line,) = result.lines
     seconds = line.pop("seconds")
+    step = {"filter": "median", "along": "ZYX", "window": line["window"], "method": "direct", "measured": {}}
     assert line == {
+        "output_axes": "ZYX",
+        "output_shape": [6, 20, 24],
+        "reach": {"Z": 0, "Y": 1, "X": 1},
+        "notes": [],
+        "steps": [step | {"clipped": line["clipped"], "replaced": line["replaced"]}],
         "input": "in.tif",
         "output": "out.tif",
         "status": "ok",
