@@ -11,6 +11,8 @@ SHAPE = (24, 160, 192)
 VOXEL_SIZE = (0.5, 0.2, 0.2)  # micrometres
 NUCLEI = 11
 HOT_PIXELS = 14
+MOVIE_SHAPE = (150, 40, 40)
+CT_SHAPE = (24, 96, 96)
 
 
 def blurred(volume: np.ndarray, sigma: tuple[float, ...]) -> np.ndarray:
@@ -69,6 +71,32 @@ def salt_and_pepper(rng: np.random.Generator) -> np.ndarray:
     return np.where(chance < 0.05, 0, np.where(chance > 0.95, 255, image)).astype(np.uint8)
 
 
+def calcium_movie(rng: np.random.Generator) -> np.ndarray:
+    """Cells that flash and fade, on an uneven background that bleaches."""
+    frames, side = MOVIE_SHAPE[:2]
+    y, x = np.indices((side, side))
+    rest = 40 + 50 * np.exp(-((y - 10) ** 2 + (x - 12) ** 2) / 500)
+    photons = np.repeat(rest[None], frames, axis=0)
+    for row, column in (8, 9), (10, 28), (21, 17), (23, 33), (32, 7), (33, 23):
+        body = np.exp(-((np.hypot(y - row, x - column) / 3.5) ** 4))
+        spikes = rng.random(frames) < 0.025
+        calcium = np.convolve(spikes, np.exp(-np.arange(30) / 4))[:frames]
+        photons += body * rest * (0.4 + 1.5 * calcium[:, None, None])
+    bleaching = np.exp(-np.arange(frames) / frames / 2)
+    return (8 * rng.poisson(photons * bleaching[:, None, None])).astype(np.uint16)
+
+
+def ct_scan(rng: np.random.Generator) -> np.ndarray:
+    """A porous rod in air, with dense grains and noise, in Hounsfield units."""
+    _, y, x = np.indices(CT_SHAPE)
+    pores, grains = (blurred(rng.normal(size=CT_SHAPE), np.multiply(VOXEL_SIZE, 3)) for _ in range(2))
+    solid = (np.hypot(y - CT_SHAPE[1] / 2, x - CT_SHAPE[2] / 2) < 0.45 * CT_SHAPE[1]) & (
+        pores < 0.6 * pores.std()
+    )
+    density = blurred(solid * (1600 + 1200 * (grains > 1.2 * grains.std())), np.multiply(VOXEL_SIZE, 0.6))
+    return (density - 1000 + rng.normal(0, 300, CT_SHAPE)).round().astype(np.int16)
+
+
 def make_samples(folder: Path) -> None:
     rng = np.random.default_rng(SEED)
     cells = camera(fluorescence(rng), rng)
@@ -86,6 +114,12 @@ def make_samples(folder: Path) -> None:
             folder / "slices" / f"cells_{number:02}.png", (plane // 8).clip(0, 255).astype(np.uint8)
         )
     imageio.imwrite(folder / "salt_pepper.png", salt_and_pepper(rng))
+    movie = calcium_movie(np.random.default_rng(SEED))
+    calibration = {"axes": "TYX", "unit": "um", "finterval": 0.2}
+    tifffile.imwrite(folder / "movie.tif", movie, imagej=True, resolution=(0.5, 0.5), metadata=calibration)
+    scan = ct_scan(np.random.default_rng(SEED))
+    calibration = {"axes": "ZYX", "unit": "um", "spacing": 10}
+    tifffile.imwrite(folder / "ct.tif", scan, imagej=True, resolution=(0.1, 0.1), metadata=calibration)
 
     binomial = np.einsum("z,y,x", *[np.array([1, 2, 1])] * 3) / 64
     planes = (

@@ -26,7 +26,7 @@ def test_the_json_line(gpufilt):
     result = gpufilt("convolve in.tif --mask ones3x3 -o out.tif --backend cpu --tile 8 --json -q")
     (line,) = result.lines
     seconds = line.pop("seconds")
-    step = {"filter": "median", "along": "ZYX", "window": line["window"], "method": "direct", "measured": {}}
+    step = {"filter": "convolve", "along": "ZYX", "window": [1, 3, 3], "method": "direct", "measured": {}}
     assert line == {
         "output_axes": "ZYX",
         "output_shape": [6, 20, 24],
