@@ -53,7 +53,7 @@ def report_rows(report: Report) -> Rows:
     part = f"{written.axes} {extent(written.shape)} " * (written.shape != info.shape)
     rows = [
         ("input", f"{report.input} ({info.axes} {extent(info.shape)} {info.dtype})"),
-        ("output", f"{report.output} ({part}{pipeline.output_dtype})"),
+        ("output", f"{report.output or 'none'} ({part}{pipeline.output_dtype})"),
         ("voxel size", voxel_size(info)),
         *(
             (f"step {n + 1}" if len(pipeline.steps) > 1 else "filter", _step(report, n, step))
@@ -61,9 +61,9 @@ def report_rows(report: Report) -> Rows:
         ),
         ("back end", _backend(report)),
     ]
-    if _counts_replaced(report):
+    if report.output and _counts_replaced(report):
         rows.append(("replaced", _share(report.total("replaced"), written)))
-    if report.total("clipped") or pipeline.output_dtype != info.dtype:
+    if report.total("clipped") or (report.output and pipeline.output_dtype != info.dtype):
         rows.append(("clipped", _share(report.total("clipped"), written)))
     return rows + [("note", note) for note in report.notes]
 

@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from fnmatch import fnmatch
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -20,6 +19,7 @@ from gpufilt.engine.local import LocalRunner
 from gpufilt.engine.measuring import measure
 from gpufilt.engine.memory import parse_size
 from gpufilt.engine.options import JobOptions
+from gpufilt.engine.preview.request import Preview
 from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.runner import Runner, RunnerUnavailableError
 from gpufilt.errors import GpufiltError, InputError, OptionError
@@ -58,8 +58,13 @@ class Batch:
         self._crop = None if options.crop is None else Crop(options.crop, "--crop")
         self._filters = [step.filter for step in steps]
         self._also_read = [file.path for step in self._filters for file in step.files]
-        self._destinations = formats.locate_outputs(names, self._write, self._also_read)
-        self._preview = None if options.preview is None else self._checked_preview(Path(options.preview))
+        self._destinations: Sequence[Destination | None] = [None]
+        if options.preview is None or options.output is not None or options.out_dir is not None:
+            self._destinations = formats.locate_outputs(names, self._write, self._also_read)
+        self._preview = None
+        if options.preview is not None:
+            output = self._destinations[0] and self._destinations[0].path
+            self._preview = Preview(options.preview, options.preview_at, names, output, self._also_read)
         # Like images get the very same stages, by which a back end finds its kernels again.
         self._pipeline_for = functools.lru_cache(maxsize=8)(functools.partial(lower, self._filters))
         self._earlier: dict[str, _Earlier] = {}  # by the real path of each input so far
@@ -74,7 +79,7 @@ class Batch:
                 choice.open_backend, backend, replace(tuning, threads=self._read.threads), notify
             )
             return LocalRunner(opening, self._read.threads, self._memory)
-        if other := next((each for each in self._destinations if not each.is_shared), None):
+        if other := next((each for each in self._destinations if each and not each.is_shared), None):
             raise OptionError(
                 f"--scheduler needs a Zarr output, which workers can write side by side, not {other.path}",
                 "End the name in .zarr, or pass --format zarr",
@@ -91,7 +96,7 @@ class Batch:
     def run(self, runner: Runner, listener: Listener) -> Iterator[Report]:
         """Filter the inputs, one for each report that is asked for."""
         for name, destination in zip(self._names, self._destinations, strict=True):
-            report = Report(name, destination.path)
+            report = Report(name, destination and destination.path)
             listener.started(name)
             start = time.perf_counter()
             try:
@@ -108,8 +113,10 @@ class Batch:
             listener.finished(report)
             yield report
 
-    def _filter(self, destination: Destination, runner: Runner, report: Report, listener: Listener) -> None:
-        if self._options.skip_existing and destination.exists():
+    def _filter(
+        self, destination: Destination | None, runner: Runner, report: Report, listener: Listener
+    ) -> None:
+        if self._options.skip_existing and destination and destination.exists():
             report.skip("its output exists")
             with (
                 contextlib.suppress(GpufiltError),
@@ -137,30 +144,48 @@ class Batch:
         report.warn_of_counts()
 
     def _filter_source(
-        self, source: Source, destination: Destination, runner: Runner, report: Report, listener: Listener
+        self,
+        source: Source,
+        destination: Destination | None,
+        runner: Runner,
+        report: Report,
+        listener: Listener,
     ) -> None:
         info, command = source.info, self._command_for(report.input)
         wanted = self._crop.region_in(info) if self._crop else whole(info.shape)
         part = report.written = formats.cropped(info, wanted) if self._crop else info
         pipeline = report.pipeline = self._pipeline_for(_kind_of(info))
         report.warn(*pipeline.warnings)
+        sections = self._preview and self._preview.sections_of(info, wanted)
+        regions = sections.regions if sections and not destination else [wanted]
         with runner.working_on(source, report, listener) as threads:
 
-            def plan_output() -> OutputPlan:
+            def plan_output(destination: Destination) -> OutputPlan:
                 recipe = history.extended(info.metadata, command, self._steps, report.measured)
                 write = replace(self._write, command=command, history=recipe, threads=threads)
                 dtype, keeps_scale = pipeline.output_dtype, pipeline.keeps_scale
                 return formats.plan_output(part, destination, write, dtype=dtype, keeps_scale=keeps_scale)
 
-            output = plan_output()  # before any pass, so that an output that cannot be written costs none
-            report.warn(*output.warnings)
+            # Before any pass, so that an output that cannot be written costs none.
+            output = destination and plan_output(destination)
+            report.warn(*output.warnings if output else ())
             report.tell(listener)
             job = Job(source, wanted, runner, report, listener)
-            report.measured = measure(self._filters, pipeline.kind, wanted, job.scan)
+            report.measured = measure(
+                self._filters, pipeline.kind, regions[0], functools.partial(job.scan, regions)
+            )
             if settled := report.measured.settled:
                 pipeline = report.pipeline = lower(self._filters, pipeline.kind, settled)
-                output = plan_output()
-            job.write(pipeline, output, self._preview)
+                output = destination and plan_output(destination)
+            previews = (
+                [self._preview.drawing(sections, pipeline, command)] if self._preview and sections else []
+            )
+            if output:
+                job.write(pipeline, output, previews)
+                return
+            report.notes.append(f"Only the preview's sections were {'measured and ' * bool(settled)}filtered")
+            with listener.undisturbed(), previews[0] as tap:
+                job.scan(regions, pipeline, tap)
 
     def _earlier_of_set(self, info: ImageInfo) -> _Earlier | None:
         """An earlier input, if it and this one are files of one multi-file image."""
@@ -176,21 +201,6 @@ class Batch:
             self._recent = None
             return [warning]
         return []
-
-    def _checked_preview(self, path: Path) -> Path:
-        if len(self._names) > 1:
-            raise OptionError(
-                "--preview shows one input, but there are several", "Try the filter on one first"
-            )
-        if path.suffix.lower() != ".png":
-            raise OptionError(f"the preview '{path}' would be a PNG", "End its name in .png")
-        source, output = Path(self._names[0]), self._destinations[0].path
-        formats.refuse_writing_to_inputs(path, [source, *self._also_read])
-        real = Path(os.path.realpath(path))
-        for what, place in ("input", source), ("output", output):
-            if real.is_relative_to(os.path.realpath(place)) or fnmatch(str(real), os.path.realpath(place)):
-                raise OptionError(f"the preview '{path}' would become part of the {what}", "Put it elsewhere")
-        return path
 
 
 def _kind_of(info: ImageInfo) -> ImageKind:

@@ -1,18 +1,16 @@
 """The passes over one open input: those that measure, and the one that writes."""
 
-import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpufilt import formats
 from gpufilt.backends.base import Outcome
 from gpufilt.engine.blocks import Done, Sweep, Tap, run_task, timing
 from gpufilt.engine.planner import Cut, Work
-from gpufilt.engine.preview.sections import Sections
 from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.runner import Runner, drain
 from gpufilt.filters.pipeline import Pipeline
@@ -30,30 +28,40 @@ class Job:
     _done: int = 0
     _total: int = 0
 
-    def scan(self, pipeline: Pipeline, tap: Tap) -> None:
+    def scan(self, regions: list[Region], pipeline: Pipeline, tap: Tap) -> None:
         """A pass that stores nothing, and whose voxels are therefore not counted."""
         counts = self.report.counts.copy()
-        cut = self._prepare(pipeline, {(1,) * len(self.wanted): 0})
-        self._sweep(pipeline, cut, [tap])
+        for region in regions:
+            self._sweep(pipeline, region, self._prepare(pipeline, region, {(1,) * len(region): 0}), [tap])
         self.report.counts = counts
 
-    def write(self, pipeline: Pipeline, output: OutputPlan, preview: Path | None) -> None:
-        """The output and the preview appear whole or not at all."""
+    def write(
+        self, pipeline: Pipeline, output: OutputPlan, previews: list[AbstractContextManager[Tap]]
+    ) -> None:
+        """The output and any preview appear whole or not at all."""
         # The output lacks the axes that a crop has left one voxel long.
         kept = [self.source.info.axes.index(axis) for axis in output.info.axes]
         grains = {self._along_input(grain, kept): grain for grain in output.grains}
         cut = self._prepare(
-            pipeline, {each: output.memory(grain) for each, grain in grains.items()}, output.ordered
+            pipeline,
+            self.wanted,
+            {each: output.memory(grain) for each, grain in grains.items()},
+            output.ordered,
         )
-        with self.listener.undisturbed(), contextlib.ExitStack() as outputs:
-            taps = (
-                [outputs.enter_context(self._previewing(preview, output.options.command))] if preview else []
-            )
+        with self.listener.undisturbed(), ExitStack() as outputs:
+            taps = list(map(outputs.enter_context, previews))
             with timing(writing := Outcome(), "write"):
                 sink = outputs.enter_context(output.open(grains[cut.grain]))
             taps.append(Tap(functools.partial(_store, sink, self.wanted, kept), sink.acknowledge))
             rounds = sink.rounds(tuple(cut.block[axis] for axis in kept))
-            self._sweep(pipeline, cut, taps, getattr(sink, "folder", None), sum(count for count, _ in rounds))
+            self._sweep(
+                pipeline,
+                self.wanted,
+                cut,
+                taps,
+                getattr(sink, "folder", None),
+                sum(count for count, _ in rounds),
+            )
             for _, tasks in rounds:
                 self._drain((self.runner.submit(functools.partial(run_task, task)) for task in tasks), [])
             with timing(writing, "write"):
@@ -64,12 +72,14 @@ class Job:
     def _along_input(self, shape: Shape, kept: list[int]) -> Shape:
         return tuple(shape[kept.index(axis)] if axis in kept else 1 for axis in range(len(self.wanted)))
 
-    def _prepare(self, pipeline: Pipeline, grains: dict[Shape, int], ordered: bool = False) -> Cut:
+    def _prepare(
+        self, pipeline: Pipeline, region: Region, grains: dict[Shape, int], ordered: bool = False
+    ) -> Cut:
         source = self.source
         work = Work(
             pipeline,
             source.info.shape,
-            shape_of(self.wanted),
+            shape_of(region),
             grains,
             ordered,
             source.grain,
@@ -81,12 +91,18 @@ class Job:
         return cut
 
     def _sweep(
-        self, pipeline: Pipeline, cut: Cut, taps: list[Tap], folder: Path | None = None, later: int = 0
+        self,
+        pipeline: Pipeline,
+        region: Region,
+        cut: Cut,
+        taps: list[Tap],
+        folder: Path | None = None,
+        later: int = 0,
     ) -> None:
         """`later` tasks will follow, which count towards the progress."""
-        self._done, self._total = 0, tile_count(shape_of(self.wanted), cut.block) + later
+        self._done, self._total = 0, tile_count(shape_of(region), cut.block) + later
         start = self.runner.start(Sweep(pipeline, tuple(tap.take for tap in taps)), folder)
-        self._drain(map(start, tiles(self.wanted, cut.block, from_corner=True)), taps)
+        self._drain(map(start, tiles(region, cut.block, from_corner=True)), taps)
 
     def _drain(self, futures: Iterable[Future[Done]], taps: list[Tap]) -> None:
         def ended(done: Done | None) -> None:
@@ -98,17 +114,6 @@ class Job:
             self.listener.advanced(self._done, self._total)
 
         drain(iter(futures), self.runner.window, ended)
-
-    @contextlib.contextmanager
-    def _previewing(self, path: Path, title: str) -> Iterator[Tap]:
-        from gpufilt.engine.preview.picture import draw_preview
-
-        formats.refuse_writing_to_inputs(path, self.source.info.files)
-        sections = Sections(self.source.info)
-        # Opened first, so that a preview that cannot be written is known before the work.
-        with formats.atomic_file(path) as file:
-            yield Tap(sections.sampler(), sections.fill)
-            draw_preview(sections, title).save(file, "PNG")
 
 
 def _store(sink: Sink, wanted: Region, kept: list[int], before: Block, after: Block) -> Any:

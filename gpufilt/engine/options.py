@@ -60,12 +60,22 @@ class JobOptions(InputOptions):
     scheduler: str | None = option(
         None, "local|ADDRESS", "Run on a Dask cluster, into a .zarr.", group=_RUNNING
     )
-    preview: str | None = option(None, "PNG", "Draw before, after and their difference.", group=_REPORT)
+    preview: str | None = option(
+        None,
+        "PNG",
+        "Draw before, after and their difference. With no output, filter only what it shows.",
+        group=_REPORT,
+    )
+    preview_at: str | None = option(
+        None, "PLACE", "Where its sections lie, as in t=3,c=1,z=12.", group=_REPORT
+    )
     quiet: bool = switch("Print only warnings and errors.", flags=("-q", "--quiet"), group=_REPORT)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.threads is not None:
             count(self.threads, "--threads")
+        if self.preview_at is not None and self.preview is None:
+            raise OptionError("--preview-at needs a preview", "Add --preview look.png")
         if self.skip_existing and self.overwrite:
             raise OptionError("--skip-existing and --overwrite contradict each other", "Give one of them")

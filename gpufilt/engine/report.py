@@ -119,7 +119,7 @@ class Report:
         pipeline = self.pipeline
         return {
             "input": self.input,
-            "output": str(self.output),
+            "output": self.output and str(self.output),
             **self.input_fields(),
             "dtype": pipeline and pipeline.output_dtype.name,
             "window": pipeline and max((_spatial(step.window) for step in pipeline.steps), key=math.prod),

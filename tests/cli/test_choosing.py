@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 from scipy import ndimage
 
 import gpufilt as api
@@ -172,6 +173,10 @@ def test_clipping_suggests_rescale(gpufilt):
         ("convert in.npy --crop z=3:3", 2, "empty"),
         ("convert in.npy --crop z=-1", 2, "from 0"),
         ("convert in.npy --crop z=1,z=2", 2, "once"),
+        ("median in.npy --preview-at z=1", 2, "--preview look.png"),
+        ("median in.npy --preview a.png --preview-at z=1:3", 2, "single"),
+        ("median in.npy --preview a.png --preview-at z=6", 1, "z=0:6"),
+        ("median in.npy --preview a.png --preview-at z=1 --crop z=2:", 1, "z=2:6"),
         ("rescale in.npy --range 5:5", 2, "empty"),
         ("rescale in.npy --range 0:101%", 2, "100%"),
         ("rescale in.npy --range 0,5:9", 2, "LOW:HIGH"),
@@ -183,3 +188,36 @@ def test_a_wrong_choice_gets_the_way_out_and_no_output(gpufilt, line, status, wa
     save_noise("in.npy")
     assert way_out in gpufilt(f"{line} -o out.tif", status=status).stderr
     assert files_here() == ["in.npy", "in.ome.tif"]
+
+
+def picture(name):
+    return np.asarray(Image.open(name))[-400:]  # below the command
+
+
+@pytest.mark.parametrize("at", ["", "--preview-at t=3,c=GFP,z=0,y=7", "--crop z=1:,x=2:8 --preview-at z=3"])
+@pytest.mark.usefixtures("cells")
+def test_a_preview_with_no_output_shows_the_same(gpufilt, at):
+    gpufilt(f"median in.ome.tif {at} --preview a.png -o o.npy")
+    (line,) = gpufilt(f"median in.ome.tif {at} --preview b.png --json").lines
+    assert_array_equal(picture("a.png"), picture("b.png"))
+    assert (line["output"], files_here()) == (None, ["a.png", "b.png", "in.ome.tif", "o.npy"])
+
+
+def test_a_preview_with_no_output_measures_its_sections_alone(gpufilt, cells):
+    line = "rescale in.ome.tif --range 10%:90% --preview look.png --preview-at t=2,c=1 --json"
+    (report,) = gpufilt(line).lines
+    volume = cells[2, :, 1]
+    shown = np.concatenate([volume[2].ravel(), volume[[0, 1, 3], 4].ravel()])
+    assert report["steps"][0]["measured"] == {
+        "range": [np.percentile(shown, (10, 90), method="lower").tolist()]
+    }
+    assert "sections were measured" in report["notes"][-1]
+
+
+def test_a_preview_shows_each_channel_in_its_colour(gpufilt):
+    halves = np.zeros((2, 8, 8), np.uint16)
+    halves[0, :, :4], halves[1, :, 4:] = 100, 60000
+    luts = [np.outer(colour, np.arange(256)).astype(np.uint8) for colour in ((1, 0, 0), (0, 1, 1))]
+    tifffile.imwrite("in.tif", halves, imagej=True, metadata={"axes": "CYX", "LUTs": luts})
+    gpufilt("convert in.tif --preview look.png")
+    assert picture("look.png")[100, [100, 400]].tolist() == [[255, 0, 0], [0, 255, 255]]

@@ -75,6 +75,6 @@ def stream(runner, source, step, output=None):
     output, report = output or ArrayOutput(source.info), Report("image")
     with runner.working_on(source, report, Listener()):
         Job(source, whole(source.info.shape), runner, report, Listener()).write(
-            pipeline_for(step, source.info), output, None
+            pipeline_for(step, source.info), output, []
         )
     return output, report

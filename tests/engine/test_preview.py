@@ -1,17 +1,19 @@
 import numpy as np
 import pytest
 
-from gpufilt.engine.preview.picture import NOT_FINITE, draw_preview
+from gpufilt.engine.preview.picture import draw_preview
 from gpufilt.engine.preview.sections import LONGEST_SIDE, Sections
+from gpufilt.engine.preview.shading import NOT_FINITE
 from gpufilt.stencils.regions import Block, tiles, whole
 from tests import oracle
 from tests.engine.fakes import image_info
 
 
 def sections_of(before, after, axes="ZYX", block=None):
-    sections = Sections(image_info(axes, before.shape, before.dtype))
+    sections = Sections(image_info(axes, before.shape, before.dtype), whole(before.shape), {})
+    take, accept = sections.tap()
     for region in tiles(whole(before.shape), block or before.shape):
-        sections.fill(sections.sampler()(*(Block.of_whole(each).part(region) for each in (before, after))))
+        accept(take(*(Block.of_whole(each).part(region) for each in (before, after))))
     return sections
 
 
@@ -19,7 +21,7 @@ def sections_of(before, after, axes="ZYX", block=None):
     ("axes", "shape", "first_volume"),
     [
         ("ZYX", (16, 4, 8), lambda image: image[..., None]),
-        ("TZCYX", (2, 16, 3, 4, 8), lambda image: image[0, :, 0, :, :, None]),
+        ("TZCYX", (2, 16, 3, 4, 8), lambda image: image[0].transpose(0, 2, 3, 1)),
         ("ZYXS", (16, 4, 8, 3), lambda image: image),
         ("ZSYX", (16, 3, 4, 8), lambda image: image.transpose(0, 2, 3, 1)),
     ],
@@ -35,7 +37,8 @@ def test_sections_are_gathered_from_small_blocks(axes, shape, first_volume):
 
 
 def test_sections_have_true_aspect_and_bounded_size():
-    sections = Sections(image_info("ZYX", (5000, 50000, 100000), voxel_size={"Z": 0.5, "Y": 0.1, "X": 0.1}))
+    info = image_info("ZYX", (5000, 50000, 100000), voxel_size={"Z": 0.5, "Y": 0.1, "X": 0.1})
+    sections = Sections(info, whole(info.shape), {})
     assert sections.xy.shape[1:3] == (256, 512)
     assert sections.xz.shape[1:3] == (128, 512)
 
@@ -56,3 +59,9 @@ def test_flat_and_non_finite_images_are_drawn(value, shape):
     image = np.full(shape, value, np.float32)
     picture = np.asarray(draw_preview(sections_of(image, image), "naïve\n[bold]"))
     assert (picture == NOT_FINITE).all(axis=-1).any() == (not np.isfinite(value))
+
+
+def test_after_has_its_own_contrast_where_the_scale_is_not_kept():
+    before = np.arange(256, dtype=np.float32).reshape(4, 8, 8)
+    picture = np.asarray(draw_preview(sections_of(before, before / 1024), "scaled", shares_scale=False))
+    np.testing.assert_array_equal(picture[100:500, 16:528], picture[100:500, 544:1056])

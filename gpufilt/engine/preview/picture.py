@@ -1,4 +1,4 @@
-"""Draws a preview: the sections before and after, and their difference, on one contrast."""
+"""Lays out a preview: the sections before and after, their difference, and what the colours mean."""
 
 import math
 import textwrap
@@ -6,33 +6,31 @@ import textwrap
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from gpufilt.engine.preview import shading
 from gpufilt.engine.preview.sections import Sections
 
 COLUMNS = ("before", "after", "after - before")
 GAP, LINE, BAR = 16, 22, 10  # pixels
 NARROWEST_COLUMN = 300
 BACKGROUND, INK, FAINT_INK = (36, 38, 43), (238, 238, 238), (165, 170, 180)
-NOT_FINITE = (255, 0, 255)
-# Blue and orange stay apart for readers who confuse red and green.
-DIVERGING = np.array([(190, 230, 255), (30, 130, 255), (0, 0, 0), (255, 120, 20), (255, 235, 180)])
 
 
-def draw_preview(sections: Sections, title: str) -> Image.Image:
+def draw_preview(sections: Sections, title: str, shares_scale: bool = True) -> Image.Image:
+    """Before and after have one contrast if they share their scale."""
     rows = [(_xy_caption(sections), sections.xy)]
-    if sections.info.size("Z") > 1:
+    if sections.has_xz:
         unknown = "" if "Z" in sections.info.voxel_size else ", Z spacing unknown"
-        rows.append((f"XZ at y = {sections.middle_y}{unknown}", sections.xz))
-    low, high = _contrast(np.concatenate([section.ravel() for _, section in rows]))
-    reach = high / 2 - low / 2
+        rows.append((f"XZ at y = {sections.place['Y']}{unknown}", sections.xz))
+    layers = shading.layers_of(sections, shares_scale)
+    keys = [layers] if sections.is_rgb else [[layer] for layer in layers]
 
     column = max(sections.xy.shape[2], NARROWEST_COLUMN)
     lefts = [GAP + index * (column + GAP) for index in range(len(COLUMNS))]
     width = lefts[-1] + column + GAP
-    # The built-in font has ASCII only.
-    heading = textwrap.wrap(title.encode("ascii", "backslashreplace").decode(), width // 9, max_lines=3)
+    heading = textwrap.wrap(_ascii(title), width // 9, max_lines=3)
     top = GAP + LINE * len(heading) + GAP // 2
-    height = top + LINE + sum(section.shape[1] + LINE + GAP // 2 for _, section in rows) + BAR + LINE + GAP
-    picture = Image.new("RGB", (width, height), BACKGROUND)
+    height = top + LINE + sum(section.shape[1] + LINE + GAP // 2 for _, section in rows)
+    picture = Image.new("RGB", (width, height + len(keys) * (BAR + LINE) + GAP), BACKGROUND)
 
     for index, line in enumerate(heading):
         _write(picture, (GAP, GAP + index * LINE), line, size=15, colour=FAINT_INK)
@@ -40,68 +38,49 @@ def draw_preview(sections: Sections, title: str) -> Image.Image:
         _write(picture, (left, top - 4), name, size=19, colour=INK)
     top += LINE
     for caption, (before, after) in rows:
-        with np.errstate(all="ignore"):
-            panels = _grey(before, low, high), _grey(after, low, high), _signed(_change(before, after), reach)
-        for left, panel in zip(lefts, panels, strict=True):
-            picture.paste(panel, (left, top))
+        panels = shading.composite(before, layers, 0), shading.composite(after, layers, 1)
+        for left, panel in zip(lefts, (*panels, shading.difference(before, after, layers)), strict=True):
+            _paste(picture, (left, top), panel)
         top += len(before)
         _write(picture, (GAP, top + 3), caption)
         if sections.pixels_per_micrometre:
             _draw_scale_bar(picture, (lefts[1], top + 3), column, sections.pixels_per_micrometre)
         top += LINE + GAP // 2
-
-    ramp = np.broadcast_to(np.linspace(0, 1, column)[:, None], (BAR, column, 1))
-    greys, changes = _grey(ramp, 0, 1), _signed(2 * ramp - 1, 1)
-    for left, bar, ends in zip(
-        lefts, (greys, greys, changes), [(low, high)] * 2 + [(-reach, reach)], strict=True
-    ):
-        picture.paste(bar, (left, top))
-        _write(picture, (left, top + BAR + 3), f"{ends[0]:.5g}")
-        _write(picture, (left + column, top + BAR + 3), f"{ends[1]:.5g}", anchor="ra")
     if not all(np.isfinite(section).all() for _, section in rows):
-        place = lefts[0] + column // 2, top + BAR + 3
-        _write(picture, place, "NaN or infinite", colour=NOT_FINITE, anchor="ma")
+        _write(picture, (lefts[2], top - LINE - 5), "NaN or infinite", colour=shading.NOT_FINITE)
+    for index, key in enumerate(keys):
+        _draw_key(picture, lefts, top + index * (BAR + LINE), column, key)
     return picture
 
 
+def _draw_key(
+    picture: Image.Image, lefts: list[int], top: int, column: int, layers: list[shading.Layer]
+) -> None:
+    """A bar under each column, for layers that share their contrast."""
+    levels = np.linspace(0, 1, column)[None, :]
+    ramp = sum(layer.lut.T[(255 * levels).astype(int)].astype(int) for layer in layers)
+    name, _, ranges, reach = layers[0]
+    bars = ramp, ramp, shading.signed(2 * levels - 1)
+    for left, bar, (low, high) in zip(lefts, bars, (*ranges, (-reach, reach)), strict=True):
+        _paste(picture, (left, top), np.repeat(bar, BAR, axis=0))
+        _write(picture, (left, top + BAR + 3), f"{low:.5g}")
+        _write(picture, (left + column // 2, top + BAR + 3), _ascii(name)[:24], anchor="ma")
+        _write(picture, (left + column, top + BAR + 3), f"{high:.5g}", anchor="ra")
+
+
 def _xy_caption(sections: Sections) -> str:
-    places = [
-        f"{axis.lower()} = {sections.middle_z if axis == 'Z' else 0}"
-        for axis in sections.info.leading_axes.replace("S", "")
-    ]
-    return f"XY at {', '.join(places)}" if places else "XY"
+    fixed = sections.info.leading_axes.replace("S", "").replace("C" * (not sections.is_rgb), "")
+    places = ", ".join(f"{axis.lower()} = {sections.place[axis]}" for axis in fixed)
+    return f"XY at {places}" if places else "XY"
 
 
-def _contrast(values: np.ndarray) -> tuple[float, float]:
-    """The values shown as black and white. A few hot pixels must not leave all the rest black."""
-    finite = values[np.isfinite(values)]
-    for outliers in (0.002, 0) if finite.size else ():
-        low, high = np.quantile(finite, (outliers, 1 - outliers), method="nearest")
-        if low < high:
-            return float(low), float(high)
-    flat = float(finite[0]) if finite.size else 0.0
-    return flat - max(1, abs(flat)), flat + max(1, abs(flat))
+def _paste(picture: Image.Image, corner: tuple[int, int], colours: np.ndarray) -> None:
+    picture.paste(Image.fromarray(colours.clip(0, 255).round().astype(np.uint8)), corner)
 
 
-def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Of the colour that changed most."""
-    change = after - before
-    return np.take_along_axis(change, np.abs(change).argmax(axis=-1, keepdims=True), axis=-1)
-
-
-def _grey(values: np.ndarray, low: float, high: float) -> Image.Image:
-    levels = 255 * (values - low) / (high - low)
-    return _panel(np.broadcast_to(levels, (*values.shape[:2], 3)), values)
-
-
-def _signed(values: np.ndarray, reach: float) -> Image.Image:
-    stops = np.linspace(-reach, reach, len(DIVERGING))
-    return _panel(np.dstack([np.interp(values, stops, primary) for primary in DIVERGING.T]), values)
-
-
-def _panel(levels: np.ndarray, values: np.ndarray) -> Image.Image:
-    shown = np.where(np.isfinite(values).all(axis=-1, keepdims=True), np.nan_to_num(levels), NOT_FINITE)
-    return Image.fromarray(shown.clip(0, 255).round().astype(np.uint8))
+def _ascii(text: str) -> str:
+    """The built-in font has nothing else."""
+    return text.encode("ascii", "backslashreplace").decode()
 
 
 def _draw_scale_bar(picture: Image.Image, corner: tuple[int, int], column: int, pixels_per_um: float) -> None:

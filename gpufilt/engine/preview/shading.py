@@ -1,0 +1,90 @@
+"""From the values of sections to colours."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufilt.engine.preview.sections import Sections
+from gpufilt.formats.image import colour_ramp
+
+NOT_FINITE = (255, 0, 255)
+# Blue and orange stay apart for readers who confuse red and green.
+DIVERGING = np.array([(190, 230, 255), (30, 130, 255), (0, 0, 0), (255, 120, 20), (255, 235, 180)])
+_GREY = (255, 255, 255)
+_PRIMARIES = (255, 0, 0), (0, 255, 0), (0, 0, 255)
+_UNNAMED_CHANNELS = (0, 255, 0), (200, 0, 255), (0, 170, 255), (255, 200, 0), (255, 60, 0), _GREY
+
+
+class Layer(NamedTuple):
+    """How one channel or colour is shown."""
+
+    name: str
+    lut: np.ndarray  # 3 x 256
+    ranges: tuple[tuple[float, float], ...]  # the values at the ends of the LUT, before and after
+    reach: float  # the difference that gets the brightest colour
+
+
+def layers_of(sections: Sections, shares_scale: bool) -> list[Layer]:
+    """Each channel has its own contrast, and the colours of RGB share one."""
+    metadata, layers = sections.info.metadata, []
+    shown = [sections.xy, sections.xz][: 1 + sections.has_xz]
+    values = np.concatenate([each.reshape(2, -1, len(sections.layers)) for each in shown], axis=1)
+    for place, number in enumerate(sections.layers):
+        own = values if sections.is_rgb else values[..., place]
+        ranges = (_contrast(own),) * 2 if shares_scale else (_contrast(own[0]), _contrast(own[1]))
+        low, high = ranges[0]
+        with np.errstate(all="ignore"):
+            reach = high / 2 - low / 2 if shares_scale else max(map(abs, _contrast(own[1] - own[0])))
+        name, lut = "", colour_ramp(_PRIMARIES[place] if sections.is_rgb else _GREY)
+        if "C" in sections.info.axes and not sections.is_rgb:
+            name = "".join(metadata.channel_names[number : number + 1]) or f"channel {number}"
+            lut = colour_ramp(_UNNAMED_CHANNELS[number % len(_UNNAMED_CHANNELS)])
+            # Files with no colours of their own often give every channel white.
+            if len({each.tobytes() for each in metadata.channel_luts}) > 1 and number < len(
+                metadata.channel_luts
+            ):
+                lut = metadata.channel_luts[number]
+        layers.append(Layer(name, lut, ranges, reach))
+    return layers
+
+
+def composite(values: np.ndarray, layers: list[Layer], side: int) -> np.ndarray:
+    """The layers' colours, added up. `side` is 0 for before and 1 for after."""
+    colours = np.zeros((*values.shape[:2], 3))
+    for place, layer in enumerate(layers):
+        low, high = layer.ranges[side]
+        with np.errstate(all="ignore"):
+            levels = np.nan_to_num(255 * (values[..., place] - low) / (high - low))
+        colours += layer.lut.T[levels.clip(0, 255).round().astype(int)]
+    return _marked(colours, values)
+
+
+def difference(before: np.ndarray, after: np.ndarray, layers: list[Layer]) -> np.ndarray:
+    """Of the layer that changed most."""
+    with np.errstate(all="ignore"):
+        change = after - before
+        shares = np.nan_to_num(change / [layer.reach for layer in layers])
+    return _marked(
+        signed(np.take_along_axis(shares, np.abs(shares).argmax(axis=-1, keepdims=True), -1)), change
+    )
+
+
+def signed(shares: np.ndarray) -> np.ndarray:
+    """The colours of differences from -1 to 1."""
+    stops = np.linspace(-1, 1, len(DIVERGING))
+    return np.dstack([np.interp(shares, stops, primary) for primary in DIVERGING.T])
+
+
+def _marked(colours: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values).all(axis=-1, keepdims=True), colours, NOT_FINITE)
+
+
+def _contrast(values: np.ndarray) -> tuple[float, float]:
+    """The values shown as darkest and brightest. A few hot pixels must not leave all the rest black."""
+    finite = values[np.isfinite(values)]
+    for outliers in (0.002, 0) if finite.size else ():
+        low, high = np.quantile(finite, (outliers, 1 - outliers), method="nearest")
+        if low < high:
+            return float(low), float(high)
+    flat = float(finite[0]) if finite.size else 0.0
+    return flat - max(1, abs(flat)), flat + max(1, abs(flat))
