@@ -7,6 +7,7 @@ from gpufilt.errors import InputError, OptionError
 from gpufilt.formats.image import (
     MIN_IS_BLACK,
     MIN_IS_WHITE,
+    PIXEL,
     RGB,
     ImageInfo,
     ReadOptions,
@@ -67,8 +68,16 @@ def interpret(stored: ImageInfo, options: ReadOptions) -> ImageInfo:
     spacing |= {axis: units.Quantity(length, "µm") for axis, length in (options.voxel_size or {}).items()}
     if options.frame_interval:
         spacing["T"] = units.Quantity(options.frame_interval, "s")
-    metadata = replace(info.metadata, spacing=spacing, stored_axes=info.axes, stored_shape=info.shape)
-    if options.voxel_size:
+    origin = {
+        axis: step._replace(value=place.value * step.value)
+        if place.unit == PIXEL and (step := spacing.get(axis))
+        else place
+        for axis, place in info.metadata.origin.items()
+    }
+    metadata = replace(
+        info.metadata, spacing=spacing, origin=origin, stored_axes=info.axes, stored_shape=info.shape
+    )
+    if options.voxel_size or options.frame_interval:  # the file's own calibration no longer holds
         metadata = replace(metadata, resolution=None)
     series = info.series or (SeriesInfo(0, "", axes, shape, str(info.dtype)),)
     return replace(

@@ -13,6 +13,7 @@ from gpufilt.stencils.units import Quantity
 
 MIN_IS_WHITE, MIN_IS_BLACK, RGB, PALETTE, YCBCR = 0, 1, 2, 3, 6  # TIFF's photometric codes
 UNASSOCIATED_ALPHA = 2  # TIFF's extra-sample code
+PIXEL = "pixel"  # the unit of an origin along an axis whose spacing is unknown
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Metadata:
 
     # Calibration, in the file's own units.
     spacing: Mapping[str, Quantity] = field(default_factory=dict)  # by "Z", "Y", "X" and "T"
-    origin: Mapping[str, Quantity] = field(default_factory=dict)  # position of the first voxel
+    origin: Mapping[str, Quantity] = field(default_factory=dict)  # position and time of the first voxel
     # Display.
     channel_names: tuple[str, ...] = ()
     channel_luts: tuple[np.ndarray, ...] = ()  # uint8 (3, 256) each
@@ -77,8 +78,12 @@ class Metadata:
     stored_shape: tuple[int, ...] = ()
     slice_names: tuple[str, ...] = ()  # without suffix, if it is a set of slices
     slice_origins: tuple[Mapping[str, Quantity], ...] = ()  # and the origin of each
-    history: str = ""  # as gpufilt recorded it
-    commands: tuple[tuple[str, str], ...] = ()  # the version and command of each run that recorded no history
+    # Empty unless it is a part of its input. By the input's axes, so also by those that the crop dropped.
+    crop_start: Mapping[str, int] = field(default_factory=dict)
+    uncropped_shape: Mapping[str, int] = field(default_factory=dict)
+    # How it was made. Writers take neither from here, but from `WriteOptions`.
+    history: str = ""
+    commands: tuple[tuple[str, str], ...] = ()  # the version and command of each run on record, oldest first
     # Passed on unread to an output of the same kind.
     title: str = ""
     description: str = ""

@@ -12,7 +12,7 @@ from gpufilt.formats.image import ImageInfo
 from gpufilt.stencils.units import quantities
 
 VALUE_CALIBRATION = re.compile(r"cf|c\d+|vunit|zeroclip")  # ImageJ's keys for it
-_DISPLAY_RANGE = ("min", "max", "Ranges")
+DISPLAY_RANGE = ("min", "max", "Ranges")
 _STRAIGHT_LINE = 0  # ImageJ's code for c0 + c1 * value
 _IDENTITY = (1.0, 0.0)
 
@@ -68,7 +68,7 @@ def adapt_values(
     applied = line if result.dtype.kind == "f" else None  # the engine gives floats calibrated values
 
     gain, offset = applied or _IDENTITY
-    shown = {key: header.pop(key) for key in _DISPLAY_RANGE if key in header}
+    shown = {key: header.pop(key) for key in DISPLAY_RANGE if key in header}
     for key, ends in shown.items():
         if keeps_scale and gain > 0 and not isinstance(ends, str):
             header[key] = (

@@ -69,11 +69,12 @@ class Quantity(NamedTuple):
         return float(f"{self.value * _LENGTHS[symbol][0]:.15g}")  # 100 nm is 0.1, not 0.10000000000000002
 
     def value_in(self, unit: str) -> float:
-        """A length in another unit. Where either unit is unknown, they are taken to be the same."""
+        """A length or time in another unit. Where either unit is unknown, they are taken to be the same."""
         one = Quantity(1, unit)
-        if self.symbol == one.symbol or self.micrometres is None or one.micrometres is None:
-            return self.value
-        return self.micrometres / one.micrometres
+        for own, size in (self.micrometres, one.micrometres), (self.seconds, one.seconds):
+            if self.symbol != one.symbol and own is not None and size:
+                return own / size
+        return self.value
 
     @property
     def seconds(self) -> float | None:

@@ -291,7 +291,8 @@ def test_the_command_stays_text_elsewhere(tmp_path):
         copy(path, tmp_path / name, command=HOSTILE)
         assert_array_equal(read(tmp_path / name)[0], STACK[0])
     recorded = HOSTILE.replace("\x01\udcff", "\\x01\\udcff")
-    assert valid_ome(tmp_path / "out.ome.tif").description == f"gpufilt {VERSION}: {recorded}"
+    one_line = recorded.replace("\n", "\\n")  # since each line of a description may record a run
+    assert valid_ome(tmp_path / "out.ome.tif").description == f"gpufilt {VERSION}: {one_line}"
     with tifffile.TiffFile(tmp_path / "out.tif") as tiff, Image.open(tmp_path / "out.png") as picture:
         assert tiff.shaped_metadata[0]["command"] == picture.info["Comment"] == recorded
         assert tiff.pages[0].software == picture.info["Software"] == f"gpufilt {VERSION}"

@@ -10,6 +10,7 @@ import numpy as np
 from gpufilt.formats.files.stored import StoredFile, reading
 from gpufilt.formats.image import MIN_IS_BLACK, RGB, UNASSOCIATED_ALPHA, ImageInfo, Metadata, ReadOptions
 from gpufilt.formats.pictures import ORIENTATION_TAG, valid_orientation
+from gpufilt.formats.provenance import HISTORY_KEY, last_command, unpacked
 from gpufilt.formats.voxels import ChunkedVoxels, StoredImage
 from gpufilt.stencils.regions import Shape
 from gpufilt.stencils.units import Quantity, spacing_from_density, spacings
@@ -17,6 +18,9 @@ from gpufilt.stencils.units import Quantity, spacing_from_density, spacings
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # The pHYs chunk is rounded to whole pixels a metre and has no Z, so the voxel size is also kept as text.
 VOXEL_SIZE_KEY = b"Voxel size in micrometres\0"
+SOFTWARE_KEY, COMMAND_KEY = b"Software\0", b"Comment\0\0\0\0\0"  # the last in iTXt, with its empty fields
+HISTORY_TEXT_KEY = HISTORY_KEY.encode() + b"\0"
+_TEXT_KEYS = (VOXEL_SIZE_KEY, SOFTWARE_KEY, COMMAND_KEY, HISTORY_TEXT_KEY)
 _COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP")
 _READ_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"acTL", b"pHYs", b"eXIf", b"iCCP", *_COLOUR_CHUNKS)
 _SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
@@ -58,7 +62,10 @@ def read_png(file: StoredFile, options: ReadOptions) -> StoredImage:
     size = math.prod(shape[1:])
     memory = file.size + (frames + 2) * size * dtype.itemsize * (4 if colour_type == _PALETTE else 1)
     keeps_profile = b"iCCP" in chunks and not (is_grey and colour_type == _PALETTE)
+    text = {key: chunks.get(key, b"").decode(errors="replace") for key in _TEXT_KEYS}
     metadata = Metadata(
+        history=unpacked(text[HISTORY_TEXT_KEY]),
+        commands=last_command(text[SOFTWARE_KEY], text[COMMAND_KEY]),
         spacing=_spacing(chunks),
         photometric=MIN_IS_BLACK if is_grey else RGB,
         extra_samples=(UNASSOCIATED_ALPHA,) * has_alpha,
@@ -97,8 +104,9 @@ def _read_chunks(file: StoredFile) -> tuple[dict[bytes, bytes], list[bytes]]:
             order.append(kind)
             if kind in _READ_CHUNKS:
                 chunks[kind] = handle.read(length)
-            elif kind == b"tEXt" and (text := handle.read(length)).startswith(VOXEL_SIZE_KEY):
-                chunks[VOXEL_SIZE_KEY] = text.removeprefix(VOXEL_SIZE_KEY)
+            elif kind in (b"tEXt", b"iTXt"):
+                text = handle.read(length)
+                chunks |= {key: text.removeprefix(key) for key in _TEXT_KEYS if text.startswith(key)}
     if order[0] != b"IHDR" or b"IDAT" not in order:
         raise file.damaged("it lacks its header or its pixels")
     return chunks, order

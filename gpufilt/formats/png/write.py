@@ -14,7 +14,8 @@ import numpy as np
 from gpufilt.errors import OutputError
 from gpufilt.formats.files.parallel import run_tasks
 from gpufilt.formats.image import MIN_IS_BLACK, MIN_IS_WHITE, RGB, ImageInfo, WriteOptions, shape_text
-from gpufilt.formats.png.read import SIGNATURE, VOXEL_SIZE_KEY
+from gpufilt.formats.png.read import COMMAND_KEY, HISTORY_TEXT_KEY, SIGNATURE, SOFTWARE_KEY, VOXEL_SIZE_KEY
+from gpufilt.formats.provenance import packed
 from gpufilt.formats.sink import ENCODER_MEMORY, SOFTWARE, FileOutput, WriteRegion, printable
 from gpufilt.stencils.regions import Shape
 from gpufilt.stencils.units import voxel_size
@@ -71,7 +72,7 @@ def _write_image(file: BinaryIO, voxels: np.ndarray, info: ImageInfo, options: W
     file.seek(0)
     file.write(SIGNATURE)
     write_chunk(b"IHDR", struct.pack(">IIBB3x", width, height, 8 * image.itemsize, _COLOUR_TYPES[samples]))
-    for kind, content in _metadata_chunks(info, options.command):
+    for kind, content in _metadata_chunks(info, options):
         write_chunk(kind, content)
     for piece in _compressed(image, info.metadata.photometric == MIN_IS_WHITE, options.threads):
         write_chunk(b"IDAT", piece)
@@ -87,7 +88,7 @@ def _as_displayed(voxels: np.ndarray, info: ImageInfo) -> np.ndarray:
     return image[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
-def _metadata_chunks(info: ImageInfo, command: str) -> Iterator[tuple[bytes, bytes]]:
+def _metadata_chunks(info: ImageInfo, options: WriteOptions) -> Iterator[tuple[bytes, bytes]]:
     yield from info.metadata.png_chunks
     if info.metadata.icc_profile:
         yield b"iCCP", b"ICC profile\0\0" + zlib.compress(info.metadata.icc_profile)
@@ -99,9 +100,11 @@ def _metadata_chunks(info: ImageInfo, command: str) -> Iterator[tuple[bytes, byt
     per_metre = [round(1e6 / size[axis]) for axis in "XY" if axis in size]
     if len(per_metre) == 2 and all(0 < count < 2**31 for count in per_metre):
         yield b"pHYs", struct.pack(">IIB", *per_metre, 1)
-    yield b"tEXt", b"Software\0" + SOFTWARE.encode()
-    if command:
-        yield b"iTXt", b"Comment\0\0\0\0\0" + printable(command, keep="\n").encode()
+    yield b"tEXt", SOFTWARE_KEY + SOFTWARE.encode()
+    if options.command:
+        yield b"iTXt", COMMAND_KEY + printable(options.command, keep="\n").encode()
+    if options.history:
+        yield b"tEXt", HISTORY_TEXT_KEY + packed(options.history).encode()
 
 
 def _compressed(image: np.ndarray, is_inverted: bool, threads: int) -> Iterator[bytes]:
@@ -127,8 +130,8 @@ def _compressed(image: np.ndarray, is_inverted: bool, threads: int) -> Iterator[
         tops = range(first, min(first + 4 * threads * step, height), step)
         run_tasks((partial(compress, top) for top in tops), threads, image[first : tops.stop].nbytes)
         for top in tops:
-            filtered, packed = strips.pop(top)
+            filtered, deflated = strips.pop(top)
             checksum = zlib.adler32(filtered.data, checksum)
             suffix = _LAST_BLOCK + struct.pack(">I", checksum) if top + step >= height else b""
-            yield prefix + packed + suffix
+            yield prefix + deflated + suffix
             prefix = b""

@@ -134,7 +134,7 @@ def _placed(one: ImageInfo, whole: ImageInfo, index: int) -> ImageInfo:
         origin = metadata.slice_origins[index]
     else:
         origin = {axis: place for axis, place in metadata.origin.items() if axis != "Z" and outer == "Z"}
-    moved = {axis for axis in "ZYX" if origin.get(axis) != metadata.origin.get(axis)}
+    moved = {axis for axis in "TZYX" if origin.get(axis) != metadata.origin.get(axis)}
     moved |= {"Z"} - set(origin)
     stale = {"origin", *(f"{axis.lower()}origin" for axis in moved)}
     imagej, shaped = (

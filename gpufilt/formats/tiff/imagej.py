@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from tifffile import imagej_metadata_tag
 
-from gpufilt.formats.image import ImageInfo, Metadata
-from gpufilt.formats.sink import SOFTWARE, printable
+from gpufilt.formats.image import PIXEL, ImageInfo, Metadata, WriteOptions
+from gpufilt.formats.provenance import HISTORY_KEY, logged, logged_commands, packed, unpacked
 from gpufilt.formats.tiff.limits import is_deep_colour
 from gpufilt.stencils.units import Quantity, quantities, spacings
 from gpufilt.version import VERSION
 
 _BINARY_KEYS = ("Info", "Labels", "Ranges", "LUTs", "Plot", "ROI", "Overlays", "Properties")
+_DRAWING_KEYS = ("ROI", "Overlays")
 AXIS_KEYS = {"C": "channels", "Z": "slices", "T": "frames"}
-_REWRITTEN_KEYS = ("ImageJ", "SCIFIO", "images", *AXIS_KEYS.values(), "order", "hyperstack")
+_REWRITTEN_KEYS = ("ImageJ", "SCIFIO", "images", *AXIS_KEYS.values(), "order", "hyperstack", HISTORY_KEY)
 UNIT_KEYS = ("unit", "xunit", "yunit", "zunit")
 _BIOFORMATS_LABEL = re.compile(r"\s*[czt]:\d+(/\d+)?")
 
@@ -55,8 +56,9 @@ def calibration_keys(spacing: Mapping[str, Quantity]) -> dict[str, Any]:
 def read_metadata(header: Mapping[str, Any], tags: Metadata, axes: str, shape: tuple[int, ...]) -> Metadata:
     spacing = calibration(header, tags)
     # ImageJ gives the origin as the pixel at which the coordinates are 0.
-    pixel = quantities(**{axis: (header.get(f"{axis.lower()}origin"), "") for axis in spacing})
-    origin = {a: Quantity(-pixel[a].value * spacing[a].value, spacing[a].unit) for a in pixel}
+    pixel = quantities(**{axis: (header.get(f"{axis.lower()}origin"), "") for axis in "TZYX"})
+    steps = {axis: spacing.get(axis, Quantity(1, PIXEL)) for axis in pixel}
+    origin = {axis: Quantity(-pixel[axis].value * step.value, step.unit) for axis, step in steps.items()}
     luts = tuple(np.asarray(lut) for lut in _as_list(header.get("LUTs", []))) or tags.channel_luts
     return replace(
         tags,
@@ -65,6 +67,8 @@ def read_metadata(header: Mapping[str, Any], tags: Metadata, axes: str, shape: t
         channel_names=_channel_names(_as_list(header.get("Labels", [])), axes, shape),
         channel_luts=luts,
         description=str(header.get("Info", "")),
+        history=unpacked(header.get(HISTORY_KEY)),
+        commands=logged_commands(str(header.get("Info", ""))),
         imagej=header,
     )
 
@@ -85,7 +89,7 @@ def _channel_names(labels: list[str], axes: str, shape: tuple[int, ...]) -> tupl
     return tuple(by_channel[:, 0]) if is_shared else ()
 
 
-def description(info: ImageInfo, command: str) -> bytes:
+def description(info: ImageInfo, options: WriteOptions) -> bytes:
     header = info.metadata.imagej
     keys: dict[str, Any] = {"ImageJ": header.get("ImageJ") or "1.11a", "images": info.plane_count}
     keys |= {key: info.size(axis) for axis, key in AXIS_KEYS.items() if axis in info.axes}
@@ -94,13 +98,15 @@ def description(info: ImageInfo, command: str) -> bytes:
     if "C" in info.axes and "S" not in info.axes:
         keys["mode"] = "color" if info.metadata.channel_luts else "grayscale"
     for axis, place in info.metadata.origin.items():
-        if step := info.metadata.spacing.get(axis):
+        if step := info.metadata.spacing.get(axis, Quantity(1, PIXEL) if place.unit == PIXEL else None):
             keys[f"{axis.lower()}origin"] = -place.value_in(step.unit) / step.value
     is_as_read = info.format == "imagej" and info.metadata.resolution
     own = {} if is_as_read else calibration_keys(info.metadata.spacing)
     skipped = _BINARY_KEYS + _REWRITTEN_KEYS + (UNIT_KEYS if "unit" in own else ())
     keys |= {key: value for key, value in header.items() if key not in skipped} | own
-    keys |= {"gpufilt": VERSION, "gpufilt_command": _escaped(command.replace("\\", "\\\\"), also="=")}
+    keys |= {"gpufilt": VERSION, "gpufilt_command": _escaped(options.command.replace("\\", "\\\\"), also="=")}
+    if options.history:
+        keys[HISTORY_KEY] = packed(options.history)
     is_split = is_deep_colour(info) and info.plane_count > 1
     if is_split:
         del keys["images"]
@@ -122,11 +128,17 @@ def _escaped(text: str, also: str = "") -> str:
     return re.sub(f"[^ -~]|[{also}\0]", escape, text)
 
 
+def drawing_losses(info: ImageInfo) -> list[str]:
+    is_lost = info.metadata.crop_start and any(key in info.metadata.imagej for key in _DRAWING_KEYS)
+    return ["ImageJ's selection and overlay are dropped: they would not fit the crop"] if is_lost else []
+
+
 def binary_tags(info: ImageInfo, command: str) -> tuple[Any, ...]:
     metadata = info.metadata
-    entries = {key: metadata.imagej[key] for key in _BINARY_KEYS if key in metadata.imagej}
+    dropped = _DRAWING_KEYS if metadata.crop_start else ()
+    entries = {key: metadata.imagej[key] for key in _BINARY_KEYS if key in metadata.imagej.keys() - dropped}
     earlier = str(entries.get("Info", metadata.description)).rstrip("\n")
-    entries["Info"] = f"{earlier}\n{SOFTWARE}: {printable(command)}\n".lstrip("\n")
+    entries["Info"] = logged(earlier, command) + "\n"
     if len(_as_list(entries.get("Labels", []))) != info.plane_count:
         entries.pop("Labels", None)
         if len(metadata.channel_names) == info.size("C"):

@@ -17,6 +17,7 @@ from gpufilt.errors import InputError
 from gpufilt.formats.axes import describe_series
 from gpufilt.formats.files.stored import StoredFile, reading
 from gpufilt.formats.image import Metadata, SeriesInfo, colour_ramp
+from gpufilt.formats.provenance import HISTORY_KEY, logged_commands, unpacked
 from gpufilt.formats.tiff import is_tiff_name
 from gpufilt.formats.tiff.directory import Directory, Run
 from gpufilt.formats.tiff.flavours import OME_MODULO_KINDS, OME_TYPES
@@ -98,17 +99,21 @@ class OmeSet:
         planes = tuple(_attributes(plane, _PLANE_KEYS) for plane in pixels.findall("{*}Plane"))
         first = next((plane for plane in planes if all(plane.get(f"The{a}") == "0" for a in "ZCT")), {})
         origin = {axis: (first.get(f"Position{axis}"), first.get(f"Position{axis}Unit")) for axis in "ZYX"}
+        origin["T"] = (first.get("DeltaT"), first.get("DeltaTUnit", "s"))
+        history = self._root.findtext(f".//{{*}}CommentAnnotation[@Namespace='{HISTORY_KEY}']/{{*}}Value")
         if all(step.micrometres == 1 for step in tags.spacing.values()):  # Bio-Formats' placeholder
             tags = replace(tags, spacing={}, resolution=None)
         names = tuple(channel.get("Name", "") for channel in channels)
         return replace(
             tags,
             spacing={**tags.spacing, **spacings(**steps)},
-            origin=quantities(**origin),
+            origin={axis: at for axis, at in quantities(**origin).items() if at.value or axis != "T"},
             channel_names=names if any(names) else (),
             channel_luts=tags.channel_luts or _colours(channels),
             title=image.get("Name", ""),
             description=image.findtext("{*}Description", ""),
+            history=unpacked(history),
+            commands=logged_commands(image.findtext("{*}Description", "")),
             ome_channels=channels,
             ome_planes=planes,
         )

@@ -7,7 +7,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
-from gpufilt.formats.image import ImageInfo
+from gpufilt.formats.image import PIXEL, ImageInfo, WriteOptions
+from gpufilt.formats.provenance import HISTORY_KEY, logged, packed
 from gpufilt.formats.sink import SOFTWARE, printable
 from gpufilt.formats.tiff.flavours import OME_MODULO_KINDS, OME_TYPES
 
@@ -48,13 +49,14 @@ def is_in_file_order(info: ImageInfo) -> bool:
     return "".join(listed) == info.leading_axes.removesuffix("S")
 
 
-def description(info: ImageInfo, command: str) -> bytes:
+def description(info: ImageInfo, options: WriteOptions) -> bytes:
     metadata, groups = info.metadata, dimensions(info)
     sizes = {group[0]: math.prod(map(info.size, group)) for group in groups}
     root = Element("OME", _NAMESPACES, UUID=uuid.uuid4().urn, Creator=SOFTWARE)
     image = SubElement(root, "Image", ID="Image:0", Name=printable(metadata.title) or "Image0")
-    history = f"{metadata.description}\n{SOFTWARE}: {command}".lstrip("\n")
-    SubElement(image, "Description").text = printable(history, keep="\n\t")
+    SubElement(image, "Description").text = printable(
+        logged(metadata.description, options.command), keep="\n\t"
+    )
     pixels = SubElement(
         image,
         "Pixels",
@@ -72,8 +74,11 @@ def description(info: ImageInfo, command: str) -> bytes:
     )
     channels = (_channel(info, index, sizes["C"]) for index in range(sizes["C"]))
     pixels.extend([*channels, *_tiff_data(info, groups, sizes), *_planes(info, sizes)])
-    if folded := [group for group in groups if len(group) > 1]:
-        _add_modulo(root, image, info, folded)
+    if annotations := list(_annotations(info, groups, options.history)):
+        SubElement(root, "StructuredAnnotations").extend(annotations)
+    for number, annotation in enumerate(annotations):
+        annotation.set("ID", f"Annotation:{number}")
+        SubElement(image, "AnnotationRef", ID=f"Annotation:{number}")
     return b'<?xml version="1.0" encoding="UTF-8"?>' + tostring(root, encoding="unicode").encode()
 
 
@@ -113,30 +118,37 @@ def _tiff_data(info: ImageInfo, groups: list[str], sizes: dict[str, int]) -> Ite
 
 
 def _planes(info: ImageInfo, sizes: dict[str, int]) -> list[Element]:
-    """The input's own Plane elements if they still apply, else one that carries the origin."""
-    own = [Element("Plane", dict(plane)) for plane in info.metadata.ome_planes]
-    if own and all(
-        0 <= int(plane.get(f"The{axis}", -1)) < size for plane in own for axis, size in sizes.items()
-    ):
-        return own
-    position = {}
+    """The input's own Plane elements if they still apply. The first plane carries the origin."""
+    planes = [dict(plane) for plane in info.metadata.ome_planes]
+    if not all(0 <= int(plane.get(f"The{a}", -1)) < size for plane in planes for a, size in sizes.items()):
+        planes = []
+    zeros = {"TheZ": "0", "TheC": "0", "TheT": "0"}
+    first = next((plane for plane in planes if zeros.items() <= plane.items()), zeros)
     for axis, place in info.metadata.origin.items():
-        position[f"Position{axis}"] = repr(place.value)
-        if place.micrometres is not None and place.symbol:
-            position[f"Position{axis}Unit"] = place.symbol
-    return [Element("Plane", {"TheZ": "0", "TheC": "0", "TheT": "0", **position})] if position else []
+        key = "DeltaT" if axis == "T" else f"Position{axis}"
+        if key not in first and (axis != "T" or place.seconds):
+            first[key] = repr(place.value)
+            if unit := PIXEL if place.unit == PIXEL else place.symbol:
+                first[f"{key}Unit"] = unit
+    if first is zeros and len(first) > 3:
+        planes.insert(0, first)
+    return [Element("Plane", plane) for plane in planes]
 
 
-def _add_modulo(root: Element, image: Element, info: ImageInfo, folded: list[str]) -> None:
-    SubElement(image, "AnnotationRef", ID="Annotation:0")
-    annotation = SubElement(
-        SubElement(root, "StructuredAnnotations"),
-        "XMLAnnotation",
-        ID="Annotation:0",
-        Namespace="openmicroscopy.org/omero/dimension/modulo",
-    )
+def _annotations(info: ImageInfo, groups: list[str], history: str) -> Iterator[Element]:
+    if folded := [group for group in groups if len(group) > 1]:
+        yield _modulo(info, folded)
+    if history:
+        comment = Element("CommentAnnotation", Namespace=HISTORY_KEY)
+        SubElement(comment, "Value").text = packed(history)
+        yield comment
+
+
+def _modulo(info: ImageInfo, folded: list[str]) -> Element:
+    annotation = Element("XMLAnnotation", Namespace="openmicroscopy.org/omero/dimension/modulo")
     modulo = SubElement(SubElement(annotation, "Value"), "Modulo", namespace=_MODULO_SCHEMA)
     for group in sorted(folded, key=lambda group: "ZTC".index(group[0])):
         host, axis = group[0], group[1]
         kind = {"Type": OME_MODULO_KINDS.get(axis, "other"), "TypeDescription": f"axis {axis}"}
         SubElement(modulo, f"ModuloAlong{host}", kind, Start="0", End=str(info.size(axis) - 1))
+    return annotation

@@ -22,6 +22,7 @@ from gpufilt.formats.image import (
     pick_series,
 )
 from gpufilt.formats.pictures import ORIENTATION_TAG, valid_orientation
+from gpufilt.formats.provenance import HISTORY_KEY, last_command, logged_commands
 from gpufilt.formats.tiff import imagej, layouts, vendors
 from gpufilt.formats.tiff.calibration import with_makers_calibration
 from gpufilt.formats.tiff.directory import Directory
@@ -158,6 +159,9 @@ def _shaped_metadata(stack: PageStack, tags: Metadata) -> Metadata:
         spacing=imagej.calibration(header, tags),
         origin=quantities(**{axis: (p[0], p[1]) for axis, p in pairs if isinstance(p, list) and len(p) == 2}),
         channel_names=tuple(map(str, names)) if isinstance(names, list) else (),
+        history=str(header.get(HISTORY_KEY, "")),
+        commands=logged_commands(str(header.get("description", "")))
+        + last_command(header.get("software"), header.get("command")),
         shaped=header,
     )
 

@@ -14,6 +14,7 @@ from tifffile import TiffWriter
 from gpufilt.formats.axes import UNLABELLED
 from gpufilt.formats.image import MIN_IS_BLACK, MIN_IS_WHITE, PALETTE, RGB, YCBCR, ImageInfo, WriteOptions
 from gpufilt.formats.pictures import ORIENTATION_TAG
+from gpufilt.formats.provenance import HISTORY_KEY
 from gpufilt.formats.sink import ENCODER_MEMORY, SOFTWARE, FileOutput, RawOutput, WriteRegion, printable
 from gpufilt.formats.tiff import imagej, limits
 from gpufilt.formats.tiff.compressing import compressed_strips, strip_rows
@@ -53,7 +54,8 @@ def plan_tiff(path: Path, info: ImageInfo, options: WriteOptions) -> FileOutput:
     flavour = choose_flavour(path, info, options.format)
     unreadable = limits.imagej_warnings(info, flavour, options.compression, options.format == "ome.tif")
     kind = CompressedTiff if options.is_compressed else UncompressedTiff
-    return kind(path, info, replace(options, format=flavour), (*lut_losses(info, flavour), *unreadable))
+    losses = (*lut_losses(info, flavour), *imagej.drawing_losses(info))
+    return kind(path, info, replace(options, format=flavour), (*losses, *unreadable))
 
 
 def _write_pages(file: BinaryIO, info: ImageInfo, encoding: WriteOptions, **pixels: Any) -> Any:
@@ -139,26 +141,26 @@ def _json_calibration(info: ImageInfo) -> dict[str, Any]:
 def _description_tags(info: ImageInfo, encoding: WriteOptions) -> list[Any]:
     tags: list[Any] = []
     if encoding.format == "imagej":
-        descriptions = [imagej.description(info, encoding.command)]
+        descriptions = [imagej.description(info, encoding)]
         tags += imagej.binary_tags(info, encoding.command)
     elif encoding.format == "ome.tif":
         from gpufilt.formats.tiff import ome_write
 
-        descriptions = [ome_write.description(info, encoding.command)]
+        descriptions = [ome_write.description(info, encoding)]
         if not ome_write.is_in_file_order(info):  # so that tifffile, at least, gives the input's shape
             descriptions.append(json.dumps({"shape": info.shape, "axes": info.axes}).encode())
     else:
-        descriptions = [_shaped_description(info, encoding.command)]
+        descriptions = [_shaped_description(info, encoding)]
     return tags + [(_DESCRIPTION_TAG, "s", 0, description, True) for description in descriptions]
 
 
-def _shaped_description(info: ImageInfo, command: str) -> bytes:
+def _shaped_description(info: ImageInfo, options: WriteOptions) -> bytes:
     """The JSON from which tifffile takes the array's shape and axes."""
     metadata = info.metadata
     axes, shape = _shaped_axes(info)
     header: dict[str, Any] = {"shape": shape, "axes": axes}
     own_calibration = _json_calibration(info)
-    stale = ("shape", "axes", "truncated", *(imagej.UNIT_KEYS if own_calibration else ()))
+    stale = ("shape", "axes", "truncated", HISTORY_KEY, *(imagej.UNIT_KEYS if own_calibration else ()))
     header |= {key: value for key, value in metadata.shaped.items() if key not in stale} | own_calibration
     if metadata.description:
         header["description"] = metadata.description
@@ -166,7 +168,9 @@ def _shaped_description(info: ImageInfo, command: str) -> bytes:
         header["origin"] = dict(metadata.origin)
     if metadata.channel_names:
         header["channel_names"] = metadata.channel_names
-    header |= {"software": SOFTWARE, "command": printable(command, keep="\n\t")}
+    header |= {"software": SOFTWARE, "command": printable(options.command, keep="\n\t")}
+    if options.history:
+        header[HISTORY_KEY] = options.history
     return json.dumps(header).encode()
 
 

@@ -53,7 +53,7 @@ def _inherited_chunks(info: ImageInfo) -> Shape | None:
     if original is None or original.is_sharded:  # a shard's inner chunks would be too many files
         return None
     folded = channel_axes(info.axes) if len(channel_axes(info.axes)) > 1 else ""
-    sides = {letter: min(axis.chunk, axis.length) for letter, axis in original.long_axes(info).items()}
+    sides = {letter: min(axis.chunk, info.size(letter)) for letter, axis in original.long_axes(info).items()}
     chunks = tuple(1 if axis in folded else sides.get(axis, 1) for axis in info.axes)
     return chunks if math.prod(chunks) * info.dtype.itemsize <= LARGEST_INHERITED_CHUNK else None
 

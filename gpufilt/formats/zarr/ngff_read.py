@@ -57,8 +57,9 @@ class Pyramid:
     is_sharded: bool = False
 
     def long_axes(self, info: ImageInfo) -> dict[str, ImageAxis]:
-        """By the letters of `info`: --axes may rename axes and drop those of length 1, but never reorders."""
-        letters = (letter for letter in info.axes if info.size(letter) > 1)
+        """By the letters of `info` before any crop: --axes may rename axes, but never reorders them."""
+        lengths = info.metadata.uncropped_shape or dict(zip(info.axes, info.shape, strict=True))
+        letters = (letter for letter, length in lengths.items() if length > 1)
         return dict(zip(letters, (axis for axis in self.image_axes if axis.length > 1), strict=True))
 
     @property

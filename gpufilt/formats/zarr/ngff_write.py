@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpufilt.formats.axes import UNLABELLED
-from gpufilt.formats.image import RGB, ImageInfo
+from gpufilt.formats.cropping import kept
+from gpufilt.formats.image import RGB, ImageInfo, WriteOptions
 from gpufilt.formats.sink import printable
 from gpufilt.formats.values import display_ranges
 from gpufilt.formats.zarr.level import Level, Ranges, channel_axes
@@ -57,7 +58,7 @@ def describe_axes(info: ImageInfo) -> list[Axis]:
 
 
 def group_attributes(
-    info: ImageInfo, levels: Sequence[Level], ranges: Ranges, keeps_scale: bool, command: str
+    info: ImageInfo, levels: Sequence[Level], ranges: Ranges, keeps_scale: bool, options: WriteOptions
 ) -> dict[str, Any]:
     axes = describe_axes(info)
     multiscale: dict[str, Any] = {
@@ -74,7 +75,9 @@ def group_attributes(
     if omero := _omero(info, ranges, keeps_scale):
         ome["omero"] = omero
 
-    own: dict[str, Any] = {"version": VERSION, "command": printable(command)}
+    own: dict[str, Any] = {"version": VERSION, "command": printable(options.command)}
+    if options.history:
+        own["history"] = options.history
     if channel_axes(info.axes) not in ("", "C"):
         own["channel_axes"] = [[axis, info.size(axis)] for axis in channel_axes(info.axes)]
     if "S" in info.axes:
@@ -102,7 +105,11 @@ def _omero(info: ImageInfo, ranges: Ranges, keeps_scale: bool) -> dict[str, Any]
     """How viewers show the channels. Each needs a colour and a window."""
     folded = channel_axes(info.axes)
     places = [dict(zip(folded, index, strict=True)) for index in np.ndindex(*map(info.size, folded))]
-    inherited = info.metadata.zarr.omero if info.metadata.zarr else {}
+    inherited = dict(info.metadata.zarr.omero) if info.metadata.zarr else {}
+    if starts := info.metadata.crop_start:
+        inherited["channels"] = kept(info, inherited.get("channels") or (), channel_axes("".join(starts)))
+        if isinstance(defaults := inherited.get("rdefs"), dict):  # the plane that is shown first
+            inherited["rdefs"] = defaults | {"defaultT": 0, "defaultZ": info.size("Z") // 2}
     if len(inherited.get("channels") or ()) != len(places):
         inherited = {}
     channels = inherited.get("channels") or [_channel(info, place) for place in places]

@@ -15,7 +15,7 @@ from gpufilt.formats.image import ImageInfo
 from gpufilt.formats.zarr import is_node
 from gpufilt.formats.zarr.chunks import open_array
 from gpufilt.formats.zarr.level import Level
-from gpufilt.stencils.regions import Region, Shape, shape_of, tiles, within
+from gpufilt.stencils.regions import Region, Shape, grid_shape, shape_of, tiles, within
 
 
 def reduce_region(output: Path, finer: Level, level: Level, region: Region, threads: int) -> None:
@@ -71,7 +71,19 @@ def block_means(voxels: np.ndarray, factors: Shape) -> np.ndarray:
 
 def lower_levels(info: ImageInfo) -> Iterator[tuple[Shape, Shape]]:
     """The shape of each of a Zarr input's lower levels, and its whole factors to the level before."""
-    pyramid, shape = info.metadata.zarr, info.shape
+    uncropped = tuple(info.metadata.uncropped_shape.get(axis, info.size(axis)) for axis in info.axes)
+    if not info.metadata.crop_start:
+        yield from _input_levels(info, uncropped)
+        return
+    shape = info.shape
+    for _, factors in _input_levels(info, uncropped):
+        factors = tuple(factor if length > 1 else 1 for factor, length in zip(factors, shape, strict=True))
+        if max(factors) > 1:
+            yield (shape := grid_shape(shape, factors)), factors
+
+
+def _input_levels(info: ImageInfo, shape: Shape) -> Iterator[tuple[Shape, Shape]]:
+    pyramid = info.metadata.zarr
     spatial = {letter: axis.dim for letter, axis in pyramid.long_axes(info).items() if letter in "ZYX"}
     for path, (finer, scale) in zip(pyramid.arrays[1:], itertools.pairwise(pyramid.scales), strict=True):
         stored = open_array(path).shape if is_node(path) else (0,) * len(scale)

@@ -15,7 +15,16 @@ from gpufilt.errors import InputError
 from gpufilt.formats.arranging import TransposedVoxels, reshaped_voxels
 from gpufilt.formats.axes import describe_series
 from gpufilt.formats.files.stored import COPY_AGAIN
-from gpufilt.formats.image import ImageInfo, Metadata, ReadOptions, SeriesInfo, colour_ramp, pick_series
+from gpufilt.formats.image import (
+    PIXEL,
+    ImageInfo,
+    Metadata,
+    ReadOptions,
+    SeriesInfo,
+    colour_ramp,
+    pick_series,
+)
+from gpufilt.formats.provenance import last_command
 from gpufilt.formats.values import display_keys
 from gpufilt.formats.voxels import StoredImage, delivered_dtype
 from gpufilt.formats.zarr import is_node
@@ -92,9 +101,16 @@ def _metadata(pyramid: Pyramid, unfolded: list[ImageAxis], dtype: np.dtype) -> M
         unit = Quantity(1, axis.unit or "").symbol or axis.unit or ""
         if letter in "TZYX" and (unit or axis.scale != 1):
             steps[letter] = axis.scale, unit
-        if letter in "ZYX" and axis.shift:
-            origin[letter] = Quantity(axis.shift, unit)
-    metadata = Metadata(spacing=spacings(**steps), origin=origin, title=pyramid.title, zarr=pyramid)
+        if letter in "TZYX" and axis.shift:
+            origin[letter] = Quantity(axis.shift, unit if letter in steps else PIXEL)
+    metadata = Metadata(
+        spacing=spacings(**steps),
+        origin=origin,
+        history=str(pyramid.own.get("history", "")),
+        commands=last_command(f"gpufilt {pyramid.own.get('version')}", pyramid.own.get("command")),
+        title=pyramid.title,
+        zarr=pyramid,
+    )
     sizes = {axis.letter: axis.length for axis in unfolded}
     if "S" in sizes:
         extra_samples = tuple(pyramid.own["extra_samples"])

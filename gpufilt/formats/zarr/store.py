@@ -153,7 +153,7 @@ class ZarrSink(Sink):
         return rounds
 
     def finish(self, keeps_scale: bool) -> None:
-        info, command = self._output.info, self._output.options.command
-        attributes = ngff_write.group_attributes(info, self._levels, self._ranges, keeps_scale, command)
+        info, options = self._output.info, self._output.options
+        attributes = ngff_write.group_attributes(info, self._levels, self._ranges, keeps_scale, options)
         group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
         (self.folder / "zarr.json").write_text(json.dumps(group, indent=2))
