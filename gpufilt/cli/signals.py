@@ -34,11 +34,11 @@ def check() -> None:
 def deferred() -> Iterator[None]:
     """A first signal waits for `check`, so that it cannot land amid making or removing a temporary file."""
     global _is_deferred
-    _is_deferred = True
+    before, _is_deferred = _is_deferred, True
     try:
         yield
     finally:
-        _is_deferred = False
+        _is_deferred = before
 
 
 def ignore() -> None:

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ class Sweep:
 
     pipeline: Pipeline
     takers: tuple[Taker, ...]
+    folder: Path | None = None  # into which a taker writes, wherever it runs
 
 
 class Done(NamedTuple):
@@ -41,6 +43,7 @@ class Done(NamedTuple):
 
     outcomes: list[Outcome]
     receipts: list[Any]  # one from each taker
+    region: Region = ()
 
 
 def filter_block(pipeline: Pipeline, backend: Backend, source: Block, out: Block) -> list[Outcome]:
@@ -98,7 +101,7 @@ def run_block(
     await_turn()
     with timing(own, "write"):
         receipts = [take(block.part(region), out) for take in sweep.takers]
-    return Done([*outcomes, own], receipts)
+    return Done([*outcomes, own], receipts, region)
 
 
 def run_task(task: Callable[[], object]) -> Done:

@@ -1,122 +1,148 @@
-"""The passes over one open input: those that measure, and the one that writes."""
+"""One input, from its open source to its finished output and preview."""
 
 import functools
-from collections.abc import Iterable
-from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
+from gpufilt import formats
 from gpufilt.backends.base import Outcome
-from gpufilt.engine.blocks import Done, Sweep, Tap, run_task, timing
-from gpufilt.engine.planner import Cut, Work
+from gpufilt.engine import history
+from gpufilt.engine.blocks import Done, Sweep, Tap, timing
+from gpufilt.engine.measuring import measure
+from gpufilt.engine.passes import Passes
 from gpufilt.engine.report import Listener, Report
-from gpufilt.engine.runner import Runner, drain
-from gpufilt.filters.pipeline import Pipeline
-from gpufilt.formats import OutputPlan, Sink, Source
-from gpufilt.stencils.regions import Block, Region, Shape, shape_of, tile_count, tiles
+from gpufilt.engine.resuming import Journal
+from gpufilt.engine.runner import Runner
+from gpufilt.engine.settings import Settings
+from gpufilt.filters.chains import lower
+from gpufilt.filters.pipeline import ImageKind, Pipeline
+from gpufilt.formats import Destination, ImageInfo, OutputPlan, Sink, Source
+from gpufilt.stencils.regions import Block, Region, Shape, shape_of, whole
 
 
-@dataclass
-class Job:
-    source: Source
-    wanted: Region  # the crop, or all of the image
-    runner: Runner
-    report: Report
-    listener: Listener
-    _done: int = 0
-    _total: int = 0
+def run_job(
+    settings: Settings,
+    source: Source,
+    destination: Destination | None,
+    runner: Runner,
+    report: Report,
+    listener: Listener,
+) -> None:
+    """With no destination, only the sections of the preview are filtered."""
+    info, command, preview = source.info, settings.command_for(report.input), settings.preview
+    wanted = settings.crop.region_in(info) if settings.crop else whole(info.shape)
+    part = report.written = formats.cropped(info, wanted) if settings.crop else info
+    pipeline = report.pipeline = settings.pipeline_for(_kind_of(info))
+    report.warn(*pipeline.warnings)
+    sections = preview.sections_of(info, wanted) if preview else None
+    journal = (
+        Journal.open(settings, info, wanted, destination, report) if settings.resume and destination else None
+    )
+    if report.status == "skipped":
+        return
 
-    def scan(self, regions: list[Region], pipeline: Pipeline, tap: Tap) -> None:
-        """A pass that stores nothing, and whose voxels are therefore not counted."""
-        counts = self.report.counts.copy()
-        for region in regions:
-            self._sweep(pipeline, region, self._prepare(pipeline, region, {(1,) * len(region): 0}), [tap])
-        self.report.counts = counts
+    with runner.working_on(source, report, listener) as threads:
 
-    def write(
-        self, pipeline: Pipeline, output: OutputPlan, previews: list[AbstractContextManager[Tap]]
-    ) -> None:
-        """The output and any preview appear whole or not at all."""
-        # The output lacks the axes that a crop has left one voxel long.
-        kept = [self.source.info.axes.index(axis) for axis in output.info.axes]
-        grains = {self._along_input(grain, kept): grain for grain in output.grains}
-        cut = self._prepare(
-            pipeline,
-            self.wanted,
-            {each: output.memory(grain) for each, grain in grains.items()},
-            output.ordered,
+        def plan_output(destination: Destination) -> OutputPlan:
+            recipe = history.extended(info.metadata, command, settings.steps, report.measured)
+            write = replace(settings.write, command=command, history=recipe, threads=threads)
+            if journal:
+                write = replace(write, history=f"{recipe}\n{journal.mark}", kept_folder=journal.folder)
+            dtype, keeps_scale = pipeline.output_dtype, pipeline.keeps_scale
+            return formats.plan_output(part, destination, write, dtype=dtype, keeps_scale=keeps_scale)
+
+        # Before any pass, so that an output that cannot be written costs none.
+        output = plan_output(destination) if destination else None
+        report.warn(*output.warnings if output else ())
+        report.tell(listener)
+        passes = Passes(source, runner, report, listener)
+        regions = sections.regions if sections and not output else [wanted]
+        report.measured = measure(
+            settings.filters, pipeline.kind, regions[0], functools.partial(passes.scan, regions)
         )
-        with self.listener.undisturbed(), ExitStack() as outputs:
-            taps = list(map(outputs.enter_context, previews))
-            with timing(writing := Outcome(), "write"):
-                sink = outputs.enter_context(output.open(grains[cut.grain]))
-            taps.append(Tap(functools.partial(_store, sink, self.wanted, kept), sink.acknowledge))
-            rounds = sink.rounds(tuple(cut.block[axis] for axis in kept))
-            self._sweep(
-                pipeline,
-                self.wanted,
-                cut,
-                taps,
-                getattr(sink, "folder", None),
-                sum(count for count, _ in rounds),
-            )
-            for _, tasks in rounds:
-                self._drain((self.runner.submit(functools.partial(run_task, task)) for task in tasks), [])
-            with timing(writing, "write"):
-                sink.finish(pipeline.keeps_scale and not self.report.total("clipped"))
-                outputs.close()
-        self.report.add(writing)
+        if settled := report.measured.settled:
+            pipeline = report.pipeline = lower(settings.filters, pipeline.kind, settled)
+            output = plan_output(destination) if destination else None
 
-    def _along_input(self, shape: Shape, kept: list[int]) -> Shape:
-        return tuple(shape[kept.index(axis)] if axis in kept else 1 for axis in range(len(self.wanted)))
+        with ExitStack() as previewing:
+            taps = []
+            if preview and sections:
+                previewing.enter_context(listener.undisturbed())
+                taps.append(previewing.enter_context(preview.drawing(sections, pipeline, command)))
+                if not output or journal:  # blocks that are finished already would be missing from it
+                    passes.scan(sections.regions, pipeline, taps.pop())
+            if output:
+                write_output(passes, pipeline, wanted, output, taps, journal)
+            else:
+                report.notes.append(
+                    f"Only the preview's sections were {'measured and ' * bool(settled)}filtered"
+                )
 
-    def _prepare(
-        self, pipeline: Pipeline, region: Region, grains: dict[Shape, int], ordered: bool = False
-    ) -> Cut:
-        source = self.source
-        work = Work(
-            pipeline,
-            source.info.shape,
-            shape_of(region),
-            grains,
-            ordered,
-            source.grain,
-            source.extra_memory,
-        )
-        cut = self.runner.prepare(work)
-        if cut.note and cut.note not in self.report.notes:
-            self.report.notes.append(cut.note)
-        return cut
 
-    def _sweep(
-        self,
-        pipeline: Pipeline,
-        region: Region,
-        cut: Cut,
-        taps: list[Tap],
-        folder: Path | None = None,
-        later: int = 0,
-    ) -> None:
-        """`later` tasks will follow, which count towards the progress."""
-        self._done, self._total = 0, tile_count(shape_of(region), cut.block) + later
-        start = self.runner.start(Sweep(pipeline, tuple(tap.take for tap in taps)), folder)
-        self._drain(map(start, tiles(region, cut.block, from_corner=True)), taps)
+def write_output(
+    passes: Passes,
+    pipeline: Pipeline,
+    wanted: Region,
+    output: OutputPlan,
+    taps: list[Tap],
+    journal: Journal | None,
+) -> None:
+    """The pass that writes. The output appears whole or not at all."""
+    axes, report = passes.source.info.axes, passes.report
+    kept = [axes.index(axis) for axis in output.info.axes]  # a crop may have dropped some
 
-    def _drain(self, futures: Iterable[Future[Done]], taps: list[Tap]) -> None:
-        def ended(done: Done | None) -> None:
-            if done:
-                self._done += 1
-                self.report.add(*done.outcomes)
-                for tap, receipt in zip(taps, done.receipts, strict=True):
-                    tap.accept(receipt)
-            self.listener.advanced(self._done, self._total)
+    def of_output(shape: Shape) -> Shape:
+        return tuple(shape[axis] for axis in kept)
 
-        drain(iter(futures), self.runner.window, ended)
+    def of_input(shape: Shape) -> Shape:
+        return tuple(shape[kept.index(axis)] if axis in kept else 1 for axis in range(len(axes)))
+
+    if journal and journal.cut:  # the same blocks as before, so that each is finished or not
+        block, grain = journal.cut
+        passes.prepare(pipeline, wanted, {block: output.memory(of_output(grain))})
+    else:
+        grains = {of_input(grain): output.memory(grain) for grain in output.grains}
+        block, grain, *_ = passes.prepare(pipeline, wanted, grains, output.ordered)
+
+    with passes.listener.undisturbed(), ExitStack() as outputs:
+        if journal:
+            outputs.enter_context(journal.kept(block, grain))
+        with timing(writing := Outcome(), "write"):
+            sink = outputs.enter_context(output.open(of_output(grain)))
+        taps = [Tap(functools.partial(_store, sink, wanted, kept), sink.acknowledge), *taps]
+
+        def accept(done: Done) -> None:
+            for tap, receipt in zip(taps, done.receipts, strict=True):
+                tap.accept(receipt)
+            if journal:
+                journal.record(done)
+
+        finished = journal.replay(sink, report) if journal else ()
+        sweep = Sweep(pipeline, tuple(tap.take for tap in taps), sink.folder)
+        passes.sweep(sweep, wanted, block, accept, finished, sink.rounds(of_output(block)))
+        with timing(writing, "write"):
+            sink.finish(pipeline.keeps_scale and not report.total("clipped"))
+            outputs.close()
+    report.add(writing)
 
 
 def _store(sink: Sink, wanted: Region, kept: list[int], before: Block, after: Block) -> Any:
     spans = ((after.region[axis], wanted[axis].start) for axis in kept)
     region = tuple(range(span.start - first, span.stop - first) for span, first in spans)
     return sink.write(region, after.voxels.reshape(shape_of(region)))
+
+
+def _kind_of(info: ImageInfo) -> ImageKind:
+    interval = info.metadata.spacing.get("T")
+    spacing = {**info.voxel_size, **({"T": interval.seconds} if interval and interval.seconds else {})}
+    return ImageKind(
+        info.axes,
+        info.dtype,
+        tuple(spacing.items()),
+        info.size("S"),
+        info.alpha,
+        info.value_scale,
+        info.size("C"),
+        info.metadata.channel_names,
+    )

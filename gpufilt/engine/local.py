@@ -5,7 +5,6 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from pathlib import Path
 
 import numpy as np
 
@@ -52,8 +51,8 @@ class LocalRunner(Runner):
             raise
 
     def prepare(self, work: Work) -> Cut:
-        # Beside those that the back end keeps busy, one is being read or written, and on the CPU both.
-        planner = Planner(work, self._backend, max(3, self._backend.concurrency + 1))
+        # One block is being read, one written, and one or two filtered. More would only take time to pin.
+        planner = Planner(work, self._backend, 2 + min(2, self._backend.concurrency))
         self._cut, self._ordered = planner.cut(self._memory, self._allowance), work.ordered
         self._source.use_spare(self._cut.cache)
         self._size = size = sum(work.buffer_sizes(self._cut.block)) + ALIGNMENT
@@ -64,7 +63,7 @@ class LocalRunner(Runner):
         drain(loading, lambda: 1, lambda outcome: self._report.add(outcome) if outcome else None)
         return self._cut
 
-    def start(self, sweep: Sweep, folder: Path | None) -> Callable[[Region], Future[Done]]:
+    def start(self, sweep: Sweep) -> Callable[[Region], Future[Done]]:
         filtering = threading.Semaphore(self._backend.concurrency)
         last: Future[Done] | None = None
 

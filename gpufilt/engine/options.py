@@ -44,6 +44,9 @@ class JobOptions(InputOptions):
     compression: str | None = option(None, "NAME", "none, zlib, zstd or lzw. Never lossy.", group=_OUTPUT)
     skip_existing: bool = switch("Skip inputs whose output exists.", group=_OUTPUT)
     overwrite: bool = switch("Replace a folder of slices or a Zarr.", group=_OUTPUT)
+    resume: bool = switch(
+        "Keep an unfinished Zarr if stopped, and go on with one that was kept.", group=_OUTPUT
+    )
     backend: str | None = choice(
         None, "auto|cuda|cpu", "Default: GPUFILT_BACKEND, else a usable GPU, else the CPU.", group=_RUNNING
     )

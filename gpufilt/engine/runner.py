@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Self, TypeVar
 
 from gpufilt.engine.blocks import Done, Sweep
@@ -37,8 +36,8 @@ class Runner(ABC):
         """Load the kernels and say how to cut the work, or refuse it."""
 
     @abstractmethod
-    def start(self, sweep: Sweep, folder: Path | None) -> Callable[[Region], Future[Done]]:
-        """What starts a block of the work that was last prepared. A shared sink writes into `folder`."""
+    def start(self, sweep: Sweep) -> Callable[[Region], Future[Done]]:
+        """What starts a block of the work that was last prepared."""
 
     @abstractmethod
     def submit(self, task: Callable[[], Done]) -> Future[Done]:

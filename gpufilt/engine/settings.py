@@ -1,15 +1,57 @@
-"""From a job's options to the values that formats and back ends take."""
+"""From a job's options to the values that formats, back ends and jobs take."""
+
+import functools
+from collections.abc import Callable, Sequence
 
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.cpu.allowance import cpu_allowance
-from gpufilt.engine.memory import MIB
+from gpufilt.engine.crops import Crop
+from gpufilt.engine.memory import MIB, parse_size
 from gpufilt.engine.options import InputOptions, JobOptions
+from gpufilt.engine.preview.request import Preview
 from gpufilt.errors import OptionError
-from gpufilt.formats import ReadOptions, WriteOptions
+from gpufilt.filters.chains import lower
+from gpufilt.filters.steps import Step
+from gpufilt.formats import ReadOptions, WriteOptions, locate_outputs
 from gpufilt.formats.axes import parse_axes
 from gpufilt.stencils.extents import parse_frame_interval, parse_tile, parse_voxel_size
 
 _BUDGET_PER_THREAD = 16 * MIB
+
+
+class Settings:
+    """What is asked for every input of a batch. Making one refuses all that is wrong whatever they hold."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        steps: Sequence[Step],
+        options: JobOptions,
+        command_for: Callable[[str], str],
+    ) -> None:
+        self.steps, self.filters, self.resume = steps, [step.filter for step in steps], options.resume
+        self.command_for = command_for  # gives the command that an input's output records
+        # Like images get the very same stages, by which a back end finds its kernels again.
+        self.pipeline_for = functools.lru_cache(maxsize=8)(functools.partial(lower, self.filters))
+        self.memory = None if options.memory is None else parse_size(options.memory)
+        self.read = read_options(options, thread_count(options.threads, self.memory))
+        self.write, self.tuning = _write_options(options), _tuning(options)
+        self.crop = None if options.crop is None else Crop(options.crop, "--crop")
+
+        also_read = [file.path for step in self.filters for file in step.files]
+        has_output = options.preview is None or (options.output, options.out_dir) != (None, None)
+        self.destinations = locate_outputs(names, self.write, also_read) if has_output else []
+        self.preview = None
+        if options.preview is not None:
+            output = self.destinations[0].path if has_output else None
+            self.preview = Preview(options.preview, options.preview_at, names, output, also_read)
+        other = next((each for each in self.destinations if not each.is_shared), None)
+        if other and (options.scheduler is not None or options.resume):
+            raise OptionError(
+                f"{'--resume' if options.resume else '--scheduler'} needs a Zarr output, "
+                f"whose blocks are written apart, not {other.path}",
+                "End the name in .zarr, or pass --format zarr",
+            )
 
 
 def thread_count(asked: int | None = None, memory: int | None = None) -> int:
@@ -18,7 +60,7 @@ def thread_count(asked: int | None = None, memory: int | None = None) -> int:
     return asked or min(cpu_allowance(), affordable)
 
 
-def tuning(options: JobOptions) -> Tuning:
+def _tuning(options: JobOptions) -> Tuning:
     return Tuning(
         options.variant, None if options.tile is None else parse_tile(options.tile), options.threads
     )
@@ -31,7 +73,7 @@ def read_options(options: InputOptions, threads: int) -> ReadOptions:
     return ReadOptions(axes, options.series, options.allow_gaps, voxel_size, threads, interval)
 
 
-def write_options(options: JobOptions) -> WriteOptions:
+def _write_options(options: JobOptions) -> WriteOptions:
     if "" in (options.format, options.compression):
         raise OptionError("--format or --compression is empty", "Check the shell variable that it came from")
     return WriteOptions(

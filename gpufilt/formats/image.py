@@ -40,6 +40,7 @@ class WriteOptions:
     overwrite: bool = False
     threads: int = 1
     command: str = ""  # the command line, recorded in the output's metadata
+    kept_folder: Path | None = None  # in which a shared output is made, and which outlasts a failure
     history: str = ""  # likewise: a recipe of every run that led to the output
 
     @property

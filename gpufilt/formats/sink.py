@@ -66,6 +66,8 @@ class OutputPlan(ABC):
 class Sink:
     """An output under way. It takes each voxel once, in regions that are made of whole grains."""
 
+    folder: Path | None = None  # if other processes can write it side by side
+
     def __init__(self, output: OutputPlan, store: WriteRegion) -> None:
         self._output, self._store = output, store
         self._missing = math.prod(output.info.shape)

@@ -87,7 +87,7 @@ def test_values_that_overflow_in_a_sum_are_warned_of(gpufilt):
 def test_warnings_that_are_known_come_before_the_work(gpufilt, monkeypatch, capsys):
     save_noise("in.npy")
     shown = []
-    monkeypatch.setattr("gpufilt.engine.job.Job.write", lambda *_: shown.append(capsys.readouterr().err))
+    monkeypatch.setattr("gpufilt.engine.job.write_output", lambda *_: shown.append(capsys.readouterr().err))
     after = gpufilt("smooth26 in.npy --rule subtract --iterations 900 -o out.npy -q").stderr
     assert ("overflow" in shown[0], after) == (True, "")
 

@@ -1,12 +1,12 @@
 """Stand-ins for files, so that blocks can be tested with no I/O and no compiler."""
 
 import contextlib
-from types import SimpleNamespace
 
 import numpy as np
 
-from gpufilt.engine.job import Job
+from gpufilt.engine.job import write_output
 from gpufilt.engine.local import LocalRunner
+from gpufilt.engine.passes import Passes
 from gpufilt.engine.report import Listener, Report
 from gpufilt.filters.chains import lower
 from gpufilt.filters.pipeline import ImageKind
@@ -42,7 +42,7 @@ class ArraySource:
 class ArrayOutput:
     """An output's plan, and its sink."""
 
-    options = SimpleNamespace(command="")
+    folder = None
 
     def __init__(self, info, grain=None, ordered=False):
         self.info, self.grains, self.ordered = info, [grain or info.rows(1)], ordered
@@ -74,7 +74,6 @@ def stream(runner, source, step, output=None):
     """The output and the report."""
     output, report = output or ArrayOutput(source.info), Report("image")
     with runner.working_on(source, report, Listener()):
-        Job(source, whole(source.info.shape), runner, report, Listener()).write(
-            pipeline_for(step, source.info), output, []
-        )
+        passes = Passes(source, runner, report, Listener())
+        write_output(passes, pipeline_for(step, source.info), whole(source.info.shape), output, [], None)
     return output, report

@@ -112,9 +112,9 @@ class ClusterRunner(Runner):
             report.add(*each.prepared)
         return min((each.cut for each in ready), key=lambda cut: math.prod(cut.block))
 
-    def start(self, sweep: Sweep, folder: Path | None) -> Callable[[Region], Future[Done]]:
+    def start(self, sweep: Sweep) -> Callable[[Region], Future[Done]]:
         executor = self._client.get_executor(pure=False)
-        return partial(executor.submit, filter_block, pickle.dumps((self._order, sweep, folder)))
+        return partial(executor.submit, filter_block, pickle.dumps((self._order, sweep)))
 
     def submit(self, task: Callable[[], Done]) -> Future[Done]:
         return self._client.get_executor(pure=False).submit(task)

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 from distributed import Worker, get_worker
@@ -74,7 +73,7 @@ def _get_ready(order: Order, work: Work, budget: Budget, worker: Worker) -> Read
 
 
 def filter_block(parcel: bytes, region: Region) -> Done:
-    """`parcel` is a pickled order, its sweep, and the folder that is written to."""
+    """`parcel` is a pickled order and its sweep."""
     worker = get_worker()
     with _naming(worker):
         with _unpacking:
@@ -88,9 +87,8 @@ _unpacking = threading.Lock()
 @functools.lru_cache(maxsize=2)
 def _unpacked(parcel: bytes, worker: Worker) -> tuple[Sweep, Source, Backend]:
     """Once for a job: a back end knows a stage by its identity, and opening an input can take seconds."""
-    folder: Path | None
-    order, sweep, folder = pickle.loads(parcel)
-    if folder and not os.access(folder, os.W_OK | os.X_OK):
+    order, sweep = pickle.loads(parcel)
+    if (folder := sweep.folder) and not os.access(folder, os.W_OK | os.X_OK):
         verb = "write to" if os.path.lexists(folder) else "see"
         raise OutputError(f"it cannot {verb} the output's folder, {folder.parent}", SHARE_FILES)
     return sweep, *_open(order, worker)

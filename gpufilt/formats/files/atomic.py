@@ -21,6 +21,7 @@ _HINTS = {
     errno.EDQUOT: "Free some space, or write to another disk",
     errno.EFBIG: "Write a folder of slices, or write to another disk",
     errno.ENAMETOOLONG: "Choose a shorter name",
+    errno.EINVAL: "Choose a shorter name, with no character that its file system forbids",
 }
 _BULK_BYTES = 1 << 20
 _KEEP_SIZE = 1
@@ -101,13 +102,17 @@ def replaced_members(path: Path, what: str, example: str) -> list[Path]:
 
 
 @contextmanager
-def atomic_folder(path: Path, check_replaceable: Callable[[Path], None]) -> Iterator[Path]:
+def atomic_folder(
+    path: Path, check_replaceable: Callable[[Path], None], kept: Path | None = None
+) -> Iterator[Path]:
     """A folder that takes `path`'s place on a clean exit.
 
-    If something is there by then, `check_replaceable` raises or lets it be deleted.
+    If something is there by then, `check_replaceable` raises or lets it be deleted. The folder `kept`
+    serves in place of a new one, with whatever it holds, and is not removed by a failure.
     """
     with writing(path), _beside(path) as (place, temporary):
-        temporary.mkdir()
+        temporary = kept or temporary
+        temporary.mkdir(exist_ok=bool(kept))
         _inherit_access(temporary, place)
         yield temporary
         try:
@@ -125,7 +130,7 @@ def _replace_folder(place: Path, new: Path) -> None:
             with member.open("r+b") as file:
                 os.fsync(file.fileno())
         _inherit_access(member, place / member.relative_to(new))
-    old = _temporary_name(place, "old")
+    old = hidden_beside(place, "old")
     try:
         place.rename(old)
         new.rename(place)
@@ -158,7 +163,7 @@ def _beside(path: Path) -> Iterator[tuple[Path, Path]]:
     place = Path(os.path.realpath(path))  # a link stays a link, to the new output
     if sys.platform == "win32":
         _check_not_in_use(place)
-    temporary = _temporary_name(place, "partial")
+    temporary = hidden_beside(place, "partial")
     new_folders = [folder for folder in place.parents if not folder.exists()]
     try:
         place.parent.mkdir(parents=True, exist_ok=True)
@@ -175,6 +180,6 @@ def _beside(path: Path) -> Iterator[tuple[Path, Path]]:
         raise
 
 
-def _temporary_name(place: Path, ending: str) -> Path:
+def hidden_beside(place: Path, ending: str, token: str | None = None) -> Path:
     """Hidden, with no image suffix, and short enough however long the final name is."""
-    return place.with_name(f".{place.name[:40]}.{os.urandom(6).hex()}.{ending}")
+    return place.with_name(f".{place.name[:40]}.{token or os.urandom(6).hex()}.{ending}")

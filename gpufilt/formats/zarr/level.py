@@ -122,7 +122,7 @@ class Level:
             chunk_key_encoding={"name": "default", "separator": "/"},
             zarr_format=3,
         )
-        self.path.mkdir()
+        self.path.mkdir(exist_ok=True)
         (self.path / "zarr.json").write_bytes(files["zarr.json"].to_bytes())
 
     def write(self, region: Region, block: np.ndarray, threads: int = 1) -> None:

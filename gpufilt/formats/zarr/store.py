@@ -80,7 +80,7 @@ class ZarrOutput(OutputPlan):
 
     @contextmanager
     def open(self, grain: Shape) -> Iterator[Sink]:
-        with atomic_folder(self.path, self.check_place) as folder:
+        with atomic_folder(self.path, self.check_place, self.options.kept_folder) as folder:
             levels = list(self._create_levels(folder, grain))
             try:
                 with ZarrSink(self, folder, levels) as sink:
@@ -89,7 +89,7 @@ class ZarrOutput(OutputPlan):
                     raise ValueError(f"{self.path} was closed before it was finished")
             except BaseException:
                 # Workers may still write. Renamed, the arrays get no more files while they are removed.
-                for level in levels:
+                for level in () if self.options.kept_folder else levels:
                     with suppress(OSError):
                         level.path.rename(level.path.with_suffix(".abandoned"))
                 raise
@@ -125,7 +125,8 @@ class ZarrSink(Sink):
 
     def __init__(self, output: ZarrOutput, folder: Path, levels: list[Level]) -> None:
         super().__init__(output, self._write_chunks)
-        self.folder, self._levels = folder, levels
+        self.folder: Path = folder
+        self._levels = levels
         self._ranges: Ranges = {}
 
     def __reduce__(self) -> tuple[object, ...]:

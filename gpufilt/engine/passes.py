@@ -1,0 +1,75 @@
+"""Passes over one open input: each has a runner take every block of a region to some taps."""
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from gpufilt.engine.blocks import Done, Sweep, Tap, run_task
+from gpufilt.engine.planner import Cut, Work
+from gpufilt.engine.report import Listener, Report
+from gpufilt.engine.runner import Runner, drain
+from gpufilt.filters.pipeline import Pipeline
+from gpufilt.formats import Source
+from gpufilt.stencils.regions import Region, Shape, shape_of, tile_count, tiles
+
+
+@dataclass
+class Passes:
+    source: Source
+    runner: Runner
+    report: Report
+    listener: Listener
+    _done: int = 0
+    _total: int = 0
+
+    def scan(self, regions: Sequence[Region], pipeline: Pipeline, tap: Tap) -> None:
+        """A pass that stores nothing, and whose voxels are therefore not counted."""
+        counts = self.report.counts.copy()
+        for region in regions:
+            block = self.prepare(pipeline, region, {(1,) * len(region): 0}).block
+            self.sweep(Sweep(pipeline, (tap.take,)), region, block, lambda done: tap.accept(*done.receipts))
+        self.report.counts = counts
+
+    def prepare(
+        self, pipeline: Pipeline, region: Region, grains: Mapping[Shape, int], ordered: bool = False
+    ) -> Cut:
+        """`grains` and `ordered` are the sink's, as in `Work`."""
+        source, shape = self.source, shape_of(region)
+        cut = self.runner.prepare(
+            Work(pipeline, source.info.shape, shape, grains, ordered, source.grain, source.extra_memory)
+        )
+        if cut.note and cut.note not in self.report.notes:
+            self.report.notes.append(cut.note)
+        return cut
+
+    def sweep(
+        self,
+        sweep: Sweep,
+        region: Region,
+        block: Shape,
+        accept: Callable[[Done], object],
+        finished: Collection[Region] = (),
+        rounds: Sequence[tuple[int, Iterable[Callable[[], object]]]] = (),
+    ) -> None:
+        """All blocks but the `finished` ones, and then the sink's `rounds`, one after the other."""
+        self._done = len(finished)
+        self._total = tile_count(shape_of(region), block) + sum(count for count, _ in rounds)
+        start = self.runner.start(sweep)
+        self._drain(
+            (start(each) for each in tiles(region, block, from_corner=True) if each not in finished), accept
+        )
+        for _, tasks in rounds:
+            self._drain(
+                (self.runner.submit(functools.partial(run_task, task)) for task in tasks), lambda done: None
+            )
+
+    def _drain(self, futures: Iterable[Future[Done]], accept: Callable[[Done], object]) -> None:
+        def ended(done: Done | None) -> None:
+            if done:
+                self._done += 1
+                self.report.add(*done.outcomes)
+                accept(done)
+            self.listener.advanced(self._done, self._total)
+
+        drain(iter(futures), self.runner.window, ended)

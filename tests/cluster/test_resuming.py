@@ -1,0 +1,138 @@
+"""A job that is stopped or killed goes on with the blocks that are missing."""
+
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+
+from gpufilt.cli.signals import Interrupted
+from gpufilt.engine import planner
+from gpufilt.formats.zarr.level import Level
+from tests.cli.support import PATIENCE, finish, launch
+from tests.cluster.stores import noise, save_ngff, save_plain
+
+STEPS = "median in.zarr --threshold 9000"
+LINE = f"{STEPS} -o out.zarr --resume --json"
+
+SLOW_WRITES = """
+import time
+from gpufilt.cli import main
+from gpufilt.engine import planner
+from gpufilt.formats.zarr.level import Level
+
+def slowly(level, *arguments, write=Level._write_chunk):
+    time.sleep(0.03)
+    write(level, *arguments)
+
+Level._write_chunk, planner.Planner._enough, planner._LEAN, planner._BEARABLE = slowly, 1, 1e9, 1e9
+main()
+"""
+
+
+def chunks_of(name):
+    return {
+        path.relative_to(name): path.read_bytes()
+        for path in Path(name).rglob("*")
+        if path.is_file() and path.parent != Path(name)
+    }
+
+
+def hidden():
+    return sorted(path.suffix for path in Path().glob(".*"))
+
+
+@pytest.fixture
+def whole_run(gpufilt):
+    save_ngff("in.zarr", noise((2, 12, 24, 32)), "czyx", (1, 4, 8, 16))
+    return gpufilt(f"{STEPS} -o whole.zarr --json").lines[0]
+
+
+@pytest.fixture
+def stop_after(monkeypatch, gpufilt):
+    """Runs the job in blocks of one chunk, until a signal tears a chunk."""
+
+    def run(chunks, line=LINE):
+        write, written = Level._write_chunk, []
+
+        def tearing(level, part, voxels):
+            write(level, part, voxels)
+            written.append(part)
+            if len(written) > chunks:
+                write(level, part, voxels * 0)
+                raise Interrupted(signal.SIGTERM)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Level, "_write_chunk", tearing)
+            for owner, name, value in (
+                (planner.Planner, "_enough", 1),
+                (planner, "_LEAN", 1e9),
+                (planner, "_BEARABLE", 1e9),
+            ):
+                patch.setattr(owner, name, value)
+            with pytest.raises(Interrupted):
+                gpufilt(line)
+        assert hidden() == [".partial", ".resume"]
+
+    return run
+
+
+def assert_whole(line, whole_run):
+    assert chunks_of("out.zarr") == chunks_of("whole.zarr")
+    assert (line["status"], line["replaced"], hidden()) == ("ok", whole_run["replaced"], [])
+    windows = (zarr.open_group(name).attrs["ome"].get("omero") for name in ("out.zarr", "whole.zarr"))
+    assert next(windows) == next(windows)
+
+
+@pytest.mark.parametrize("runner", ["--memory 64M", "--scheduler local --threads 1"])
+def test_it_goes_on_with_the_same_bytes_and_counts_whoever_runs_it(gpufilt, whole_run, stop_after, runner):
+    stop_after(10)
+    stop_after(10)
+    with next(Path().glob(".*.resume")).open("ab") as journal:
+        journal.write(b'\n{"region": [[0, 1], [8')
+    (line,) = gpufilt(f"{LINE} {runner} --preview look.png").lines
+    assert int(line["notes"][-1].split()[2]) >= 12
+    assert_whole(line, whole_run)
+    assert gpufilt(LINE).lines[0]["status"] == "skipped"
+    assert "not empty" in gpufilt(f"{LINE} --mode wrap", status=1).stderr
+
+
+@pytest.mark.parametrize("change", ["steps", "crop", "chunk"])
+def test_it_starts_again_if_the_job_has_changed(gpufilt, whole_run, stop_after, change):
+    if change == "chunk":
+        shutil.copytree("in.zarr", "same.zarr")
+        zarr.open_array("in.zarr/s0")[0, 0, 0, :3] = 7
+    stop_after(10, LINE + {"steps": " --mode wrap", "crop": " --crop z=1:", "chunk": ""}[change])
+    if change == "chunk":
+        zarr.open_array("in.zarr/s0")[0, 0, 0] = zarr.open_array("same.zarr/s0")[0, 0, 0]
+    (line,) = gpufilt(LINE).lines
+    assert "starts again" in line["warnings"][0]
+    assert_whole(line, whole_run)
+
+
+def test_kills_at_random_moments_lose_nothing(gpufilt, whole_run):
+    rng = np.random.default_rng(0)
+    for ending in "kill", "terminate" if sys.platform != "win32" else "kill", "kill":
+        size = sum(path.stat().st_size for path in Path().glob(".*.resume"))
+        process = launch(f"{LINE} --threads 1", [sys.executable, "-c", SLOW_WRITES])
+        deadline = time.monotonic() + PATIENCE
+        while sum(path.stat().st_size for path in Path().glob(".*.resume")) < size + 400:
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.002)
+        time.sleep(0.03 * rng.random())
+        getattr(process, ending)()
+        finish(process, process.wait())
+        assert hidden() == [".partial", ".resume"]
+    assert_whole(gpufilt(LINE).lines[0], whole_run)
+
+
+def test_it_needs_a_zarr_and_keeps_nothing_of_a_job_that_fails_at_once(gpufilt):
+    save_plain("in.zarr", noise((4, 8, 8)), (4, 8, 8))
+    assert "Zarr" in gpufilt(f"{STEPS} -o out.tif --resume", status=2).stderr
+    Path("in.zarr/c/0/0/0").write_bytes(b"garbled" * 9)
+    gpufilt(LINE, status=1)
+    assert hidden() == []
