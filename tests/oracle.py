@@ -66,12 +66,19 @@ def smooth26(image, rule="blend", strength=0.5, iterations=1, mode="reflect", cv
     return result
 
 
-def median(image, footprint, mode="reflect", cval=0, omit_nan=False, threshold=None, outliers="both"):
+def rank(count, percent):
+    """As in SciPy's `percentile_filter`."""
+    return count - 1 if percent == 100 else (count * float(percent) / 100.0).astype(int)
+
+
+def median(
+    image, footprint, mode="reflect", cval=0, omit_nan=False, threshold=None, outliers="both", percent=50
+):
     """In the image's type. `footprint` is a boolean array or a box's shape."""
     footprint = np.ones(footprint, bool) if isinstance(footprint, tuple) else np.asarray(footprint) != 0
     values = np.sort(_under(windows(image, footprint.shape, mode, cval), footprint))  # NaN sorts last
     count = (values == values).sum(axis=-1)
-    result = np.take_along_axis(values, count[..., None] // 2, axis=-1)[..., 0]
+    result = np.take_along_axis(values, rank(count[..., None], percent), axis=-1)[..., 0]
     if image.dtype.kind == "f" and not omit_nan:
         result[count < footprint.sum()] = np.nan
     if threshold is None:

@@ -6,6 +6,7 @@ from typing import Any
 NAMES = (
     "convolve",
     "median",
+    "percentile",
     "smooth26",
     "gradient",
     "rescale",

@@ -78,15 +78,22 @@ class Lowering:
         )
 
     def rank(
-        self, image: int, footprint: np.ndarray, threshold: float | None = None, outliers: str = "both"
+        self,
+        image: int,
+        footprint: np.ndarray,
+        percent: float,
+        threshold: float | None = None,
+        outliers: str = "both",
     ) -> int:
         self.axes.check(footprint.shape, "the footprint")
         if self._gain and threshold is not None:
             # Halfway between stored values, where rounding tips no comparison.
             threshold = (math.floor(min(threshold, 1e9)) + 0.5) * abs(self._gain)
         dtype, limit = self.dtype_of(image), threshold and as_threshold(threshold, self.dtype_of(image))
-        stage = self._bordered(Rank(footprint, omit_nan=self.omits_nan, threshold=limit, outliers=outliers))
-        return self.add(stage, image, dtype=dtype, flags=None if threshold is None else "replaced")
+        stage = Rank(footprint, percent, omit_nan=self.omits_nan, threshold=limit, outliers=outliers)
+        return self.add(
+            self._bordered(stage), image, dtype=dtype, flags=None if threshold is None else "replaced"
+        )
 
     def pointwise(
         self, formula: Formula, *images: int, flags: str | None = None, compute: np.dtype | None = None

@@ -39,6 +39,5 @@ class Median(Windowed):
 
     def lower(self, plan: Lowering) -> Lowered:
         footprint = self.window(plan.axes)
-        return Lowered(
-            plan.rank(plan.source, footprint, self.threshold, self.outliers), True, describe(footprint)
-        )
+        median = plan.rank(plan.source, footprint, 50, self.threshold, self.outliers)
+        return Lowered(median, True, describe(footprint))

@@ -1,11 +1,11 @@
-"""Selection networks: medians as graphs of `min` and `max`.
+"""Selection networks: a window's voxel of some rank, as graphs of `min` and `max`.
 
 Rows are sorted, rows are merged into planes, and planes into the window. Two outputs that are neighbours
 along Y or Z merge what they have in common first, so the graph holds that work once.
 """
 
 import functools
-from collections.abc import Callable
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -40,74 +40,77 @@ def _exchange(graph: Graph, one: Value, other: Value) -> list[Value]:
 
 
 class Run(NamedTuple):
-    """Sorted voxels that may still be the median, and how many on either side are known not to be."""
+    """Sorted voxels that may still be the wanted one, and how many on either side are known not to be."""
 
     values: list[Value]
     below: int = 0
     above: int = 0
 
 
-def join(graph: Graph, first: Run, second: Run, count: int | None) -> Run:
-    """Merge two runs. Given the window's voxel `count`, drop what can no longer be its median."""
+def join(graph: Graph, first: Run, second: Run, count: int, rank: int | None) -> Run:
+    """Merge two runs of a window of `count` voxels. Given a `rank`, drop what can no longer have it."""
     values = merge(graph, first.values, second.values)
-    if count is None:
+    if rank is None:
         return Run(values)
     below, above = first.below + second.below, first.above + second.above
-    rank = count // 2 - below
     unseen = count - below - above - len(values)
-    start, stop = max(0, rank - unseen), min(len(values), rank + 1)
+    start, stop = max(0, rank - below - unseen), min(len(values), rank - below + 1)
     return Run(values[start:stop], below + start, above + len(values) - stop)
 
 
-def median(graph: Graph, footprint: np.ndarray, z: int = 0, y: int = 0, x: int = 0) -> Value:
-    """The median of the cells under a boolean ZYX `footprint` whose first corner is cell (z, y, x)."""
-    return _window_run(graph, footprint, z, y, x, int(footprint.sum())).values[0]
+def select(
+    graph: Graph, footprint: np.ndarray, ranks: tuple[int, ...], floats: bool, z: int, y: int, x: int = 0
+) -> Value:
+    """The cell of a rank under a boolean ZYX `footprint` whose first corner is cell (z, y, x).
+
+    `ranks` are `Rank.possible_ranks`. With `floats`, cells are keys among which NaN sorts last, and
+    `if_number(key, then, otherwise)` tests one for NaN.
+    """
+    if len(ranks) > 1:
+        return _among_numbers(graph, _window_run(graph, footprint, z, y, x, None).values, ranks)
+    result = _window_run(graph, footprint, z, y, x, ranks[0]).values[0]
+    if not floats:
+        return result
+    peak = _largest(graph, footprint, z, y, x)
+    return graph.apply("if_number", peak, result, peak)
 
 
-def median_or_nan(graph: Graph, footprint: np.ndarray, z: int = 0, y: int = 0, x: int = 0) -> Value:
-    """The same on keys among which NaN sorts last, with one NaN making the median NaN."""
-    result = median(graph, footprint, z, y, x)
+def _among_numbers(graph: Graph, ordered: list[Value], ranks: tuple[int, ...]) -> Value:
+    result = ordered[0]
+    for last, (lower, rank) in enumerate(itertools.pairwise(ranks), 1):
+        if rank != lower:  # a number at `last` moves the rank up
+            result = graph.apply("if_number", ordered[last], ordered[rank], result)
+    return result
+
+
+def _largest(graph: Graph, footprint: np.ndarray, z: int, y: int, x: int) -> Value:
     largest = functools.partial(functools.reduce, functools.partial(graph.apply, "max"))
     # The network has sorted these rows already.
     planes = [
         [_sorted_row(graph, row, z + dz, y + dy, x)[-1] for dy, row in enumerate(plane) if row.any()]
         for dz, plane in enumerate(footprint)
     ]
-    peak = largest([largest(rows) for rows in planes if rows])
-    return graph.apply("if_number", peak, result, peak)
-
-
-def median_of_numbers(graph: Graph, footprint: np.ndarray, z: int = 0, y: int = 0, x: int = 0) -> Value:
-    """On such keys, the median of those that are not NaN."""
-    ordered = _window_run(graph, footprint, z, y, x, None).values
-    result = ordered[0]
-    for i in range(1, len(ordered) // 2 + 1):
-        # The median has moved up to `i` if there is a number at `2i - 1`.
-        result = graph.apply("if_number", ordered[2 * i - 1], ordered[i], result)
-    return result
-
-
-def median_for(floats: bool, omit_nan: bool) -> Callable[..., Value]:
-    """Which of the three suits those keys. `if_number(key, then, otherwise)` tests a key for NaN."""
-    return median if not floats else median_of_numbers if omit_nan else median_or_nan
+    return largest([largest(rows) for rows in planes if rows])
 
 
 def _sorted_row(graph: Graph, used: np.ndarray, z: int, y: int, x: int) -> list[Value]:
     return sort(graph, [graph.leaf("cell", z, y, x + dx) for dx in np.flatnonzero(used).tolist()])
 
 
-def _window_run(graph: Graph, footprint: np.ndarray, z: int, y: int, x: int, count: int | None) -> Run:
+def _window_run(graph: Graph, footprint: np.ndarray, z: int, y: int, x: int, rank: int | None) -> Run:
+    count = int(footprint.sum())
+
     def join_all(runs: list[Run]) -> Run:
         # Neighbours first: the next pair of outputs then finds the same pairs, moved up by one.
         while len(runs) > 1:
-            pairs = [join(graph, runs[i], runs[i + 1], count) for i in range(0, len(runs) - 1, 2)]
+            pairs = [join(graph, runs[i], runs[i + 1], count, rank) for i in range(0, len(runs) - 1, 2)]
             runs = pairs + runs[2 * len(pairs) :]
         return runs[0] if runs else Run([])
 
     def join_sharing(runs: list[Run], position: int) -> Run:
         # Outputs 2n and 2n + 1 differ only in the first run of the one and the last of the other.
         common, own = (runs[:-1], runs[-1]) if position % 2 else (runs[1:], runs[0])
-        return join(graph, join_all(common), own, count)
+        return join(graph, join_all(common), own, count, rank)
 
     def row(dz: int, dy: int) -> Run:
         return Run(_sorted_row(graph, footprint[dz, dy], z + dz, y + dy, x))

@@ -118,8 +118,9 @@ class Linear(_KnownByIdentity):
 
 @dataclass(frozen=True, eq=False)
 class Rank(_KnownByIdentity):
-    """`sorted[n // 2]` of the `n` voxels under a boolean ZYX `footprint`, where -0 sorts before +0.
+    """`sorted[ranks(n)[n]]` of the `n` voxels under a boolean ZYX `footprint`, where -0 sorts before +0.
 
+    Here and in the kernels that voxel is called the median, whatever the `percent`.
     A NaN among them makes the median NaN. With `omit_nan` it is not among them, and no voxels give NaN.
 
     With a `threshold`, the source voxel `v` is kept, NaN payload included, unless it is an outlier:
@@ -129,6 +130,7 @@ class Rank(_KnownByIdentity):
     """
 
     footprint: np.ndarray
+    percent: float = 50
     mode: str = "nearest"
     cval: float = 0
     omit_nan: bool = False
@@ -148,6 +150,16 @@ class Rank(_KnownByIdentity):
     @cached_property
     def count(self) -> int:
         return int(self.footprint.sum())
+
+    def ranks(self, most: int) -> np.ndarray:
+        """The rank among `n` voxels, for `n` from 0 to `most`. Kernels look it up, so that all round alike."""
+        counts = np.arange(most + 1)
+        return np.minimum(counts * float(self.percent) / 100, counts - 1).clip(0).astype(np.int32)
+
+    @cached_property
+    def possible_ranks(self) -> tuple[int, ...]:
+        """The rank among all of the footprint's voxels or, with `omit_nan`, among 1, 2 and so on to all."""
+        return tuple(self.ranks(self.count)[1 if self.omit_nan else -1 :].tolist())
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from gpufilt.backends.base import Tuning
 from gpufilt.backends.choice import open_backend
 from gpufilt.filters.convolve import Convolve
 from gpufilt.filters.median import Median
+from gpufilt.filters.percentile import Percentile
 from gpufilt.filters.smooth26 import Smooth26
 from gpufilt.stencils.plans import Plan
 from gpufilt.stencils.regions import Block
@@ -84,7 +85,8 @@ def ranking(image, footprint, *, margin=None, dtype=None, nan="propagate", **opt
                 result, expected.astype(np.float64), 1e-7 * np.abs(expected.astype(np.float64))
             )
 
-    request = Median(footprint=footprint, margin=margin, dtype=dtype, nan=nan, **options)
+    kind = Percentile if "percent" in options else Median
+    request = kind(footprint=footprint, margin=margin, dtype=dtype, nan=nan, **options)
     return Scenario(plan_of(request, image.dtype), image, verify)
 
 
@@ -141,6 +143,8 @@ def draw(seed, largest_shape, largest_window):
         footprint.flat[rng.integers(footprint.size)] = True
         if rng.random() < 0.4:
             options |= {"threshold": pick(0, 40.5), "outliers": pick("both", "bright", "dark")}
+        elif rng.random() < 0.6:
+            options["percent"] = rng.uniform(0, 100)
         return ranking(image, footprint, nan=nan, **options)
     if family == "dense":
         mask = rng.standard_normal(window) * (rng.random(window) < pick(0.7, 1))

@@ -24,16 +24,15 @@ def test_sort_orders_every_input_of_zeros_and_ones(count):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_marching_medians(seed):
+def test_marching_selections(seed):
     rng = np.random.default_rng(seed)
     footprint = rng.random(rng.integers(1, 6, 3)) < rng.choice([0.6, 1])
     footprint.flat[0] = True
     depth, height, width = footprint.shape
-    graph = Graph()
+    graph, rank = Graph(), int(rng.integers(footprint.sum()))
     places = [(z, y) for z in range(2) for y in range(2)]
-    step = marching(
-        graph.program([networks.median(graph, footprint, *place) for place in places]), depth + 1, 2
-    )
+    outputs = [networks.select(graph, footprint, (rank,), False, *place) for place in places]
+    step = marching(graph.program(outputs), depth + 1, 2)
 
     volume = rng.integers(0, 50, (12, height + 1, width, 200))
     state = [np.zeros(200)] * len(step.carries)
@@ -42,4 +41,4 @@ def test_marching_medians(seed):
         if (first := newest + 1 - depth) >= 0:
             for (z, y), output in zip(places, outputs, strict=True):
                 window = volume[first + z : first + z + depth, y : y + height][footprint]
-                np.testing.assert_array_equal(output, np.sort(window, axis=0)[len(window) // 2])
+                np.testing.assert_array_equal(output, np.sort(window, axis=0)[rank])

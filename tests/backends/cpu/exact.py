@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from gpufilt.stencils.borders import OUTSIDE, fold
 from gpufilt.stencils.stages import Linear, Pointwise, Rank
+from tests import oracle
 
 _fma64 = ctypes.CDLL(ctypes.util.find_library("m")).fma
 _fma64.restype, _fma64.argtypes = ctypes.c_double, [ctypes.c_double] * 3
@@ -73,7 +74,9 @@ def rank(stage, image):
     floats = image.dtype.kind == "f"
     order = np.lexsort((~np.signbit(values), values)) if floats else np.argsort(values)
     count = (values == values).sum(axis=-1, keepdims=True)
-    median = np.take_along_axis(values, np.take_along_axis(order, count // 2, -1), -1)[..., 0]
+    median = np.take_along_axis(values, np.take_along_axis(order, oracle.rank(count, stage.percent), -1), -1)[
+        ..., 0
+    ]
     if floats:
         median[count[..., 0] < (1 if stage.omit_nan else stage.count)] = np.nan
     if stage.threshold is None:

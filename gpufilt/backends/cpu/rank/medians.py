@@ -9,13 +9,14 @@ from gpufilt.stencils import networks
 from gpufilt.stencils.graph import Graph
 
 
-def network(code: Routine, block: RegisterBlock, final: FinalStep, pattern: Pattern, omit_nan: bool) -> None:
+def network(
+    code: Routine, block: RegisterBlock, final: FinalStep, pattern: Pattern, ranks: tuple[int, ...]
+) -> None:
     """On keys, where NaN sorts last."""
     footprint = pattern.array().swapaxes(0, block.marches or 0)
-    median = networks.median_for(final.value.kind == "f", omit_nan)
 
     def formula(graph: Graph, z: int, y: int) -> int:
-        return median(graph, footprint, z, y)
+        return networks.select(graph, footprint, ranks, final.value.kind == "f", z, y)
 
     def if_number(tested: Value, then: Value, otherwise: Value) -> Value:
         return otherwise.where(tested > last_number(final.value), then)

@@ -56,6 +56,7 @@ class SlidingRanks(Method):
         header = [(axis, strides[axis], *starts[level : level + 2]) for level, axis in enumerate(levels)]
         return {
             "first_table": np.concatenate([*header, voxels, *(edges[axis].ravel() for axis in levels)]),
+            "second_table": self.stage.ranks(self.stage.count).astype(np.int64),
             "count": self.stage.count,
             "centre": int(strides @ self.stage.anchor) * size,
             "key_size": size,
@@ -66,7 +67,7 @@ class SlidingRanks(Method):
         }
 
     def table_bytes(self) -> int:
-        return 200 * self.stage.count + 3 * self.stage.footprint.size
+        return 220 * self.stage.count + 3 * self.stage.footprint.size
 
 
 def _is_box(stage: Rank) -> bool:
@@ -104,7 +105,7 @@ def rank_method(stage: Rank, voxel: np.dtype, output: np.dtype) -> Method:
     small = stage.count <= crossovers.NETWORK_VOXELS and depth * height <= crossovers.NETWORK_ROWS
     if small and nanoseconds < sliding_nanoseconds:
         block = _network_block(stage, lanes)
-        structure = block, final, Pattern.of(stage.footprint), stage.omit_nan
+        structure = block, final, Pattern.of(stage.footprint), stage.possible_ranks
         kernels["finish"] = CpuKernel("rank.medians:network", structure)
         share = 0.04 * key.itemsize / nanoseconds
         z, y, x = (1 if axis == block.marches else share for axis in range(3))

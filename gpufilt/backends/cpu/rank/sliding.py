@@ -127,6 +127,7 @@ def slide(code: Routine, key: np.dtype, box_axes: int, may_hold_nan: bool) -> No
 
     For each level the `table` has its axis, its stride, and where its edges start and stop; and then the
     window's voxels. An edge is a voxel that enters, one that leaves and, for a box, a mask of lanes.
+    The task's `second_table` is `Rank.ranks`.
     """
     window = _Window(code, box_axes)
     # Under `omit_nan` one number is enough for a median.
@@ -138,7 +139,8 @@ def slide(code: Routine, key: np.dtype, box_axes: int, may_hold_nan: bool) -> No
             median.store(code.constant(np.iinfo(key).max, key))
         numbers = window.numbers.value
         with code.when(numbers >= needed if may_hold_nan else code.constant(True, bool), likely=True):
-            place = (code.field("places") + window.find(numbers >> 1) * 4).load("uint32").astype(INDEX)
+            rank = window.find(code.field("second_table").item(numbers))
+            place = (code.field("places") + rank * 4).load("uint32").astype(INDEX)
             median.store((code.field("ring") + place * key.itemsize).load(key))
 
     def snake(level: int) -> None:

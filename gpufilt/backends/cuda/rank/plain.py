@@ -28,17 +28,17 @@ def build(spec: PlainMedian) -> Callable[..., None]:
         return below
 
     def median(source: KernelInput, target: KernelOutput, cells: Any) -> None:
-        """`cells` holds z, y and x of each voxel of the footprint."""
+        """`cells` holds z, y and x of each voxel of the footprint, and then `Rank.ranks`."""
         x, y, z = cuda.grid(3)
         if x >= target.width or y >= target.height or z >= target.depth:
             return
         numbers = count_below(source, cells, z, y, x, first_nan) if floats else count
-        # The median is the largest key with at most half of the window below it. Finding it bit by bit
+        # The median is the largest key with at most `rank` voxels below it. Finding it bit by bit
         # needs no room to sort in, whatever the window's size.
-        result = key(0)
+        result, rank = key(0), cells[3 * count + numbers]
         for bit in range(bits - 1, -1, -1):
             trial = key(result | key(1) << key(bit))
-            if count_below(source, cells, z, y, x, trial) <= numbers // 2:
+            if count_below(source, cells, z, y, x, trial) <= rank:
                 result = trial
         if numbers < count and not omit_nan:
             result = first_nan

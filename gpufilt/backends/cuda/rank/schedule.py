@@ -1,5 +1,6 @@
 """Which kernel runs a median, and on what tile. Measured on an H100 with tests/benchmarks."""
 
+import functools
 import math
 
 import numpy as np
@@ -42,7 +43,8 @@ class RankScheduler(Scheduler):
         lanes = 2 if ends.key_bits <= 16 and self.gpu.capability >= (9, 0) else 1
         shapes = list(with_smaller_shares(march_shape(ends, window, lanes)))
         taps = Taps(window, window, footprint.tobytes())
-        return self.march(MedianMarch, self.stage, ends, (taps,), shapes, lanes)
+        kind = functools.partial(MedianMarch, ranks=self.stage.possible_ranks)
+        return self.march(kind, self.stage, ends, (taps,), shapes, lanes)
 
     def _whole_tile(self) -> Step | None:
         stage, ends = self.stage, self.ends

@@ -59,7 +59,7 @@ def build(spec: Search) -> Callable[..., None]:
                     trials[i] |= key(1) << key(bit)
                 count_below(shared, footprint, corners, trials, below)
                 for i in range(TOGETHER):
-                    if below[i] > numbers[i] >> 1:
+                    if below[i] > footprint[count + numbers[i]]:
                         trials[i] ^= key(1) << key(bit)
             for i in range(TOGETHER):
                 z, y, x = locate(first + i * threads)

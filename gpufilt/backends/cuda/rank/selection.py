@@ -18,7 +18,10 @@ Box = tuple[Any, Any, Any]
 
 
 def selector(spec: SortedTile) -> Any:
-    """A device function that gives the median's place. Places from `first_nan_place` on hold NaN."""
+    """A device function that gives the median's place. Places from `first_nan_place` on hold NaN.
+
+    `ranks` is `Rank.ranks`.
+    """
     at, pitch = spec.layout, spec.pitch
     plane_sets, row_sets, column_sets = at.plane_sets, at.row_sets, at.column_sets
     box_count, count = np.int32(math.prod(spec.window)), np.int32(spec.count)
@@ -33,7 +36,9 @@ def selector(spec: SortedTile) -> Any:
         count_numbers = _number_counter(spec, count_before)
 
     @device_function
-    def select(words: Any, halves: Any, z: int, y: int, x: int, corner: int, first_nan_place: int) -> Any:
+    def select(
+        words: Any, halves: Any, ranks: Any, z: int, y: int, x: int, corner: int, first_nan_place: int
+    ) -> Any:
         box = (
             np.int32(plane_sets + z * pitch),
             np.int32(row_sets + y * pitch),
@@ -42,9 +47,10 @@ def selector(spec: SortedTile) -> Any:
         in_box, in_footprint = count_numbers(words, halves, box, corner, first_nan_place)
         if in_footprint < count and not omit_nan:
             return first_nan_place
-        place = box_place(words, box, np.int32(in_box >> 1))
-        before = count_before(words, halves, corner, place, np.int32(in_box >> 1))
-        return walk(words, halves, box, corner, place, np.int32((in_footprint >> 1) - before))
+        box_rank, rank = ranks[in_box], ranks[in_footprint]
+        place = box_place(words, box, box_rank)
+        before = count_before(words, halves, corner, place, box_rank)
+        return walk(words, halves, box, corner, place, np.int32(rank - before))
 
     return select
 

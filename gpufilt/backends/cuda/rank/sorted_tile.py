@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpufilt.backends.cuda.compiler import cuda, device_function
-from gpufilt.backends.cuda.kernels.primitives import split
+from gpufilt.backends.cuda.kernels.primitives import advance, split
 from gpufilt.backends.cuda.kernels.voxels import infinity_key, report, storer
 from gpufilt.backends.cuda.rank.selection import selector
 from gpufilt.backends.cuda.rank.sorting import finder, slot, sorter
@@ -67,13 +67,13 @@ def build(spec: SortedTile) -> Callable[..., None]:
         if floats and items[slot(cells - 1)] >= first_nan:
             first_nan_place = find(items, first_nan)
         clipped = replaced = np.int32(0)
-        output = np.int32(thread)
+        output, ranks = np.int32(thread), advance(footprint, np.int32(footprint_words))
         while output < outputs:
             z, y, x = locate_output(output)
             plane, row, column = place_output(z, y, x)
             if plane < target.depth and row < target.height and column < target.width:
                 corner = np.int32((z * held_height + y) * held_width + x)
-                place = select(words, halves, z, y, x, corner, np.int32(first_nan_place))
+                place = select(words, halves, ranks, z, y, x, corner, np.int32(first_nan_place))
                 result = key(items[slot(place)] >> position_bits)
                 own = read_own(source, target, corner + own_cell)
                 was_clipped, was_replaced = store(target, plane, row, column, result, own)

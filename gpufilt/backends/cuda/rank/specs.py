@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +59,7 @@ class PlainMedian(WindowSpec):
     count: int  # of the footprint
 
     def operand_values(self, part: Rank, axes: Triple) -> np.ndarray:
-        return np.argwhere(part.footprint).astype(np.int32)
+        return np.append(np.argwhere(part.footprint), part.ranks(self.count)).astype(np.int32)
 
     def operations(self, part: Rank) -> float:
         return 80 * self.count * self.ends.key_bits
@@ -67,6 +67,8 @@ class PlainMedian(WindowSpec):
 
 @dataclass(frozen=True)
 class MedianMarch(March):
+    ranks: tuple[int, ...] = field(kw_only=True)  # `Rank.possible_ranks`
+
     @property
     def operand(self) -> Inline:
         return Inline(self.ends.work, 1)  # which it does not read
@@ -84,10 +86,9 @@ class MedianMarch(March):
         return self.rows * self.columns * int(self.taps[0].pattern[:-1].sum()) // 2
 
     def step(self) -> Program:
-        graph, median = Graph(), networks.median_for(self.ends.floats, self.ends.omit_nan)
-        return self.step_of(
-            graph, functools.partial(median, graph, self.taps[0].pattern), self.ends.threshold
-        )
+        graph = Graph()
+        median = functools.partial(networks.select, graph, self.taps[0].pattern, self.ranks, self.ends.floats)
+        return self.step_of(graph, median, self.ends.threshold)
 
 
 @dataclass(frozen=True)
@@ -194,7 +195,8 @@ class SortedTile(WholeTile):
     def operand_values(self, part: Rank, axes: Triple) -> np.ndarray:
         members, others = self.cells_of(part.footprint), self.cells_of(~part.footprint)
         membership = np.packbits(np.isin(range(32 * self.set_words), members), bitorder="little")
-        return np.concatenate([min(members, others, key=len), membership.view(np.int32)])
+        ranks = part.ranks(part.footprint.size)
+        return np.concatenate([min(members, others, key=len), membership.view(np.int32), ranks])
 
     def operations(self, part: Rank) -> float:
         bits, words = self.position_bits, self.cell_bytes // 4
@@ -218,7 +220,7 @@ class Search(WholeTile):
         return self.cells * self.cell_bytes
 
     def operand_values(self, part: Rank, axes: Triple) -> np.ndarray:
-        return self.cells_of(part.footprint)
+        return np.concatenate([self.cells_of(part.footprint), part.ranks(self.count)])
 
     def operations(self, part: Rank) -> float:
         return 10 * self.count * self.ends.key_bits

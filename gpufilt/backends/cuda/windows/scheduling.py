@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -113,7 +113,7 @@ class Scheduler(ABC):
 
     def march(
         self,
-        kind: type[March],
+        kind: Callable[..., March],
         part: Any,
         ends: Ends,
         taps: tuple[Taps, ...],
