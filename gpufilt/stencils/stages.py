@@ -152,7 +152,7 @@ class Rank(_KnownByIdentity):
         return int(self.footprint.sum())
 
     def ranks(self, most: int) -> np.ndarray:
-        """The rank among `n` voxels, for `n` from 0 to `most`. Kernels look it up, so that all round alike."""
+        """The rank among `n` voxels, for `n` from 0 to `most`. Kernels look it up, and so round alike."""
         counts = np.arange(most + 1)
         return np.minimum(counts * float(self.percent) / 100, counts - 1).clip(0).astype(np.int32)
 

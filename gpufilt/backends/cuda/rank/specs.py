@@ -195,8 +195,8 @@ class SortedTile(WholeTile):
     def operand_values(self, part: Rank, axes: Triple) -> np.ndarray:
         members, others = self.cells_of(part.footprint), self.cells_of(~part.footprint)
         membership = np.packbits(np.isin(range(32 * self.set_words), members), bitorder="little")
-        ranks = part.ranks(part.footprint.size)
-        return np.concatenate([min(members, others, key=len), membership.view(np.int32), ranks])
+        shape = [] if self.is_box else [min(members, others, key=len), membership.view(np.int32)]
+        return np.concatenate([*shape, part.ranks(part.footprint.size)])
 
     def operations(self, part: Rank) -> float:
         bits, words = self.position_bits, self.cell_bytes // 4
