@@ -91,6 +91,14 @@ def median(
     return np.where(outlier, result, image)
 
 
+def extreme(image, footprint, dilates, mode="reflect", cval=0, omit_nan=False):
+    """Erosion or dilation, in the image's type. `footprint` is a boolean array or a box's shape."""
+    footprint = np.ones(footprint, bool) if isinstance(footprint, tuple) else np.asarray(footprint) != 0
+    pick = [[np.minimum, np.fmin], [np.maximum, np.fmax]][dilates][omit_nan]
+    view = windows(image, footprint.shape, mode, cval, flipped=dilates)
+    return pick.reduce(_under(view, np.flip(footprint) if dilates else footprint), axis=-1)
+
+
 def with_margin(result, image, shape, margin, flipped=False):
     if margin is None:
         return result

@@ -9,6 +9,11 @@ NAMES = (
     "percentile",
     "smooth26",
     "gradient",
+    "erode",
+    "dilate",
+    "opening",
+    "closing",
+    "tophat",
     "rescale",
     "convert",
 )

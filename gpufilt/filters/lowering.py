@@ -12,7 +12,7 @@ from gpufilt.stencils.extents import WindowAxes
 from gpufilt.stencils.formulas import Formula, pointwise_stage
 from gpufilt.stencils.masks import Mask
 from gpufilt.stencils.plans import Margin, Node
-from gpufilt.stencils.stages import COPY, Linear, Rank, Stage
+from gpufilt.stencils.stages import COPY, Extremum, Linear, Rank, Stage
 from gpufilt.stencils.sums import linear_stage
 from gpufilt.stencils.types import as_threshold, border_value, compute_type
 
@@ -94,6 +94,15 @@ class Lowering:
         return self.add(
             self._bordered(stage), image, dtype=dtype, flags=None if threshold is None else "replaced"
         )
+
+    def extremum(self, image: int, footprint: np.ndarray, dilates: bool) -> int:
+        """Dilation reflects the footprint, as convolution does a mask."""
+        self.axes.check(footprint.shape, "the footprint")
+        z, y, x = ((side - dilates) // 2 for side in footprint.shape)
+        stage = Extremum(
+            np.flip(footprint) if dilates else footprint, (z, y, x), dilates, omit_nan=self.omits_nan
+        )
+        return self.add(self._bordered(stage), image, dtype=self.dtype_of(image))
 
     def pointwise(
         self, formula: Formula, *images: int, flags: str | None = None, compute: np.dtype | None = None

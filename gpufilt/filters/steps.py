@@ -30,6 +30,11 @@ _OTHER_PROGRAMS_NAMES = {
         "correlate",
     ): "convolve --mask: see convolve --help",
     ("despeckle", "outliers"): "median, with --threshold for outliers",
+    ("minimum", "min", "erosion"): "erode",
+    ("maximum", "max", "dilation"): "dilate",
+    ("open",): "opening",
+    ("close",): "closing",
+    ("background", "subtract-background", "rolling", "rolling-ball"): "tophat --size EXTENT --footprint ball",
     ("normalize", "contrast", "8bit"): "rescale --range 0.1%:99.9%",
     ("crop", "copy"): "convert, with --crop for a part",
 }

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from gpufilt.errors import OptionError, choose
 from gpufilt.filters.base import Filter
 from gpufilt.filters.options import option
 from gpufilt.filters.weights import WeightsFile, read_footprint
+from gpufilt.stencils.limits import MEDIAN_VOXELS
 
 if TYPE_CHECKING:
     from numpy import ndarray
     from numpy.typing import ArrayLike
 
-    from gpufilt.stencils.extents import Extent, ExtentLike, WindowAxes
+    from gpufilt.stencils.extents import ExtentLike, WindowAxes
+    from gpufilt.stencils.types import Triple
 
 
 class Windowed(Filter):
+    most_voxels: ClassVar[int] = MEDIAN_VOXELS
+
     size: ExtentLike | None = option(
         3, "EXTENT", "The window's width: N, YxX, ZxYxX, or as in 0.5um.", positional=True
     )
     footprint: str | ArrayLike = option(
         "box",
-        "box|ball|FILE",
+        "box|ball|imagej|FILE",
         "The window's shape, or weights that are not 0 inside it.",
         read=read_footprint,
     )
@@ -30,15 +34,15 @@ class Windowed(Filter):
     def check(self) -> None:
         from gpufilt.stencils import footprints
 
-        sides = self._extent().window(self.any_axes(), "the window")
+        sides = self.sides(self.any_axes())
         if not isinstance(self.footprint, str):
             was_typed = isinstance(self.size, str) and isinstance(self.footprint, WeightsFile)
             if was_typed or str(self.size) not in ("3", "None"):
                 raise OptionError(
                     "a footprint that is given voxel by voxel has its own size", "Leave out --size"
                 )
-            footprints.from_array(self.footprint)
-        elif choose(self.footprint, footprints.SHAPES, "--footprint") == "ball":
+            footprints.from_array(self.footprint, self.most_voxels)
+        elif choose(self.footprint, tuple(footprints.SHAPES), "--footprint") != "box":
             footprints.check_ball(sides)
 
     def window(self, axes: WindowAxes) -> ndarray:
@@ -46,15 +50,14 @@ class Windowed(Filter):
         from gpufilt.stencils import footprints
 
         if not isinstance(self.footprint, str):
-            footprint = footprints.from_array(self.footprint)
+            footprint = footprints.from_array(self.footprint, self.most_voxels)
             return footprint.transpose(axes.order_for(footprint.shape)).copy()
-        sides = self._extent().window(axes, "the window")
-        return footprints.ball(sides) if self.footprint == "ball" else footprints.box(sides)
+        return footprints.SHAPES[self.footprint](self.sides(axes), self.most_voxels)
 
-    def _extent(self) -> Extent:
+    def sides(self, axes: WindowAxes) -> Triple:
         from gpufilt.stencils.extents import Extent
 
-        return Extent.parse_window(3 if self.size is None else self.size, "size")
+        return Extent.parse_window(3 if self.size is None else self.size, "size").window(axes, "the window")
 
 
 def describe(footprint: ndarray) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from gpufilt.errors import LimitError
 WINDOW_AXIS = 2049
 DENSE_WEIGHTS = 2_097_152
 MEDIAN_VOXELS = 131_072
+EXTREMUM_VOXELS = 2_097_152  # but a box may hold any number
 ITERATIONS = 100_000
 RECIPE_STEPS = 100
 RECIPE_BYTES = 1 << 20

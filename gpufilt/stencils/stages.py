@@ -15,7 +15,7 @@ Beside clipped voxels, a stage may count some as flagged. Its docstring says whi
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -163,12 +163,56 @@ class Rank(_KnownByIdentity):
 
 
 @dataclass(frozen=True, eq=False)
+class Extremum:
+    """The least or the `largest` voxel under a boolean ZYX `footprint`. -0 and NaN count as in `Rank`."""
+
+    footprint: np.ndarray
+    anchor: Triple
+    largest: bool
+    mode: str = "nearest"
+    cval: float = 0
+    omit_nan: bool = False
+
+    @property
+    def window(self) -> Triple:
+        depth, height, width = self.footprint.shape
+        return depth, height, width
+
+    def on_keys(self, voxel: np.dtype) -> tuple[str, bool]:
+        """`min` or `max`, and whether of the voxels' negatives. NaN sorts last, so only `max` spreads it."""
+        takes_max = not self.omit_nan if voxel.kind == "f" else self.largest
+        return "max" if takes_max else "min", takes_max != self.largest
+
+    def window_on(self, shape: tuple[int, ...]) -> Triple:
+        """The part of the window that matters on a source of that shape: a box that reaches further
+        than across the whole source meets no new voxel, whatever the border.
+        """
+        if not self._is_box:
+            return self.window
+        z, y, x = (min(side, 2 * length + 1) for side, length in zip(self.window, shape, strict=True))
+        return z, y, x
+
+    def cut_to(self, window: Triple) -> "Extremum":
+        """The same stage, with a window that `window_on` gave."""
+        if window == self.window:
+            return self
+        sides = zip(self.anchor, self.window, window, strict=True)
+        z, y, x = (anchor if cut == side else cut // 2 for anchor, side, cut in sides)
+        return replace(self, footprint=np.ones(window, bool), anchor=(z, y, x))
+
+    @cached_property
+    def _is_box(self) -> bool:
+        return bool(self.footprint.all())
+
+
+@dataclass(frozen=True, eq=False)
 class Pointwise:
-    """Arithmetic on the voxels that its inputs have at one place, in the float type `compute`.
+    """Arithmetic on the voxels that its inputs have at one place, in the type `compute`.
 
     The program's leaves are `input` (i,), converted to that type, and `weight` (i,), which is `numbers[i]`.
     `add`, `subtract`, `multiply`, `divide` and `sqrt` are IEEE's, each rounded on its own and never fused.
     `clamp(x, low, high)` is `low` if `x < low`, `high` if `x > high`, and else `x`, NaN too.
+    If `compute` is an integer type, the only operation is `subtract`, which saturates and counts nothing.
 
     The first output is the value. If there is a second, the voxels where it is zero are flagged.
     """
@@ -182,7 +226,7 @@ class Pointwise:
     mode = "nearest"
 
 
-Stage = Linear | Rank | Pointwise
+Stage = Linear | Rank | Extremum | Pointwise
 
 COPY = Rank(np.ones((1, 1, 1), bool))
 ZERO = Linear((Pass(np.zeros((1, 1, 1), FLOAT32), (0, 0, 0)),), FLOAT32)

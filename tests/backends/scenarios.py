@@ -7,6 +7,7 @@ import numpy as np
 
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.choice import open_backend
+from gpufilt.filters import filter_named
 from gpufilt.filters.convolve import Convolve
 from gpufilt.filters.median import Median
 from gpufilt.filters.percentile import Percentile
@@ -88,6 +89,24 @@ def ranking(image, footprint, *, margin=None, dtype=None, nan="propagate", **opt
     kind = Percentile if "percent" in options else Median
     request = kind(footprint=footprint, margin=margin, dtype=dtype, nan=nan, **options)
     return Scenario(plan_of(request, image.dtype), image, verify)
+
+
+def morphing(name, image, footprint, *, dtype=None, nan="propagate", **border):
+    """`name` is `erode` or `dilate`. A `footprint` that is a tuple is a box's size."""
+    shape = {"size": footprint} if isinstance(footprint, tuple) else {"footprint": footprint}
+
+    def verify(result):
+        expected = oracle.extreme(image, footprint, name == "dilate", omit_nan=nan == "omit", **border)
+        if dtype:
+            oracle.assert_close(
+                result, expected.astype(np.float64), 1e-7 * np.abs(expected.astype(np.float64))
+            )
+        else:
+            np.testing.assert_array_equal(result, expected)
+
+    return Scenario(
+        plan_of(filter_named(name)(**shape, dtype=dtype, nan=nan, **border), image.dtype), image, verify
+    )
 
 
 def speckled(rng, shape, dtype):

@@ -4,6 +4,7 @@ import functools
 import weakref
 from collections.abc import Callable
 
+from gpufilt.backends.cuda.extremum.schedule import loaded_extremum
 from gpufilt.backends.cuda.linear.schedule import LinearScheduler
 from gpufilt.backends.cuda.loading import Loader
 from gpufilt.backends.cuda.pointwise.launches import LoadedPointwise
@@ -12,11 +13,12 @@ from gpufilt.backends.cuda.script import LoadedStage
 from gpufilt.backends.cuda.widening import Widening, WideningScheduler
 from gpufilt.backends.cuda.windows.launches import LoadedWindow
 from gpufilt.stencils.plans import Plan, Signature
-from gpufilt.stencils.stages import Linear, Pointwise, Rank
+from gpufilt.stencils.stages import Extremum, Linear, Pointwise, Rank
 
 FAMILIES: dict[type, Callable[[Signature, Loader], LoadedStage]] = {
     Linear: functools.partial(LoadedWindow, LinearScheduler),
     Rank: functools.partial(LoadedWindow, RankScheduler),
+    Extremum: loaded_extremum,
     Pointwise: LoadedPointwise,
     Widening: functools.partial(LoadedWindow, WideningScheduler),
 }

@@ -4,11 +4,12 @@ from unittest import mock
 
 import numpy as np
 
+from gpufilt.backends.cuda.extremum.specs import ExtremumMarch
 from gpufilt.backends.cuda.families import LoadedStages
 from gpufilt.backends.cuda.linear.march import SumMarch
 from gpufilt.backends.cuda.linear.specs import Rows
 from gpufilt.backends.cuda.rank.specs import MedianMarch, Search, SortedTile
-from tests.backends.scenarios import linear, ranking, smoothing, speckled
+from tests.backends.scenarios import linear, morphing, ranking, smoothing, speckled
 
 
 def kernels_of(plan, tuning, capacity):
@@ -24,6 +25,12 @@ def _convolving(voxel, weights, **options):
 
 def _ranking(voxel, window, fill=1.0, **options):
     return lambda rng, shape: ranking(speckled(rng, shape, voxel), rng.random(window) < fill, **options)
+
+
+def _morphing(name, voxel, window, fill=None, **options):
+    return lambda rng, shape: morphing(
+        name, speckled(rng, shape, voxel), rng.random(window) < fill if fill else window, **options
+    )
 
 
 def _dense(*window, fill=1.0):
@@ -64,6 +71,8 @@ KINDS = {
     "packed median": (MedianMarch, _ranking("int16", (3, 3, 3), threshold=900)),
     "flat median": (MedianMarch, _ranking("uint8", (1, 5, 5), mode="wrap", percent=80)),
     "float median": (MedianMarch, _ranking("float32", (3, 3, 3), fill=0.8, nan="omit", percent=30)),
+    "packed erosion by a box": (ExtremumMarch, _morphing("erode", "int16", (2, 8, 9), mode="wrap")),
+    "float dilation by chords": (ExtremumMarch, _morphing("dilate", "float32", (3, 4, 9), 0.8, nan="omit")),
     "wide mask with zeros": (Rows, _convolving("float32", _dense(4, 6, 43, fill=0.5))),
     "row of several chains": (Rows, _convolving("uint8", _dense(1, 2, 131), mode="mirror")),
     "long line along Z": (Rows, _convolving("int16", _average(140, 1, 3), mode="constant", cval=-5)),

@@ -23,6 +23,7 @@ import pytest
 from gpufilt.backends.cuda import driver, specs, staging, toolchain
 from gpufilt.backends.cuda.backend import CudaBackend
 from gpufilt.backends.cuda.driver import Capacity, Constant, OutOfDeviceMemoryError
+from gpufilt.backends.cuda.extremum import schedule as extremum_schedule
 from gpufilt.backends.cuda.interop import DeviceArray, ResidentFilter
 from gpufilt.backends.cuda.linear import tuning as linear_tuning
 from gpufilt.backends.cuda.rank import schedule as rank_schedule
@@ -163,7 +164,9 @@ def _simulating(capacity, memory, tuned):
         patches.enter_context(mock.patch.object(driver, "device", return_value=device))
         patches.enter_context(mock.patch.multiple(toolchain, load=_load, check_installed=mock.DEFAULT))
         patches.enter_context(mock.patch.multiple(staging, STAGING_BYTES=128, _LEAST_PINNED_BYTES=64))
-        for owner, name in itertools.product((stepping, linear_tuning, rank_schedule), tuned):
+        for owner, name in itertools.product(
+            (stepping, linear_tuning, extremum_schedule, rank_schedule), tuned
+        ):
             if hasattr(owner, name):
                 patches.enter_context(mock.patch.object(owner, name, return_value=tuned[name]))
         yield device

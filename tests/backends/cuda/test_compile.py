@@ -29,6 +29,7 @@ def first_kernel(name, variant, gpu):
                 "dense",
                 "wide separable mask",
                 "packed median",
+                "packed erosion by a box",
                 "wide mask with zeros",
                 "large box",
                 "large footprint",
@@ -36,7 +37,7 @@ def first_kernel(name, variant, gpu):
             )
         ),
         ("bands and spare rows", "tiled"),
-        *((name, "global") for name in ("dense", "smooth26", "float median")),
+        *((name, "global") for name in ("dense", "smooth26", "float median", "float dilation by chords")),
     ],
 )
 @pytest.mark.parametrize("gpu", [TURING, HOPPER], ids=["sm_75", "sm_90"])
@@ -50,7 +51,7 @@ def test_kernel_compiles_and_keeps_its_arrays_in_registers(name, variant, gpu):
     assert re.search(r"\b0 stack", report), report
     assert (".shared" in ptx) == (variant == "tiled")
     assert ("L2::256B" in ptx) == (isinstance(spec, Stepping) and gpu is HOPPER)
-    assert ("u16x2" in ptx) == (name == "packed median" and gpu is HOPPER)
+    assert ("u16x2" in ptx) == (name.startswith("packed") and gpu is HOPPER)
     assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")
 
 

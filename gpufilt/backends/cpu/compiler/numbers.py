@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpufilt.backends.cpu.compiler.code import Value
-from gpufilt.backends.cpu.compiler.task import key_type, nan_payloads
+from gpufilt.backends.cpu.compiler.task import key_type, last_number, nan_payloads
 
 
 def to_key(voxel: Value) -> Value:
@@ -20,6 +20,11 @@ def from_key(key: Value, voxel: np.dtype) -> Value:
         return _with_sign_of(key, voxel)
     ordered = _with_sign_of(key, np.dtype(f"i{voxel.itemsize}"))
     return _flip_negatives(ordered + nan_payloads(voxel)).view(voxel)
+
+
+def negated_key(key: Value, voxel: np.dtype) -> Value:
+    """The key of a float's negative. That of a NaN wraps round, and stays last."""
+    return key.like(last_number(voxel) + int(np.iinfo(key.dtype).min)) - key
 
 
 def _flip_negatives(bits: Value) -> Value:

@@ -7,9 +7,10 @@ from gpufilt.backends.cpu.compiler.numbers import plain_nan, stored_as
 from gpufilt.backends.cpu.tiles.programs import Operations, lowered
 from gpufilt.stencils.graph import Instruction, Program
 
+_SATURATING = {"i": "ssub.sat", "u": "usub.sat"}
 _OPERATIONS: Operations = {
     "add": Value.__add__,
-    "subtract": Value.__sub__,
+    "subtract": lambda a, b: a - b if a.dtype.kind == "f" else a.intrinsic(_SATURATING[a.dtype.kind], b),
     "multiply": Value.__mul__,
     "divide": Value.__truediv__,
     "sqrt": lambda x: x.intrinsic("sqrt"),

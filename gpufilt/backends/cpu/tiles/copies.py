@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from gpufilt.backends.cpu.compiler.code import Routine, Value
-from gpufilt.backends.cpu.compiler.numbers import to_key
+from gpufilt.backends.cpu.compiler.numbers import negated_key, to_key
 
 _READINGS: dict[str, Callable[[Value], Value]] = {
     "value": lambda voxel: voxel,
     "key": to_key,
+    "negated key": lambda voxel: negated_key(to_key(voxel), voxel.dtype),
     "filled": lambda voxel: voxel.where(voxel.equals(voxel), 0),
     "presence": lambda voxel: voxel.like(1).where(voxel.equals(voxel), 0),
 }

@@ -125,7 +125,7 @@ def _shared_pass(spec: March) -> tuple[int, Any, Any]:
     plane_cells, filtered_cells, plane_runs = spec.plane_cells, spec.filtered_cells, rows * spec.width // run
     turns, work = -(-spec.planes * plane_runs // threads), np.dtype(spec.ends.work).type
     idle = turns * threads - spec.planes * plane_runs  # the first threads sit out the last turn
-    filter_run = unrolled(spec.shared_run(), spec.ends.work, 0, pitch, vector=vector)
+    filter_run = unrolled(spec.shared_run(), spec.ends.work, 0, pitch, spec.lanes, vector)
 
     @device_function
     def find_runs(runs: Any) -> None:

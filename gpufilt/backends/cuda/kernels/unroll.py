@@ -72,7 +72,7 @@ class _Interpreter:
     """What each operation means."""
 
     fma = staticmethod(fused_multiply_add)
-    add, subtract, multiply, divide, sqrt = np.add, np.subtract, np.multiply, np.divide, np.sqrt
+    add, multiply, divide, sqrt = np.add, np.multiply, np.divide, np.sqrt
 
     def __init__(self, work: str, lanes: int) -> None:
         self.kind, self.lanes = np.dtype(work).type, lanes
@@ -91,6 +91,11 @@ class _Interpreter:
 
     def zero(self) -> Any:
         return self.kind(0)
+
+    def subtract(self, a: Any, b: Any) -> Any:
+        if a.dtype.kind == "f":
+            return a - b
+        return self.kind(self.clamp(int(a) - int(b), np.iinfo(a).min, np.iinfo(a).max))
 
     def clamp(self, value: Any, low: Any, high: Any) -> Any:
         return low if value < low else high if value > high else value
@@ -117,6 +122,7 @@ class _Emitter:
     def __init__(self, builder: Any, value_type: Any, work: str, lanes: int) -> None:
         self.builder, self.value_type, self.lanes = builder, value_type, lanes
         self.floats, self.value_bytes = np.dtype(work).kind == "f", np.dtype(work).itemsize
+        self.signed = np.dtype(work).kind == "i"
         self._vectors: dict[tuple[str, int], Any] = {}
         self._minima: dict[tuple[Any, Any], Any] = {}
 
@@ -156,7 +162,17 @@ class _Emitter:
         return self.builder.fadd(a, b) if self.floats else self.builder.add(a, b)
 
     def subtract(self, a: Any, b: Any) -> Any:
-        return self.builder.fsub(a, b)
+        if self.floats:
+            return self.builder.fsub(a, b)
+        builder, wrapped = self.builder, self.builder.sub(a, b)
+        if not self.signed:
+            return builder.select(builder.icmp_unsigned("<", a, b), self.zero(), wrapped)
+        # It has overflowed if its sign is not that of the true difference.
+        negative, largest = builder.icmp_signed("<", a, b), 2 ** (a.type.width - 1) - 1
+        overflowed = builder.xor(negative, builder.icmp_signed("<", wrapped, self.zero()))
+        return builder.select(
+            overflowed, builder.select(negative, a.type(~largest), a.type(largest)), wrapped
+        )
 
     def _rounded(self, name: str, *operands: Any) -> Any:
         # An instruction that names its rounding is never fused with another, nor approximated.

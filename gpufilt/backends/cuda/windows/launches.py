@@ -32,11 +32,11 @@ class LoadedWindow:
         self.tile = self._near[0].step.tile
         self.variant = None if is_margin else "tiled" if self.tile else "global"
 
-    def _load(self, scheduler: Scheduler) -> list["_LoadedStep"]:
-        return [_LoadedStep(step, self._loader) for step in scheduler.schedule(self._tuning)]
+    def _load(self, scheduler: Scheduler) -> list["LoadedStep"]:
+        return [LoadedStep(step, self._loader) for step in scheduler.schedule(self._tuning)]
 
     @functools.cached_property
-    def _far(self) -> list["_LoadedStep"]:
+    def _far(self) -> list["LoadedStep"]:
         return self._load(replace(self._scheduler, far=True))
 
     def add_to(
@@ -71,7 +71,7 @@ def is_far(steps: list[Step], source: DeviceView, out: DeviceView) -> bool:
     return max(source.reach(1, 2), out.reach(1, 2), abs(source.strides[0]), abs(out.strides[0])) >= 2**31
 
 
-class _LoadedStep:
+class LoadedStep:
     def __init__(self, step: Step, loader: Loader) -> None:
         spec, device = step.spec, loader.device
         self.step, self._loader, self._kernel = step, loader, loader.kernel(spec)

@@ -1,0 +1,1 @@
+"""Minima and maxima, in sweeps over a tile."""

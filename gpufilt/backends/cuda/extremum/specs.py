@@ -1,0 +1,126 @@
+"""The kernels of minima and maxima, as data."""
+
+import functools
+import itertools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpufilt.backends.cuda.specs import Inline, Pointer
+from gpufilt.backends.cuda.windows.specs import Ends, WindowSpec
+from gpufilt.backends.cuda.windows.stepping import March, Reader
+from gpufilt.stencils.chords import Unrolled, chords
+from gpufilt.stencils.graph import Graph, Program, Value
+from gpufilt.stencils.regions import Shape
+from gpufilt.stencils.stages import Extremum
+from gpufilt.stencils.types import Triple
+
+MARCH_VOXELS = 32768  # of a window that is unrolled,
+MARCH_NODES = 3600  # and of its step, which must stay in the instruction cache
+WARP, SHARE = 32, 8  # in a sweep, a thread makes `SHARE` outputs that lie a warp apart
+
+
+@dataclass(frozen=True)
+class Extremes(Ends):
+    """Cells are the keys of a median. The last two fields are those of `Extremum.on_keys`."""
+
+    device_code = "extremum.kernels"
+
+    op: str
+    negates: bool
+
+    @property
+    def key_type(self) -> str:
+        """The narrowest that holds a key."""
+        return f"uint{8 * np.dtype(self.source).itemsize}"
+
+    def number_types(self) -> tuple[str, ...]:
+        return ("float32",) * 4
+
+    def numbers(self, part: Any) -> tuple[float, ...]:
+        return (0,) * 4
+
+
+@dataclass(frozen=True)
+class ExtremumMarch(March):
+    @property
+    def operand(self) -> Inline:
+        return Inline(self.ends.work, 1)  # which it does not read
+
+    def operand_values(self, part: Extremum, axes: Triple) -> np.ndarray:
+        return np.zeros(1, self.ends.work)
+
+    def operations(self, part: Extremum) -> float:
+        return 20 + 4 * self.window[1] * self.window[2]
+
+    def suits(self) -> bool:
+        return len(self.taps[0].used) <= MARCH_VOXELS and len(self.step().nodes) <= MARCH_NODES
+
+    def least_state(self) -> int:
+        return 0
+
+    def shared_run(self) -> Program:
+        graph = Graph()
+        extremes = Unrolled(graph, self.ends.op)
+        cell = functools.partial(extremes.cell, 0, 0)
+        return graph.program([extremes.line(cell, self.window[2], x, self.run) for x in range(self.run)])
+
+    @functools.lru_cache(maxsize=64)  # noqa: B019
+    def step(self) -> Program:
+        graph = Graph()
+        reader = self._box if all(self.taps[0].used) else self._chords
+        return self.step_of(graph, reader(Unrolled(graph, self.ends.op)), needs_source=False)
+
+    def _box(self, extremes: Unrolled) -> Reader:
+        depth, height, width = self.window
+
+        @functools.cache
+        def plane(z: int, y: int, x: int) -> Value:
+            last = x if self.run else x + width - 1
+            return extremes.line(lambda row: extremes.chord(z, row, x, last, x), height, y, self.rows)
+
+        return lambda z, y, x: extremes.line(lambda each: plane(each, y, x), depth, z, self.planes)
+
+    def _chords(self, extremes: Unrolled) -> Reader:
+        starts, lengths = chords(self.taps[0].pattern, axis=2)
+        listed, centre = np.column_stack([starts, starts[:, 2] + lengths - 1]).tolist(), self.window[2] // 2
+        planes = [list(plane) for _, plane in itertools.groupby(listed, key=lambda chord: chord[0])]
+        return lambda z, y, x: extremes.of(
+            extremes.of(
+                extremes.chord(z + dz, y + dy, x + first, x + last, x + centre)
+                for dz, dy, first, last in plane
+            )
+            for plane in planes
+        )
+
+
+@dataclass(frozen=True)
+class Sweeping(WindowSpec):
+    """One of `chords.Sweep`, from keys to keys. Its part is a `SweepPart`."""
+
+    builder = "extremum.kernels:build"
+    operand = Pointer("int32")
+
+    pads: bool = False  # it only turns voxels into the first table
+    joins: bool = False  # its target holds keys already, which count too
+    finishes: bool = False  # it stores voxels
+
+    def argument_types(self) -> Any:
+        ends = self.ends
+        source, target = (
+            ends.source if self.pads else ends.key_type,
+            ends.target if self.finishes else ends.key_type,
+        )
+        return WindowSpec.argument_types(replace(self, ends=replace(ends, source=source, target=target)))
+
+    def operand_values(self, part: Any, axes: Triple) -> np.ndarray:
+        return np.insert(part.offsets.ravel(), 0, part.offsets.size).astype(np.int32)
+
+    def operations(self, part: Any) -> float:
+        return 20 + 16 * len(part.offsets)
+
+    def geometry(self, shape: Shape, tile_depth: int) -> tuple[Triple, Triple]:
+        height = min(self.threads // WARP, 1 << (shape[1] - 1).bit_length())
+        depth = min(self.threads // (WARP * height), shape[0])
+        return (depth, height, WARP * SHARE), (WARP, height, depth)

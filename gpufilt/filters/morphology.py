@@ -1,0 +1,36 @@
+"""What the filters that are made of minima and maxima share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from gpufilt.filters.base import Lowered
+from gpufilt.filters.windowed import Windowed, describe
+from gpufilt.stencils.limits import EXTREMUM_VOXELS
+
+if TYPE_CHECKING:
+    from gpufilt.filters.lowering import Lowering
+
+ERODE, DILATE = False, True
+
+
+class Morphology(Windowed):
+    heading = "Ranks and morphology"
+    most_voxels = EXTREMUM_VOXELS
+    passes: ClassVar[tuple[bool, ...]]
+
+    def lower(self, plan: Lowering) -> Lowered:
+        return self.lower_passes(plan, self.passes)
+
+    def lower_passes(self, plan: Lowering, passes: tuple[bool, ...]) -> Lowered:
+        from gpufilt.stencils import chords, footprints
+
+        if isinstance(self.footprint, str) and self.footprint == "box":
+            parts = [footprints.box(part) for part in chords.box_parts(self.sides(plan.axes))]
+        else:
+            parts = [self.window(plan.axes)]
+        image = plan.source
+        for dilates in passes:
+            for footprint in parts:
+                image = plan.extremum(image, footprint, dilates)
+        return Lowered(image, True, describe(parts[0]))
