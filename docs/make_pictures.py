@@ -1,0 +1,79 @@
+"""Make the manual's pictures beside this script: python docs/make_pictures.py"""
+
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image, ImageDraw, ImageFont
+
+import gpufilt
+
+DOCS = Path(__file__).parent
+GAP, CAPTION = 6, 24
+
+
+def sample(name: str) -> np.ndarray:
+    return tifffile.imread(DOCS.parent / "sample_data" / name)
+
+
+def grey(plane: np.ndarray, low: float, high: float, zoom: int = 1) -> Image.Image:
+    levels = np.interp(plane, (low, high), (0, 255)).astype(np.uint8)
+    return Image.fromarray(levels.repeat(zoom, 0).repeat(zoom, 1))
+
+
+def save_row(name: str, panels: dict[str, Image.Image]) -> None:
+    """Side by side, each under its caption."""
+    width, height = (
+        sum(each.width + GAP for each in panels.values()),
+        max(each.height for each in panels.values()),
+    )
+    sheet, left = Image.new("L", (width - GAP, CAPTION + height), 255), 0
+    for caption, panel in panels.items():
+        ImageDraw.Draw(sheet).text((left, 3), caption, 0, ImageFont.load_default(15))
+        sheet.paste(panel, (left, CAPTION))
+        left += panel.width + GAP
+    sheet.save(DOCS / name, optimize=True)
+
+
+def tophat() -> None:
+    plane = sample("cells.tif")[11]
+    options = {"size": "2um", "footprint": "ball", "voxel_size": "0.2um"}
+    panels = {
+        "the plane": grey(plane, 100, 1700, 2),
+        "its opening: the background": grey(gpufilt.opening(plane, **options), 100, 1700, 2),
+        "tophat": grey(gpufilt.tophat(plane, **options), 0, 1600, 2),
+    }
+    save_row("tophat.png", panels)
+
+
+def baseline() -> None:
+    movie = sample("movie.tif")
+    relative = gpufilt.percentile(
+        movie, 10, "10s", axes="TYX", along="T", frame_interval=0.2, result="relative"
+    )
+
+    def traces(frames: np.ndarray) -> Image.Image:
+        """Of two cells, on one scale."""
+        means = np.array(
+            [frames[:, y - 1 : y + 2, x - 1 : x + 2].mean(axis=(1, 2)) for y, x in ((8, 9), (33, 23))]
+        )
+        picture = Image.new("L", (2 * len(frames), 200), 240)
+        for heights, shade in zip(np.interp(means, (0, means.max()), (195, 5)), (0, 140), strict=True):
+            ImageDraw.Draw(picture).line(
+                [(2 * frame, height) for frame, height in enumerate(heights)], shade, 2
+            )
+        return picture
+
+    frame = relative.mean(axis=(1, 2)).argmax()
+    panels = {
+        "a frame": grey(movie[frame], 0, movie[frame].max(), 5),
+        "two cells over time": traces(movie),
+        "the frame, relative": grey(relative[frame], 0, relative[frame].max(), 5),
+        "the cells, relative": traces(relative),
+    }
+    save_row("baseline.png", panels)
+
+
+if __name__ == "__main__":
+    tophat()
+    baseline()
