@@ -6,13 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
+from typing import Any, BinaryIO, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 
 from gpufilt.errors import OutputError
 from gpufilt.formats.files.atomic import atomic_file, writing
+from gpufilt.formats.files.bulk import BulkFile
 from gpufilt.formats.files.parallel import Task
 from gpufilt.formats.image import MIN_IS_WHITE, ImageInfo, WriteOptions
 from gpufilt.formats.voxels import run_starts
@@ -21,6 +23,7 @@ from gpufilt.version import VERSION
 
 SOFTWARE = f"gpufilt {VERSION}"
 ENCODER_MEMORY = 4 << 20  # for each thread that compresses
+_THREADS_FOR_MAPPING = 4  # it takes more CPU time than writing, but less time
 
 WriteRegion = Callable[[Region, np.ndarray], object]
 Round = tuple[int, Iterator[Task]]  # so many picklable tasks, which may run side by side
@@ -140,21 +143,17 @@ class RawOutput(FileOutput):
 
     @contextmanager
     def encode(self, file: BinaryIO) -> Iterator[WriteRegion]:
-        offset, turn = self.write_header(file), threading.Lock()
-
-        def write(region: Region, voxels: np.ndarray) -> None:
-            with turn:  # Windows has no pwrite, and Linux's file systems take turns anyway
-                self.write_voxels(file, offset, region, voxels)
-
-        yield write
+        offset = self.write_header(file)
+        if self.options.threads >= _THREADS_FOR_MAPPING:
+            cast(BulkFile, file).share(offset, math.prod(self.info.shape) * self.info.dtype.itemsize)
+        yield partial(self.write_voxels, file, offset)
 
     def write_voxels(self, file: BinaryIO, offset: int, region: Region, voxels: np.ndarray) -> None:
         shape = self.info.shape
         last_cut = max((axis for axis, span in enumerate(region) if len(span) < shape[axis]), default=0)
         starts = run_starts(region, shape, last_cut)
         for start, run in zip(starts, voxels.reshape(len(starts), -1), strict=True):
-            file.seek(offset + start * voxels.itemsize)
-            file.write(run.data)
+            cast(BulkFile, file).write_at(offset + start * voxels.itemsize, run)
 
 
 def display_losses(info: ImageInfo, holder: str) -> list[str]:

@@ -14,6 +14,7 @@ import numpy as np
 from gpufilt.errors import InputError, OutputError
 from gpufilt.formats.axes import squeezed
 from gpufilt.formats.files.atomic import atomic_folder, replaced_members
+from gpufilt.formats.files.bulk import BulkFile
 from gpufilt.formats.files.names import split_numbers
 from gpufilt.formats.files.parallel import run_tasks
 from gpufilt.formats.image import ImageInfo, ReadOptions, SeveralImagesError
@@ -111,7 +112,7 @@ class SlicesOutput(OutputPlan):
                 if number not in offsets:
                     with path.open("xb") as file:
                         offsets[number] = cast(RawOutput, self._slice(number, 1)).write_header(file)
-            with path.open("r+b") as begun:
+            with BulkFile(path, mode="r+") as begun:
                 first.write_voxels(begun, offsets[number], part, voxels)
 
         def write(region: Region, voxels: np.ndarray) -> None:
