@@ -1,11 +1,14 @@
 """Zarr to Zarr, in one process and on loopback workers, which are running before a timing starts."""
 
+import json
+import math
 import re
 import tempfile
 import time
 from contextlib import chdir, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -91,10 +94,36 @@ def on_a_gpu():
         return Result(race(contenders, same_voxels()), voxels)
 
 
+def tensorstore_copy(like):
+    """A contender that copies in.zarr into a new array with the chunks and codecs of the array `like`."""
+    import tensorstore
+
+    metadata = json.loads((like / "zarr.json").read_text())
+
+    def array_at(path, **options):
+        spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(path)}}
+        context = {"file_io_sync": False}  # as gpufilt, which does not flush a new output
+        return tensorstore.open(spec | {"context": context} | options, create=bool(options)).result()
+
+    return lambda: array_at(tempfile.mkdtemp(dir="."), metadata=metadata).write(array_at("in.zarr")).result()
+
+
 def one_process():
+    from gpufilt.formats.zarr.chunks import ZarrChunks
+
     with in_empty_folder():
-        voxels = save_volume("in.zarr", (256, 1024, 1024))
-        return Result(race({"gpufilt": command("median in.zarr --backend cpu")}), voxels)
+        voxels = save_volume("in.zarr", (512, 1024, 1024))
+        contenders = {"gpufilt": command("median in.zarr")}
+        with mock.patch.object(
+            ZarrChunks, "_decode_chunk", autospec=True, side_effect=ZarrChunks._decode_chunk
+        ) as decode:
+            output = contenders["gpufilt"]()
+        decodings = decode.call_count * math.prod(CHUNKS) / voxels
+        if find_spec("tensorstore"):
+            contenders["TensorStore's copy"] = tensorstore_copy(output / "0")
+        return Result(
+            race(contenders), voxels, note=f"{decodings:.2f} decodings a chunk", met=decodings < 1.1
+        )
 
 
 def worker_memory():
@@ -135,7 +164,9 @@ def cases():
     if not (find_spec("zarr") and find_spec("distributed")):
         return
     table = "Zarr to Zarr"
-    yield Case(table, "median 3, 256x1024x1024, no cluster", one_process)
+    yield Case(
+        table, "median 3, 512x1024x1024, no cluster", one_process, (Target("TensorStore's copy", 0.9),)
+    )
     yield Case(table, "median 11, 128x512x512, two one-thread workers", scaling, (Target("one worker", 1.6),))
     yield Case(table, "median 3, 512x1024x1024, one worker, --memory 96M", worker_memory)
     if any(usable for name, usable, _ in survey() if name == "cuda"):
