@@ -120,7 +120,8 @@ class Batch:
                 return
             report.notes += info.notes
             report.warn(*info.warnings, *self._numbered_planes_warning(info))
-            run_job(self._settings, source, destination, runner, report, listener)
+            with source.in_order(destination.axis_order if destination else "") as arranged:
+                run_job(self._settings, arranged, destination, runner, report, listener)
         report.warn_of_counts()
 
     def _earlier_of_set(self, info: ImageInfo) -> _Earlier | None:

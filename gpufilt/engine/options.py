@@ -39,7 +39,7 @@ class JobOptions(InputOptions):
         None, "RANGES", "Write only this part, as in z=10:110,y=:256,c=0.", group=_OUTPUT
     )
     format: str | None = option(
-        None, "NAME", "For slices and batches: tif, ome.tif, png, npy or zarr.", group=_OUTPUT
+        None, "NAME", "For slices and batches: tif, imagej, ome.tif, png, npy or zarr.", group=_OUTPUT
     )
     compression: str | None = option(None, "NAME", "none, zlib, zstd or lzw. Never lossy.", group=_OUTPUT)
     skip_existing: bool = switch("Skip inputs whose output exists.", group=_OUTPUT)

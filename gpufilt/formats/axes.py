@@ -1,7 +1,10 @@
 """Giving an image's axes their meaning, from the file's labels and the user's options."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from gpufilt.errors import InputError, OptionError
 from gpufilt.formats.image import (
@@ -90,6 +93,19 @@ def interpret(stored: ImageInfo, options: ReadOptions) -> ImageInfo:
         notes=notes,
         warnings=warnings,
     )
+
+
+def reordered(info: ImageInfo, order: Sequence[int]) -> ImageInfo:
+    """The image whose axis `i` is the axis `order[i]` of this one."""
+    axes, shape = "".join(info.axes[axis] for axis in order), tuple(info.shape[axis] for axis in order)
+    metadata = replace(info.metadata, stored_axes=axes, stored_shape=shape)
+    labels, leading = metadata.imagej.get("Labels"), len(info.leading_axes.removesuffix("S"))
+    if isinstance(labels, list) and len(labels) == np.prod(info.shape[:leading]):
+        by_plane = np.array(labels, object).reshape(info.shape[:leading]).transpose(order[:leading])
+        metadata = replace(metadata, imagej={**metadata.imagej, "Labels": by_plane.ravel().tolist()})
+    if order[0]:  # the slices' axis is no longer the first
+        metadata = replace(metadata, slice_names=(), slice_origins=())
+    return replace(info, axes=axes, shape=shape, metadata=metadata)
 
 
 def _guessed_colours_warning(axes: str, planes: int, has_alpha: bool) -> str:

@@ -28,6 +28,11 @@ class Destination:
         """Whether several machines can write it side by side."""
         return self.format is not None and self.format.is_shared
 
+    @property
+    def axis_order(self) -> str:
+        """For `Source.in_order`."""
+        return self.format.axis_order if self.format else ""
+
     def exists(self) -> bool:
         """Whether --skip-existing skips this output."""
         with suppress(OSError):
@@ -110,12 +115,12 @@ def _named(output: str, format: Format | None) -> Destination:
     if not (named and named.is_shared) and (output.endswith(("/", os.sep)) or not path.suffix):
         return Destination(path, not (format and format.is_shared), format)
     if not (named and named.writer):
-        suffixes = ", ".join(one.suffixes[0] for one in WRITTEN.values())
+        suffixes = ", ".join(dict.fromkeys(one.suffixes[0] for one in WRITTEN.values()))
         raise OptionError(
             f"{output} cannot be written: {path.suffix} is not an output format",
             f"End the name in one of {suffixes}, or in a slash for a folder of slices",
         )
-    if format and format.writer != named.writer:
+    if format and (format.writer != named.writer or (format.name, named.name) == ("imagej", "ome.tif")):
         raise OptionError(f"--format {format.name} contradicts the name {output}", "Leave out --format")
     # Of two flavours of one format, "tif" leaves the choice to the other.
     return Destination(path, False, format if format and format.name != "tif" else named)

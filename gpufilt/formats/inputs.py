@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 
 from gpufilt.errors import InputError
-from gpufilt.formats.arranging import reshaped_voxels
-from gpufilt.formats.axes import interpret
+from gpufilt.formats.arranging import TransposedVoxels, reshaped_voxels
+from gpufilt.formats.axes import interpret, reordered
 from gpufilt.formats.files.names import is_pattern
 from gpufilt.formats.files.parallel import SMALLEST_SHARED_JOB, run_tasks
 from gpufilt.formats.files.stored import reading
@@ -34,6 +34,7 @@ class Source:
 
     def __init__(self, info: ImageInfo, voxels: Voxels, threads: int) -> None:
         self._info, self._voxels, self._cache = info, reshaped_voxels(voxels, info.shape), GrainCache()
+        self._threads_allowed = threads
         self.grain = self._voxels.grain or info.rows(1)
         self._grain_bytes = math.prod(self.grain) * info.dtype.itemsize
         self._grain_count = tile_count(info.shape, self.grain)
@@ -56,6 +57,16 @@ class Source:
         work = math.prod(map(max, out.shape, self.grain)) * out.itemsize
         with reading(self._info.name):
             run_tasks(self._voxels.tasks(region, out, self._cache), self._threads, work)
+
+    def in_order(self, letters: str) -> "Source":
+        """The same image with its axes in that order, after any that are not named."""
+        axes = self._info.axes
+        order = sorted(range(len(axes)), key=lambda axis: letters.find(axes[axis]))
+        if order == sorted(order):
+            return self
+        return Source(
+            reordered(self._info, order), TransposedVoxels(self._voxels, order), self._threads_allowed
+        )
 
     def use_spare(self, memory: int) -> int:
         """Keep decoded grains in up to that many bytes, and return how many will be held."""

@@ -1,8 +1,8 @@
 """How files hold their history, and the log of commands that people read in a description."""
 
 import contextlib
-import json
 import re
+from urllib.parse import quote, unquote
 
 from gpufilt.formats.sink import SOFTWARE, printable
 
@@ -11,15 +11,18 @@ _LOGGED = re.compile(r"^gpufilt ([0-9][^\s:]*): (gpufilt[ .].*?)\r?$", re.MULTIL
 
 
 def packed(history: str) -> str:
-    """As one line of ASCII without an equals sign, which any header holds. It is a JSON string."""
-    return json.dumps(history).replace("=", "\\u003d")
+    """As one line of ASCII, which any header holds: in quotes, with a URL's escapes.
+
+    Backslashes would not do, since some readers of ImageJ's header undo them and others do not.
+    """
+    return '"' + quote(history, safe=" #:,/'", errors="surrogatepass") + '"'
 
 
 def unpacked(text: object) -> str:
     """Empty for anything that `packed` did not make: a spoilt history is no reason to refuse an image."""
     with contextlib.suppress(ValueError):
         if isinstance(text, str) and text.startswith('"'):
-            return json.loads(text)
+            return unquote(text[1:-1], errors="surrogatepass")
     return ""
 
 

@@ -39,7 +39,8 @@ class Format:
     signature: bytes | None = None  # a regular expression for a file's start; empty if any start will do
     reader: str = ""  # (StoredFile, ReadOptions) -> StoredImage
     writer: str = ""  # (Path, ImageInfo, WriteOptions) -> OutputPlan, which refuses what it cannot hold
-    becomes: str = "ome.tif"  # in a batch, if it has no writer
+    becomes: str = ""  # in a batch; by default itself, or ome.tif if it has no writer
+    axis_order: str = ""  # if it holds axes in this order only, into which an input is then read
     compressions: tuple[str, ...] = ("none",)  # the first is the default
     as_slice: Slice = Slice.NEVER
     holds_channels: bool = True  # so that a slice keeps them in one file
@@ -50,7 +51,7 @@ class Format:
 
     @property
     def successor(self) -> "Format":
-        return self if self.writer else FORMATS[self.becomes]
+        return FORMATS[self.becomes or (self.name if self.writer else "ome.tif")]
 
     def load(self, function: str, name: object, error: type[GpufiltError]) -> Callable[..., Any]:
         """One of its functions, for the file `name`. Raises `error` if an extra is missing."""
@@ -73,7 +74,7 @@ _PICTURE: dict[str, Any] = {"becomes": "png", "as_slice": Slice.ALWAYS}
 FORMATS = {format.name: format for format in (
     Format("tif", "TIFF", tiff.SUFFIXES, **_WRITTEN_TIFF),
     Format("ome.tif", "TIFF", tuple(f".ome{suffix}" for suffix in tiff.SUFFIXES), **_WRITTEN_TIFF),
-    Format("imagej", "TIFF", tiff.SUFFIXES, **_TIFF, becomes="tif"),
+    Format("imagej", "TIFF", tiff.SUFFIXES, **_WRITTEN_TIFF, becomes="tif", axis_order="TZCYXS"),
     Format("lsm", "TIFF", (".lsm",), **_TIFF),
     Format("stk", "TIFF", (".stk",), **_TIFF),
     Format("png", "PNG", (".png", ".apng"), rb"\x89PNG\r\n\x1a\n", "png.read:read_png", "png.write:plan_png",

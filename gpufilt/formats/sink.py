@@ -164,6 +164,14 @@ def display_losses(info: ImageInfo, holder: str) -> list[str]:
     )
 
 
+def lut_losses(info: ImageInfo, holder: str) -> list[str]:
+    """The warning of a format that shows each channel from black to one colour."""
+    luts = info.metadata.channel_luts
+    if all(np.abs(lut - np.linspace(0, lut[:, -1], lut.shape[1], axis=1)).max() <= 1 for lut in luts):
+        return []
+    return [f"{holder} holds one colour for each channel: a LUT is reduced to its last colour"]
+
+
 def printable(text: str, keep: str = "") -> str:
     """With escapes for what metadata cannot hold: control characters, and a name's undecodable bytes."""
     return "".join(

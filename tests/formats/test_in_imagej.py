@@ -43,6 +43,7 @@ class Case(NamedTuple):
     header: dict | None = None  # that of an ImageJ input; without one, the input is a .npy
     suffixes: tuple = ("tif",)  # of the outputs, each made from the one before
     samples: int = 3
+    crop: dict = {}  # noqa: RUF012 - where the part starts
     is_large: bool = False  # laid out as if it were over 4 GB
 
 
@@ -71,6 +72,18 @@ CASES = {
     "one colour from Zarr": Case(
         "ZYX", "uint16", sees={"colours": "FF00FF"}, header={"LUTs": LUTS[:1]}, suffixes=("zarr", "tif")
     ),
+    "reordered": Case("CZYX", "uint16", f"{SIZED} --format imagej", SIZE),
+    "reordered and compressed": Case("CTZYX", "uint16", "--format imagej --compression zlib"),
+    "interleaved": Case("ZSYX", "uint8", "--format imagej"),
+    "cropped": Case(
+        "TZCYX", "uint16", sees=ANNOTATIONS | {"origin": "2.0 0.5 1.75"}, header=ANNOTATED,
+        crop={"Z": 2, "Y": 1, "X": 3},
+    ),
+    "one channel": Case(
+        "TZCYX", "uint16", sees=ANNOTATIONS | {"colours": "00FF00", "label": "GFP", "display": "2.0 8.0"},
+        header=ANNOTATED, crop={"C": 1},
+    ),
+    "cropped pixels": Case("TYX", "uint8", sees={"origin": "0.0 1.0 3.0"}, crop={"Y": 1, "X": 3}),
     "CT": Case("ZYX", "int16", sees={"unit": "HU", "display": "0.0 20.0"}, header=CT),
     "unsigned CT": Case("ZYX", "uint16", sees={"unit": "HU"}, header=CT),
     "CT without a unit": Case("ZYX", "uint16", header={"cf": 0, "c0": -5, "c1": 2}),
@@ -99,12 +112,17 @@ def write(case, folder):
     for suffix in case.suffixes:
         output = folder / f"out.{suffix}"
         line = f"--size 1 --axes {case.axes} --json {case.options}"
+        if case.crop:
+            line += " --crop " + ",".join(f"{axis}={start}:" for axis, start in case.crop.items())
         with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as stdout:
             if case.is_large:
                 patch.setattr(limits, "CLASSIC_LIMIT", 1000)
             assert run(["median", str(name), "-o", str(output), *line.split()]) == 0
         name = output
-    values = gain * (np.moveaxis(image, -1, -3) if case.axes.endswith("S") else image).astype(float) + offset
+    image = image[tuple(slice(case.crop.get(axis), None) for axis in case.axes)]
+    order = "TZCSYX" if "--format imagej" in case.options else case.axes.replace("YXS", "SYX")
+    image = image.transpose([case.axes.index(axis) for axis in order if axis in case.axes])
+    values = gain * image.astype(float) + offset
     return output, [text for text in json.loads(stdout.getvalue())["warnings"] if "ImageJ" in text], values
 
 
@@ -132,7 +150,7 @@ def test_only_what_imagej_cannot_show_is_warned_of(outputs, name):
 def test_what_imagej_sees(opened, name):
     case, (path, _, values) = CASES[name], opened[name]
     seen = dict(line.split("=", 1) for line in Path(f"{path}.seen").read_text("utf-8").splitlines())
-    t, z, c = (LENGTHS[axis] if axis in case.axes else 1 for axis in "TZC")
+    t, z, c = (LENGTHS[axis] - case.crop.get(axis, 0) if axis in case.axes else 1 for axis in "TZC")
     c *= 3 if "S" in case.axes and case.dtype != "uint8" else 1
     expected = {"log": "", "tzc": f"{t} {z} {c}"} | case.sees
     found = {key: seen.get(key) for key in expected}

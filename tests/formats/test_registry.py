@@ -23,7 +23,7 @@ def test_a_record_names_functions_that_exist(format):
 def test_what_is_written_is_recognised_under_each_suffix(tmp_path, format):
     plane = noise((6, 7))
     for suffix in format.suffixes:
-        copy(layouts.npy(tmp_path / "in.npy", plane), tmp_path / f"out{suffix.upper()}")
+        copy(layouts.npy(tmp_path / "in.npy", plane), tmp_path / f"out{suffix.upper()}", format=format.name)
         voxels, info = read(tmp_path / f"out{suffix.upper()}")
         assert (info.format, voxels.tolist()) == (format.name, plane.tolist())
 

@@ -2,28 +2,22 @@
 
 import copy
 import math
-import operator
 from collections.abc import Sequence
 from io import FileIO
 from typing import NamedTuple
 
 import numpy as np
-from tifffile import TiffFrame, TiffPage
+from tifffile import TiffPage
 
 from gpufilt.errors import InputError
 from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import MIN_IS_BLACK, PALETTE, RGB, YCBCR
 from gpufilt.formats.pictures import ORIENTATION_TAG, allow_large_pictures
 from gpufilt.formats.tiff.directory import Run
+from gpufilt.formats.tiff.segments import JPEG, Pages, Segments
 from gpufilt.formats.voxels import ChunkedVoxels, RawVoxels, Voxels, delivered_dtype
 from gpufilt.stencils.regions import Shape, grid_shape
 
-Pages = Sequence[TiffPage | TiffFrame]
-
-_JPEG = (6, 7, 33007, 34892)
-# The most that a stored byte unpacks to, by compression: none, LZW, deflate, PackBits, zstd.
-_BEST_RATIOS = {1: 1, 5: 2731, 8: 1032, 32946: 1032, 32773: 64, 50000: 1 << 15}
-_BEST_RATIO_OF_OTHERS = 1 << 20
 _LEAST_GRAIN_BYTES = 1 << 17  # smaller segments are decoded several at a time: each grain has its cost
 _LARGEST_TRIAL = 16 << 20
 
@@ -48,7 +42,7 @@ def page_pixels(page: TiffPage, shows_palette: bool, name: object) -> Pixels:
             return Pixels(page.axes + "S", (*page.shape, 3), colours.dtype, RGB)
         return Pixels(page.axes, page.shape, colours.dtype, MIN_IS_BLACK)
     photometric = MIN_IS_BLACK if page.photometric == PALETTE else int(page.photometric)
-    is_jpeg_colour = page.compression in _JPEG and page.planarconfig == 1 and not page.extrasamples
+    is_jpeg_colour = page.compression in JPEG and page.planarconfig == 1 and not page.extrasamples
     if photometric == YCBCR and (is_jpeg_colour or page.is_subsampled):
         photometric = RGB  # the decoder converts it
     return Pixels(page.axes, page.shape, delivered_dtype(page.dtype, name), photometric)
@@ -67,23 +61,21 @@ def _palette(page: TiffPage) -> np.ndarray | None:
 
 
 def run_planes(run: Run, shows_palette: bool) -> Voxels:
-    directory, key, pages = run
-    offsets = directory.single_strips[pages.start : pages.stop]
-    if _is_raw(key, shows_palette) and offsets.all():
-        _check_segments(directory.file, key, key)
-        return _raw_planes(directory.file, key, offsets)
-    return page_planes(directory.file, key, [directory.frame(index, key) for index in pages], shows_palette)
+    return _planes(run.directory.file, run.key, Segments.of_run(run), shows_palette)
 
 
 def page_planes(file: StoredFile, key: TiffPage, pages: Pages, shows_palette: bool) -> Voxels:
     """The planes of pages that all decode like `key`."""
-    for page in pages:
-        _check_segments(file, key, page)
-    if _is_raw(key, shows_palette) and all(map(_is_in_one_piece, pages)):
-        return _raw_planes(file, key, np.array([page.dataoffsets[0] for page in pages]))
-    if key.photometric == YCBCR and key.is_subsampled and key.compression not in _JPEG:
-        return _planes_by_pillow(file, key, [page.index for page in pages])
-    return _DecodedPages(file, key, pages, _palette(key) if shows_palette else None)
+    return _planes(file, key, Segments.of_pages(pages), shows_palette)
+
+
+def _planes(file: StoredFile, key: TiffPage, segments: Segments, shows_palette: bool) -> Voxels:
+    segments.check(file, key)
+    if _is_raw(key, shows_palette) and segments.are_in_one_piece().all():
+        return _raw_planes(file, key, segments.offsets[:, 0])
+    if key.photometric == YCBCR and key.is_subsampled and key.compression not in JPEG:
+        return _planes_by_pillow(file, key, segments.pages)
+    return _DecodedPages(file, key, segments, _palette(key) if shows_palette else None)
 
 
 def continued_planes(file: StoredFile, key: TiffPage, count: int) -> Voxels:
@@ -99,44 +91,20 @@ def _is_raw(page: TiffPage, shows_palette: bool) -> bool:
     return page.is_final and not (shows_palette and page.photometric == PALETTE)
 
 
-def _is_in_one_piece(page: TiffPage | TiffFrame) -> bool:
-    ends = map(operator.add, page.dataoffsets, page.databytecounts)
-    return all(map(operator.eq, ends, page.dataoffsets[1:]))
-
-
 def _raw_planes(file: StoredFile, key: TiffPage, offsets: np.ndarray) -> Voxels:
     starts = np.concatenate([[0], (offsets[1:] - offsets[:-1] != key.nbytes).nonzero()[0] + 1])
     shape, firsts = (len(offsets), *key.shaped), (starts * key.size).tolist()
     return RawVoxels(file, _stored_dtype(key), shape, offsets[starts].tolist(), firsts)
 
 
-def _check_segments(file: StoredFile, key: TiffPage, page: TiffPage | TiffFrame) -> None:
-    """Refuse a page whose strips or tiles are not all in the file, or are too small for its header."""
-    offsets, counts = page.dataoffsets, page.databytecounts
-    stored = sum(counts)
-    bits = key.bitspersample if isinstance(key.bitspersample, int) else min(key.bitspersample)
-    claimed = (key.imagelength * key.imagewidth if key.is_subsampled else key.size) * bits // 8
-    ratio = _BEST_RATIOS.get(key.compression, _BEST_RATIO_OF_OTHERS)
-    if not (offsets and all(offsets) and all(counts) and len(offsets) == len(counts)):
-        raise file.damaged(f"page {page.index + 1} lacks some of its pixels")
-    file.require_plausible(claimed, stored, ratio)
-    if not key.is_final and len(offsets) < math.prod(key.chunked):
-        raise file.damaged(f"page {page.index + 1} lacks some of its strips or tiles")
-    if key.is_final and _is_in_one_piece(page):  # some writers round the last strip's count up
-        end = offsets[0] + key.nbytes
-    else:
-        end = max(map(sum, zip(offsets, counts, strict=True)))
-    if end > file.size:
-        file.require(end, f"the pixels of page {page.index + 1}")
-
-
 class _DecodedPages(ChunkedVoxels):
     """Pages whose strips or tiles, their segments, tifffile decodes."""
 
-    def __init__(self, file: StoredFile, key: TiffPage, pages: Pages, palette: np.ndarray | None) -> None:
+    def __init__(
+        self, file: StoredFile, key: TiffPage, segments: Segments, palette: np.ndarray | None
+    ) -> None:
         self._file, self._palette, self._is_bilevel = file, palette, key.bitspersample == 1
-        self._pages: list[tuple[Sequence[int], Sequence[int], bytes | None]]
-        self._pages = [(page.dataoffsets, page.databytecounts, page.jpegtables) for page in pages]
+        pages, self._offsets, self._counts, self._tables = segments
         if key.compression == 1 and not key.is_tiled and key.rowsperstrip >= key.imagelength:
             key = self._split_strips(key)
         self._decoder, self._jpeg_header = key.decode, key.jpegheader
@@ -147,13 +115,14 @@ class _DecodedPages(ChunkedVoxels):
         self._segment = (1, 1, *(tile if key.is_tiled else strip), shape[-1])
         self._grid = grid_shape(shape, self._segment)
         segment_bytes = math.prod(self._segment[:-1]) * samples * np.dtype(key.dtype).itemsize
-        self._axis = 4 if key.is_tiled else 3  # along which segments follow each other
+        # The axis along which segments follow each other.
+        self._axis = 0 if math.prod(self._grid[1:]) == 1 else 4 if key.is_tiled else 3
         self._together = max(1, min(self._grid[self._axis], _LEAST_GRAIN_BYTES // segment_bytes))
         grain = list(self._segment)
         grain[self._axis] *= self._together
         memory = self._together * segment_bytes * (3 if palette is None else 16)
         super().__init__(shape, tuple(grain), self._decode_grain, memory)
-        if segment_bytes <= _LARGEST_TRIAL and pages[0].index == 0:  # refuse an unknown codec before any work
+        if segment_bytes <= _LARGEST_TRIAL and pages[0] == 0:  # refuse an unknown codec before any work
             self._decode_grain((0,) * len(shape))
 
     def _split_strips(self, key: TiffPage) -> TiffPage:
@@ -164,37 +133,32 @@ class _DecodedPages(ChunkedVoxels):
         key.rowsperstrip = max(1, _LEAST_GRAIN_BYTES // max(row_bytes, key.imagewidth))
         vars(key).pop("decode", None)  # made for the long strips
         step = key.rowsperstrip * row_bytes
-        starts = range(0, key.imagelength * row_bytes, step)
-        self._pages = [
-            (
-                [offset + start for offset in offsets for start in starts],
-                [min(step, max(0, count - start)) for count in counts for start in starts],
-                tables,
-            )
-            for offsets, counts, tables in self._pages
-        ]
+        starts = np.arange(0, key.imagelength * row_bytes, step)
+        pages = len(self._offsets)
+        self._offsets = (self._offsets[..., None] + starts).reshape(pages, -1)
+        self._counts = (self._counts[..., None] - starts).clip(0, step).reshape(pages, -1)
         return key
 
     def _decode_grain(self, index: Shape) -> np.ndarray:
         axis, grid = self._axis, self._grid
-        line = np.ravel_multi_index(index[1:axis], grid[1:axis]) * grid[axis]
+        line = np.ravel_multi_index(index[:axis], grid[:axis]) * grid[axis] if axis else 0
         numbers = range(line, line + grid[axis])[index[axis] * self._together :][: self._together]
         with self._file.open() as handle:
-            segments = [self._decode_segment(handle, index[0], number) for number in numbers]
-            values = np.concatenate(segments, axis - 2) if len(segments) > 1 else segments[0]
+            per_page = math.prod(grid[1:])
+            segments = [self._decode_segment(handle, *divmod(number, per_page)) for number in numbers]
+            values = np.concatenate(segments, axis) if len(segments) > 1 else segments[0]
             if self._is_bilevel:  # the fax codecs give integers
                 values = values != 0
             if self._palette is not None:
                 values = self._palette.take(values[..., 0], axis=0)
-        return values[None, None]
+        return values
 
     def _decode_segment(self, handle: FileIO, page: int, segment: int) -> np.ndarray:
-        offsets, counts, tables = self._pages[page]
-        handle.seek(offsets[segment])
-        data = self._file.read_next(handle, counts[segment])
+        handle.seek(self._offsets.item(page, segment))
+        data, tables = self._file.read_next(handle, self._counts.item(page, segment)), self._tables[page]
         decoded, _, _ = self._decoder(data, segment, jpegtables=tables, jpegheader=self._jpeg_header)
         assert decoded is not None  # it is only for a segment without data
-        return decoded[:, : self._segment[3], : self._segment[4]]
+        return decoded[None, None, :, : self._segment[3], : self._segment[4]]
 
 
 def _planes_by_pillow(file: StoredFile, key: TiffPage, indices: Sequence[int]) -> Voxels:

@@ -21,7 +21,9 @@ _STRUCTURE_COLUMN[list(_STRUCTURE_TAGS)] = np.arange(1, len(_STRUCTURE_TAGS) + 1
 _IS_NEEDED = np.zeros(1 << 16, bool)
 _IS_NEEDED[:348] = _IS_NEEDED[33628:33632] = _IS_NEEDED[50838:50840] = True
 _TYPE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8, 0], np.float64)
-_DESCRIPTION, _STRIP_OFFSETS = 270, 273
+_DESCRIPTION = 270
+_STRIP_TAGS, _TILE_TAGS = (273, 279), (324, 325)  # offsets, and lengths
+_UNSIGNED_TYPES = {3: "u2", 4: "u4", 16: "u8"}
 _LONGEST_PALETTE = 6 << 16  # bytes
 _MOST_TAGS = 4096
 
@@ -69,6 +71,32 @@ class Directory:
             return key
         self._seek(index)
         return TiffFrame(self.tiff, index, keyframe=key)
+
+    def segment_table(self, pages: range, key: TiffPage, of_lengths: bool) -> np.ndarray | None:
+        """A row for each page with the offsets, or the lengths, of its strips or tiles, parsing no page.
+
+        None unless all list as many as `key`, and in one type.
+        """
+        code = (_TILE_TAGS if key.is_tiled else _STRIP_TAGS)[of_lengths]
+        owners, tags = self._segment_tags
+        near = slice(*owners.searchsorted([pages.start, pages.stop]))
+        chosen = near.start + np.flatnonzero(tags["code"][near] == code)
+        tags, count = tags[chosen], len(key.dataoffsets)
+        if not np.array_equal(owners[chosen], pages) or tags["type"][0] not in _UNSIGNED_TYPES:
+            return None
+        if (tags["count"] != count).any() or (tags["type"] != tags["type"][0]).any():
+            return None
+        dtype = np.dtype(self._order + _UNSIGNED_TYPES[tags["type"][0]])
+        if count * dtype.itemsize <= tags["value"].itemsize:  # so few stand in the tag itself
+            content = tags["value"].tobytes()
+        else:
+            with self.file.open() as handle:
+                rows = []
+                for offset in tags["value"].tolist():
+                    handle.seek(offset)
+                    rows.append(self.file.read_next(handle, count * dtype.itemsize))
+            content = b"".join(rows)
+        return np.frombuffer(content, dtype).reshape(len(pages), -1)[:, :count]
 
     def description(self, index: int) -> str:
         """A page's last description, without the cost of parsing its tags."""
@@ -158,7 +186,5 @@ class Directory:
         self._descriptions = np.zeros((len(tag_lists), 2), np.int64)
         self._descriptions[page[texts]] = np.column_stack([value[texts], length[texts]])
 
-        # Where each page's pixels start if they are one strip, else 0.
-        is_single = (code == _STRIP_OFFSETS) & (tags["count"] == 1) & (length == word_bytes)
-        self.single_strips = np.zeros(len(tag_lists), np.int64)
-        self.single_strips[page[is_single]] = value[is_single]
+        lists_segments = np.isin(code, _STRIP_TAGS + _TILE_TAGS)
+        self._segment_tags = page[lists_segments], tags[lists_segments]

@@ -1,12 +1,10 @@
 """Plain, ImageJ or OME: which TIFF a result becomes, what is refused, and what is lost."""
 
-from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
 
 from gpufilt.errors import OutputError
 from gpufilt.formats.image import ImageInfo
+from gpufilt.formats.sink import lut_losses
 from gpufilt.formats.tiff.limits import hyperstack_problem
 
 OME_TYPES = {
@@ -29,15 +27,11 @@ def choose_flavour(path: Path, info: ImageInfo, wanted: str) -> str:
     return _best_flavour(info) if wanted == "tif" else wanted
 
 
-def lut_losses(info: ImageInfo, flavour: str) -> Iterator[str]:
-    colormap, luts = info.metadata.colormap, info.metadata.channel_luts
+def ome_lut_losses(info: ImageInfo, flavour: str) -> list[str]:
+    colormap = info.metadata.colormap
     has_palette = colormap is not None and colormap.shape[1] == 256**info.dtype.itemsize
-    if flavour == "ome.tif" and not all(map(_is_ramp, luts)) and not (has_palette and info.dtype.kind == "u"):
-        yield "OME-TIFF holds one colour for each channel: a LUT is reduced to its last colour"
-
-
-def _is_ramp(lut: np.ndarray) -> bool:
-    return bool(np.abs(lut - np.linspace(0, lut[:, -1], lut.shape[1], axis=1)).max() <= 1)
+    is_kept = flavour != "ome.tif" or (has_palette and info.dtype.kind == "u")
+    return [] if is_kept else lut_losses(info, "OME-TIFF")
 
 
 def _best_flavour(info: ImageInfo) -> str:

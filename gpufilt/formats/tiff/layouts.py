@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any
 
@@ -179,10 +179,8 @@ def _repeats(directory: Directory, header: dict[str, Any], pages: range) -> int:
     keys = ("shape", "axes", "name", "truncated", *_CALIBRATION_KEYS)
     expected = list(map(header.get, keys))
     starts = range(pages.stop, stop - len(pages) + 1, len(pages))
-    alike = (
-        list(map(_shaped_header(directory.description(start)).get, keys)) == expected for start in starts
-    )
-    return 1 + sum(itertools.takewhile(bool, alike))
+    is_alike = lru_cache(1)(lambda text: list(map(_shaped_header(text).get, keys)) == expected)
+    return 1 + sum(itertools.takewhile(bool, map(is_alike, map(directory.description, starts))))
 
 
 def _shaped_header(text: str) -> dict[str, Any]:

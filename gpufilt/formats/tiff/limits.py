@@ -1,7 +1,9 @@
 """The limits of TIFF's 32-bit offsets, and of plain ImageJ: Fiji without Bio-Formats."""
 
 import re
+from pathlib import Path
 
+from gpufilt.errors import OutputError
 from gpufilt.formats.image import RGB, ImageInfo
 
 CLASSIC_LIMIT = 2**32 - 2**25  # bytes that 32-bit offsets reach, less room for metadata
@@ -34,6 +36,18 @@ def hyperstack_problem(info: ImageInfo) -> str | None:
     return f"these {info.dtype} colours" if "S" in info.axes and not is_rgb else None
 
 
+def refuse_what_imagej_cannot_read(path: Path, info: ImageInfo, compression: str) -> None:
+    obstacles = _obstacles(info, "imagej", compression)
+    if problem := hyperstack_problem(info):
+        way_out = "pass --dtype float32" if problem.endswith("values") else "write an .ome.tif instead"
+        obstacles.append((problem, way_out if set(info.axes) <= set("TZCYXS") else "pick a part with --crop"))
+    for what, way_out in obstacles:
+        raise OutputError(
+            f"{path} cannot be written: an ImageJ TIFF cannot hold {what}",
+            f"Leave out --format imagej, or {way_out}",
+        )
+
+
 def imagej_warnings(info: ImageInfo, file_format: str, compression: str, is_ome_asked: bool) -> list[str]:
     """What plain ImageJ will not show of the TIFF that holds `info`, and the way out."""
     if obstacles := _obstacles(info, file_format, compression):
@@ -43,6 +57,8 @@ def imagej_warnings(info: ImageInfo, file_format: str, compression: str, is_ome_
     is_meant_for_imagej = info.format == "imagej" or (file_format == "ome.tif" and not is_from_ome)
     if is_meant_for_imagej and not is_ome_asked and (problem := hyperstack_problem(info)):
         way_out = "pass --dtype float32, or " if problem.endswith("values") else ""
+        if problem.startswith("the axes") and set(info.axes) <= set("TZCYXS"):
+            way_out = "pass --format imagej, which reorders them, or "
         return [
             f"An ImageJ TIFF cannot hold {problem}, so plain ImageJ will not show the axes, Z spacing or "
             f"annotations: {way_out}name the output .ome.tif and import it with Fiji's Bio-Formats"

@@ -18,7 +18,7 @@ from gpufilt.formats.provenance import HISTORY_KEY
 from gpufilt.formats.sink import ENCODER_MEMORY, SOFTWARE, FileOutput, RawOutput, WriteRegion, printable
 from gpufilt.formats.tiff import imagej, limits
 from gpufilt.formats.tiff.compressing import compressed_strips, strip_rows
-from gpufilt.formats.tiff.flavours import choose_flavour, lut_losses
+from gpufilt.formats.tiff.flavours import choose_flavour, ome_lut_losses
 from gpufilt.stencils.regions import Shape
 from gpufilt.stencils.units import voxel_size
 
@@ -51,10 +51,12 @@ class CompressedTiff(FileOutput):
 
 
 def plan_tiff(path: Path, info: ImageInfo, options: WriteOptions) -> FileOutput:
+    if options.format == "imagej":
+        limits.refuse_what_imagej_cannot_read(path, info, options.compression)
     flavour = choose_flavour(path, info, options.format)
     unreadable = limits.imagej_warnings(info, flavour, options.compression, options.format == "ome.tif")
     kind = CompressedTiff if options.is_compressed else UncompressedTiff
-    losses = (*lut_losses(info, flavour), *imagej.drawing_losses(info))
+    losses = (*ome_lut_losses(info, flavour), *imagej.drawing_losses(info))
     return kind(path, info, replace(options, format=flavour), (*losses, *unreadable))
 
 

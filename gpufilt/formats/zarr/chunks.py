@@ -7,19 +7,18 @@ damaged files as zeros or noise. So it is left the metadata, and the codecs that
 import functools
 import math
 import os
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numcodecs
 import numpy as np
 import zarr
 from zarr.storage import LocalStore
 
 from gpufilt.errors import InputError
-from gpufilt.formats.files.stored import COPY_AGAIN, reading
-from gpufilt.formats.voxels import ChunkedVoxels, GrainCache, tile_at
+from gpufilt.formats.files.stored import COPY_AGAIN, StoredFile, reading
+from gpufilt.formats.voxels import ChunkedVoxels, GrainCache, RawVoxels, tile_at
 from gpufilt.formats.zarr import is_node
+from gpufilt.formats.zarr.codecs import CodecChain, format_2_codecs
 from gpufilt.stencils.regions import Shape, grid_shape, whole, within
 
 COPIES_IN_CODEC = 3  # of a chunk: as stored, unpacked, and the codec's own
@@ -29,32 +28,12 @@ _BLOSC_HEADER = 16  # it ends with the length of the whole chunk
 _CHECKSUM_BYTES = 4
 _INDEX_TYPE = np.dtype(np.uint64)
 _NOT_STORED = np.iinfo(_INDEX_TYPE).max  # in a shard's index
-_COMPRESSORS = {"blosc", "zstd", "gzip", "zlib", "lz4"}  # those that decode without settings
+_LEAST_PARTED_BYTES = 1 << 17  # a smaller chunk is read whole as quickly
 
 
 def open_array(path: Path) -> zarr.Array:
     # A store, because a name could be taken for a URL.
     return zarr.open_array(LocalStore(path, read_only=True), mode="r")
-
-
-class _CodecChain:
-    """A list of codecs as Zarr 3 describes it. It is common if it only compresses and adds checksums."""
-
-    def __init__(self, codecs: Sequence[Mapping[str, Any]], dtype: np.dtype, order: Any = "C") -> None:
-        first, *self.names = (codec["name"] for codec in codecs)
-        ids = [name.removeprefix("numcodecs.") for name in self.names]
-        self.is_common = first == "bytes" and all(
-            name == "crc32c" or own in _COMPRESSORS for name, own in zip(self.names, ids, strict=True)
-        )
-        self.ends_in_blosc = ids[-1:] == ["blosc"]
-        endian = codecs[0].get("configuration", {}).get("endian")
-        self._dtype, self._order = dtype.newbyteorder(endian or "|"), order
-        self._codecs = [numcodecs.get_codec({"id": own}) for own in ids if self.is_common]
-
-    def decode(self, content: Any, shape: Shape) -> np.ndarray:
-        for codec in reversed(self._codecs):
-            content = codec.decode(content)
-        return np.frombuffer(content, self._dtype).reshape(shape, order=self._order)
 
 
 class ZarrChunks(ChunkedVoxels):
@@ -66,17 +45,17 @@ class ZarrChunks(ChunkedVoxels):
         with reading(folder):
             self._stored = stored = open_array(folder)
         described: dict[str, Any] = stored.metadata.to_dict()
-        codecs: Any = described.get("codecs") or _format_2_codecs(described)
+        codecs: Any = described.get("codecs") or format_2_codecs(described)
         self._sharding: dict[str, Any] = codecs[0]["configuration"] if stored.shards else {}
-        if self._sharding and not _CodecChain(self._sharding["index_codecs"], _INDEX_TYPE).is_common:
+        if self._sharding and not CodecChain(self._sharding["index_codecs"], _INDEX_TYPE).is_common:
             self._sharding = {}  # each shard is then one chunk, for zarr-python to decode
         self._folder, self._file_shape, self.warnings = folder, stored.shards or stored.chunks, []
         self._chunk = stored.chunks if self._sharding else self._file_shape
         self._chunks_in_file = grid_shape(self._file_shape, self._chunk)
         codecs = self._sharding.get("codecs", codecs)
-        self._codecs = _CodecChain(codecs, stored.dtype, described.get("order", "C"))
-        memory = COPIES_IN_CODEC * math.prod(self._chunk) * stored.dtype.itemsize
-        super().__init__(stored.shape, self._chunk, self._decode_chunk, memory)
+        self._codecs = CodecChain(codecs, stored.dtype, described.get("order", "C"))
+        self._chunk_bytes = math.prod(self._chunk) * stored.dtype.itemsize
+        super().__init__(stored.shape, self._chunk, self._decode_chunk, COPIES_IN_CODEC * self._chunk_bytes)
         self._index_bytes = 16 * math.prod(self._chunks_in_file)  # each chunk's offset and length
         remembered = max(2, _INDEX_MEMORY // GrainCache.cost(self._index_bytes))
         self._shard_index = functools.lru_cache(remembered)(self._read_shard_index)
@@ -104,12 +83,11 @@ class ZarrChunks(ChunkedVoxels):
         return self._folder / self._stored.metadata.encode_chunk_key(index)
 
     def _decode_chunk(self, index: Shape) -> np.ndarray:
-        file_index, place = zip(*map(divmod, index, self._chunks_in_file), strict=True)
-        path = self._path(file_index)
+        path, span = self._locate(index)
         with reading(path):
-            content = self._content(path, place)
-            if content is None:
+            if span is None:
                 return np.full(self.grain, self._stored.fill_value or 0, self._stored.dtype)
+            content = _read_part(path, span.start, len(span))
             # Blosc trusts its header, and decodes whatever lies past the end of a chunk that is cut short.
             if self._codecs.ends_in_blosc:
                 _require(path, len(content), max(_BLOSC_HEADER, int.from_bytes(content[12:16], "little")))
@@ -117,17 +95,31 @@ class ZarrChunks(ChunkedVoxels):
                 return self._codecs.decode(content, self._chunk)
             return np.asarray(self._stored[within(tile_at(index, self.grain, self.shape), whole(self.shape))])
 
-    def _content(self, path: Path, place: Shape) -> bytes | None:
-        """The bytes of the chunk at that place in a file; None if it is not stored."""
-        try:
-            offset, length = self._shard_index(path)[place].tolist() if self._sharding else (0, None)
-            return None if offset == _NOT_STORED else _read_part(path, offset, length)
-        except (FileNotFoundError, NotADirectoryError):
-            self._note_absent(path)
-            return None
+    def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: GrainCache) -> None:
+        """A few rows of an uncompressed chunk are read alone."""
+        are_few = 4 * math.prod(out.shape[:-1]) <= math.prod(self._chunk[:-1])
+        if self._codecs.is_raw and are_few and self._chunk_bytes >= _LEAST_PARTED_BYTES:
+            path, span = self._locate(index)
+            if span and len(span) == self._chunk_bytes:
+                rows = RawVoxels(StoredFile(path), self._codecs.dtype, self._chunk, [span.start])
+                rows.read(tuple(range(part.start, part.stop) for part in in_chunk), out)
+                return
+        super()._read(index, in_chunk, out, cache)
+
+    def _locate(self, index: Shape) -> tuple[Path, range | None]:
+        """A chunk's file, and which of its bytes the chunk is; None if it is not stored."""
+        file_index, place = zip(*map(divmod, index, self._chunks_in_file), strict=True)
+        with reading(path := self._path(file_index)):
+            try:
+                size = path.stat().st_size
+                offset, length = self._shard_index(path)[place].tolist() if self._sharding else (0, size)
+            except (FileNotFoundError, NotADirectoryError):
+                self._note_absent(path)
+                return path, None
+        return path, None if offset == _NOT_STORED else range(offset, offset + max(1, length))
 
     def _read_shard_index(self, path: Path) -> np.ndarray:
-        codecs = _CodecChain(self._sharding["index_codecs"], _INDEX_TYPE)
+        codecs = CodecChain(self._sharding["index_codecs"], _INDEX_TYPE)
         length = self._index_bytes + _CHECKSUM_BYTES * len(codecs.names)
         offset = 0 if self._sharding["index_location"] == "start" else max(0, path.stat().st_size - length)
         return codecs.decode(_read_part(path, offset, length), (*self._chunks_in_file, 2))
@@ -143,18 +135,11 @@ class ZarrChunks(ChunkedVoxels):
         ]
 
 
-def _format_2_codecs(described: Mapping[str, Any]) -> list[dict[str, str]]:
-    steps = [*(described["filters"] or ()), described["compressor"]]
-    return [{"name": "bytes"}, *({"name": "numcodecs." + step["id"]} for step in steps if step)]
-
-
-def _read_part(path: Path, offset: int, length: int | None) -> bytes:
-    """`length` None is the whole file."""
+def _read_part(path: Path, offset: int, length: int) -> bytes:
     with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        _require(path, size, offset + (length or 1))
+        _require(path, os.fstat(file.fileno()).st_size, offset + length)
         file.seek(offset)
-        return file.read(length or size)
+        return file.read(length)
 
 
 def _require(path: Path, size: int, needed: int) -> None:

@@ -17,7 +17,7 @@ from gpufilt.formats.files.atomic import atomic_folder, replaced_members
 from gpufilt.formats.files.names import FILE_MANAGER_LITTER
 from gpufilt.formats.files.stored import reading
 from gpufilt.formats.image import ImageInfo, WriteOptions
-from gpufilt.formats.sink import OutputPlan, Receipt, Round, Sink, display_losses
+from gpufilt.formats.sink import OutputPlan, Receipt, Round, Sink, display_losses, lut_losses
 from gpufilt.formats.zarr import NODE_FILES, is_node, ngff_write
 from gpufilt.formats.zarr.chunks import COPIES_IN_CODEC
 from gpufilt.formats.zarr.level import Level, Ranges, channel_axes, chunk_choices
@@ -110,7 +110,7 @@ class ZarrOutput(OutputPlan):
 
 
 def plan_zarr(path: Path, info: ImageInfo, options: WriteOptions) -> ZarrOutput:
-    losses = display_losses(info, "OME-Zarr")
+    losses = display_losses(info, "OME-Zarr") + lut_losses(info, "OME-Zarr")
     if len(folded := channel_axes(info.axes)) > 1:
         losses.append(f"OME-Zarr has one channel axis: {' and '.join(folded)} are folded into it")
     if info.metadata.zarr and is_node(info.metadata.zarr.folder / "labels"):
