@@ -25,6 +25,7 @@ from gpufilt.filters.steps import Step
 from gpufilt.formats import Destination, ImageInfo, ReadOptions
 
 _SLICES_TO_SUSPECT = 8  # among how many inputs in a row numbered planes are looked for
+_OPENED_BY_ANY_MEMBER = ("tif", "ome.tif", "imagej")  # a file that HDF5 links to is an image of its own
 
 
 class _Earlier(NamedTuple):
@@ -126,7 +127,8 @@ class Batch:
 
     def _earlier_of_set(self, info: ImageInfo) -> _Earlier | None:
         """An earlier input, if it and this one are files of one multi-file image."""
-        if len(info.files) == 1 or not Path(info.name).is_file():
+        is_set = len(info.files) > 1 and info.format in _OPENED_BY_ANY_MEMBER
+        if not is_set or not Path(info.name).is_file():
             return None
         return next(filter(None, (self._earlier.get(str(path)) for path in info.identity)), None)
 

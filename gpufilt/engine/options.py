@@ -11,6 +11,7 @@ class InputOptions(Declared):
 
     axes: str | None = option(None, "LETTERS", "What the image's axes are, as in TYX or TZCYX.", group=_INPUT)
     series: int | None = option(None, "N", "Which of a file's images, from 0.", read=number, group=_INPUT)
+    dataset: str | None = option(None, "PATH", "Which dataset of an HDF5 file.", group=_INPUT)
     voxel_size: str | tuple[float, ...] | None = option(
         None, "ZxYxX", "With a unit, as in 0.5x0.1x0.1um.", group=_INPUT
     )
@@ -22,6 +23,8 @@ class InputOptions(Declared):
         super().__post_init__()
         if self.series is not None and not (isinstance(self.series, int) and self.series >= 0):
             raise OptionError(f"--series cannot be {self.series}", "Series count from 0")
+        if self.dataset is not None and (self.series is not None or not isinstance(self.dataset, str)):
+            raise OptionError("--dataset takes a path, in place of --series", "Give one of them")
 
 
 class JobOptions(InputOptions):

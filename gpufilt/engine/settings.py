@@ -70,7 +70,9 @@ def read_options(options: InputOptions, threads: int) -> ReadOptions:
     axes = None if options.axes is None else parse_axes(options.axes)
     voxel_size = None if options.voxel_size is None else parse_voxel_size(options.voxel_size)
     interval = None if options.frame_interval is None else parse_frame_interval(options.frame_interval)
-    return ReadOptions(axes, options.series, options.allow_gaps, voxel_size, threads, interval)
+    return ReadOptions(
+        axes, options.series, options.allow_gaps, voxel_size, threads, interval, dataset=options.dataset
+    )
 
 
 def _write_options(options: JobOptions) -> WriteOptions:

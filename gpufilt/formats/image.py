@@ -26,6 +26,7 @@ class ReadOptions:
     voxel_size: Mapping[str, float] | None = None  # micrometres by "Z", "Y", "X"; overrides the file's
     threads: int = 1
     frame_interval: float | None = None  # seconds; overrides the file's
+    dataset: str | None = None  # a path inside an HDF5 file
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ class Metadata:
     ome_channels: tuple[Mapping[str, str], ...] = ()
     ome_planes: tuple[Mapping[str, str], ...] = ()
     png_chunks: tuple[tuple[bytes, bytes], ...] = ()
+    hdf5: Any = None  # an `hdf5.labels.Place`
     zarr: Any = None  # a `zarr.ngff_read.Pyramid`
 
 

@@ -101,6 +101,8 @@ def open_source(name: str | os.PathLike[str], options: ReadOptions | None = None
         else:
             raise InputError(f"{name} does not exist", "Check the name and the working folder")
         info = interpret(replace(stored.info, name=name), options)
+    if options.dataset and info.format not in ("h5", "bdv"):
+        raise InputError(f"{name} is no HDF5 file, and has no datasets", "Leave out --dataset")
     if not stored.info.series:
         pick_series(name, info.series, options.series)
     return Source(info, stored.voxels, options.threads)

@@ -18,7 +18,7 @@ from gpufilt.formats.files.stored import StoredFile, reading
 from gpufilt.formats.image import ReadOptions
 from gpufilt.formats.voxels import StoredImage
 
-_HEAD_BYTES = 1024  # in which a signature is looked for
+_HEAD_BYTES = 1 << 14  # in which a signature is looked for
 
 
 class Slice(IntEnum):
@@ -69,6 +69,7 @@ _WRITTEN_TIFF: dict[str, Any] = _TIFF | {
     "as_slice": Slice.ALWAYS,
 }
 _PICTURE: dict[str, Any] = {"becomes": "png", "as_slice": Slice.ALWAYS}
+_HDF5: dict[str, Any] = {"signature": rb"(.{512})*\x89HDF\r\n\x1a\n", "needs": ("h5py", "formats")}
 
 # fmt: off
 FORMATS = {format.name: format for format in (
@@ -86,6 +87,14 @@ FORMATS = {format.name: format for format in (
     Format("zarr", "Zarr", (".zarr", ".ome.zarr"), writer="zarr.store:plan_zarr", is_shared=True,
            compressions=("blosc", "none", "zlib", "zstd"), needs=("zarr", "cluster"),
            is_folder=zarr.is_node, folder_reader="zarr.source:read_zarr"),
+    Format("h5", "HDF5", (".h5", ".hdf5", ".nxs"), reader="hdf5.read:read_hdf5",
+           writer="hdf5.write:plan_hdf5", compressions=("none", "zlib"), **_HDF5),
+    Format("bdv", "BigDataViewer", (".h5",), reader="hdf5.read:read_hdf5", becomes="h5", **_HDF5),
+    Format("ims", "Imaris", (".ims",), reader="hdf5.imaris:read_imaris", **_HDF5),
+    Format("czi", "CZI", (".czi",), rb"ZISRAWFILE", "czi:read_czi", needs=("pylibCZIrw", "formats")),
+    Format("nd2", "ND2", (".nd2",), rb"\xda\xce\xbe\x0a|\0\0\0\x0cjP  ", "nd2:read_nd2",
+           needs=("nd2", "formats")),
+    Format("lif", "LIF", (".lif",), rb"p\0\0\0.{4}\*", "lif:read_lif", needs=("liffile", "formats")),
 )}
 # fmt: on
 WRITTEN = {name: format for name, format in FORMATS.items() if format.writer}

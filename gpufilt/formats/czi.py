@@ -1,0 +1,209 @@
+"""Zeiss's CZI files, through pylibCZIrw. A plane is made of subblocks: one, or the tiles of a mosaic."""
+
+import math
+import re
+from collections import defaultdict
+from functools import cached_property
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import numpy as np
+from pylibCZIrw.czi import CziReader
+
+from gpufilt.errors import InputError
+from gpufilt.formats.axes import describe_series
+from gpufilt.formats.files.stored import StoredFile
+from gpufilt.formats.image import (
+    MIN_IS_BLACK,
+    RGB,
+    ImageInfo,
+    Metadata,
+    ReadOptions,
+    colour_ramp,
+    pick_series,
+)
+from gpufilt.formats.voxels import ChunkedVoxels, StoredImage, tile_at
+from gpufilt.stencils.regions import Shape
+from gpufilt.stencils.units import quantities, spacings
+
+# Block, view, illumination, rotation, phase, time, channel and depth. Our I would be an unlabelled axis.
+_DIMENSIONS, _AXES = "BVIRHTCZ", "BVLRHTCZYXS"
+_PIXELS = {
+    "Gray8": ("uint8", 1),
+    "Gray16": ("uint16", 1),
+    "Gray32Float": ("float32", 1),
+    "Bgr24": ("uint8", 3),
+    "Bgr48": ("uint16", 3),
+    "Bgr96Float": ("float32", 3),
+}
+_BEST_RATIOS = {0: 1, 4: 1 << 15, 5: 1 << 15, 6: 1 << 15}  # by compression: none, JPEG XR, and zstd twice
+_UNREAD_COMPRESSIONS = {1: "JPEG", 2: "LZW", 3: "lossless JPEG"}
+_GRAIN_SIDE = 2048  # a mosaic of smaller tiles is composed in such squares
+_EXPORT = "Export it from ZEN as OME-TIFF"
+
+
+class _Tile(NamedTuple):
+    y: int
+    x: int
+    height: int
+    width: int
+
+
+class _Scene:
+    """Its subblocks at full resolution."""
+
+    def __init__(self) -> None:
+        self.planes: dict[tuple[int, ...], list[_Tile]] = defaultdict(list)
+        self.pixels: set[str] = set()
+        self.compressions: set[int] = set()
+
+    def add(self, block: Any) -> None:
+        place, box = block.coordinate.to_dict(), block.logicalRect
+        self.planes[tuple(place.get(name, 0) for name in _DIMENSIONS)].append(
+            _Tile(box.y, box.x, box.h, box.w)
+        )
+        self.pixels.add(block.pixelType.name)
+        self.compressions.add(block.compressionModeRaw)
+
+    @cached_property
+    def spans(self) -> list[range]:
+        """The coordinates that it takes up, along each of the dimensions and then Y and X."""
+        tiles = [tile for tiles in self.planes.values() for tile in tiles]
+        return [
+            *(range(min(along), max(along) + 1) for along in zip(*self.planes, strict=True)),
+            range(min(tile.y for tile in tiles), max(tile.y + tile.height for tile in tiles)),
+            range(min(tile.x for tile in tiles), max(tile.x + tile.width for tile in tiles)),
+        ]
+
+    @property
+    def pixel(self) -> tuple[str, int]:
+        """Its type, and the number of its samples."""
+        return _PIXELS.get(min(self.pixels), (min(self.pixels), 1))
+
+    @property
+    def shape(self) -> Shape:
+        return (*map(len, self.spans), self.pixel[1])
+
+
+def read_czi(file: StoredFile, options: ReadOptions) -> StoredImage:
+    reader = CziReader(str(file.path))  # closed when the voxels are dropped
+    scenes = _scenes(file, reader)
+    document = ElementTree.fromstring(reader.raw_metadata)
+    names = {each.get("Index"): each.get("Name", "") for each in document.iterfind(".//S/Scenes/Scene")}
+    series = tuple(
+        describe_series(index, names.get(str(number), ""), _AXES, scene.shape, scene.pixel[0])
+        for index, (number, scene) in enumerate(scenes.items())
+    )
+    number, scene = list(scenes.items())[pick_series(str(file.path), series, options.series)]
+    _check_decodable(file, scene)
+    info = ImageInfo(
+        str(file.path),
+        "czi",
+        _AXES,
+        scene.shape,
+        np.dtype(scene.pixel[0]),
+        (file.path,),
+        metadata=_metadata(document, scene),
+        series=series,
+        notes=("The mosaic's tiles are laid at their positions, later ones on top",)
+        if any(len(tiles) > 1 for tiles in scene.planes.values())
+        else (),
+        warnings=_check_gaps(file, scene, options.allow_gaps),
+    )
+    return StoredImage(info, _voxels(file, reader, number, scene))
+
+
+def _scenes(file: StoredFile, reader: CziReader) -> dict[int | None, _Scene]:
+    scenes: dict[int | None, _Scene] = defaultdict(_Scene)
+
+    def add(index: int, block: Any) -> bool:
+        if (block.physicalSize.w, block.physicalSize.h) == (block.logicalRect.w, block.logicalRect.h):
+            scenes[block.coordinate.to_dict().get("S")].add(block)
+        return True
+
+    reader.enumerate_subblocks(add)
+    if not scenes:
+        raise InputError(f"{file.path} holds no image at full resolution", _EXPORT)
+    return dict(sorted(scenes.items(), key=lambda pair: pair[0] or 0))
+
+
+def _check_decodable(file: StoredFile, scene: _Scene) -> None:
+    if len(scene.pixels) > 1 or not scene.pixels <= set(_PIXELS):
+        raise InputError(f"{file.path} holds {' and '.join(sorted(scene.pixels))} pixels", _EXPORT)
+    for code in scene.compressions - set(_BEST_RATIOS):
+        name = _UNREAD_COMPRESSIONS.get(code, f"number {code}")
+        raise InputError(f"{file.path} has a compression that cannot be read: {name}", _EXPORT)
+    pixels = sum(tile.height * tile.width for tiles in scene.planes.values() for tile in tiles)
+    claimed = pixels * np.dtype(scene.pixel[0]).itemsize * scene.pixel[1]
+    file.require_plausible(claimed, file.size, max(_BEST_RATIOS[code] for code in scene.compressions))
+
+
+def _check_gaps(file: StoredFile, scene: _Scene, are_allowed: bool) -> tuple[str, ...]:
+    """The library reads whatever no subblock covers as zeros."""
+    expected = math.prod(scene.shape[:-3])
+    if len(scene.planes) < expected:
+        problem = f"{file.path} holds only {len(scene.planes):,} of its {expected:,} planes"
+    elif not all(_covers(tiles, *scene.spans[-2:]) for tiles in set(map(frozenset, scene.planes.values()))):
+        problem = f"{file.path} is a mosaic whose tiles leave gaps"
+    else:
+        return ()
+    if not are_allowed:
+        raise InputError(problem, "Pass --allow-gaps to fill in zeros")
+    return (f"{problem}: zeros are filled in",)
+
+
+def _covers(tiles: frozenset[_Tile], rows: range, columns: range) -> bool:
+    """A gap would begin in the first row or just below a tile, so only those rows are checked."""
+    top, left, height, width = np.array(sorted(tiles, key=lambda tile: tile.x)).T
+    for row in {rows.start, *(top + height)} - {rows.stop}:
+        crossed = (top <= row) & (row < top + height)
+        reached = np.maximum.accumulate([columns.start, *(left + width)[crossed]])
+        if (np.append(left[crossed], columns.stop) > reached).any():
+            return False
+    return True
+
+
+def _voxels(file: StoredFile, reader: CziReader, number: int | None, scene: _Scene) -> ChunkedVoxels:
+    *spans, rows, columns = scene.spans
+    largest = max(
+        (tile for tiles in scene.planes.values() for tile in tiles), key=lambda t: t.height * t.width
+    )
+    sides = (
+        min(len(rows), max(largest.height, _GRAIN_SIDE)),
+        min(len(columns), max(largest.width, _GRAIN_SIDE)),
+    )
+    grain = (*[1] * len(spans), *sides, scene.pixel[1])
+
+    def decode(index: Shape) -> np.ndarray:
+        plane = {name: span[at] for name, span, at in zip(_DIMENSIONS, spans, index, strict=False)}
+        ys, xs = tile_at(index[-3:-1], sides, (len(rows), len(columns)))
+        box = (columns[xs.start], rows[ys.start], len(xs), len(ys))
+        with file.open():  # libCZI reads from any number of threads
+            pixels = reader.read(box, plane, number, pixel_type=min(scene.pixels))
+        return pixels[..., ::-1].reshape(*grain[:-3], *pixels.shape)  # blue is stored first
+
+    return ChunkedVoxels(scene.shape, grain, decode, 4 * math.prod(grain) * np.dtype(scene.pixel[0]).itemsize)
+
+
+def _metadata(document: ElementTree.Element, scene: _Scene) -> Metadata:
+    distances = document.iterfind("Metadata/Scaling/Items/Distance")
+    metres = quantities(**{each.get("Id", ""): (each.findtext("Value"), "m") for each in distances})
+    steps: dict[str, tuple[Any, str]] = {
+        axis: (metres[axis].micrometres, "µm") for axis in "ZYX" if axis in metres
+    }
+    dimensions = "Metadata/Information/Image/Dimensions"
+    steps["T"] = document.findtext(f"{dimensions}/T/Positions/Interval/Increment"), "s"
+    if len(times := document.findtext(f"{dimensions}/T/Positions/List/Offsets", "").split()) > 1:
+        steps["T"] = (float(times[-1]) - float(times[0])) / (len(times) - 1), "s"
+
+    wanted, is_colour = scene.spans[_DIMENSIONS.index("C")], scene.pixel[1] == 3
+    channels = document.findall(f"{dimensions}/Channels/Channel")[wanted.start : wanted.stop]
+    names = tuple(channel.get("Name", "") for channel in channels)
+    colours = [re.fullmatch("#(?:..)?([0-9A-Fa-f]{6})", each.findtext("Color", "")) for each in channels]
+    luts = tuple(colour_ramp(bytes.fromhex(colour[1])) for colour in colours if colour and not is_colour)
+    return Metadata(
+        spacings(**steps),
+        channel_names=names if any(names) and len(names) == len(wanted) else (),
+        channel_luts=luts if len(luts) == len(wanted) else (),
+        photometric=RGB if is_colour else MIN_IS_BLACK,
+    )

@@ -1,0 +1,95 @@
+"""BigDataViewer's HDF5 layout, /t00000/s00/0/cells. Each setup (channel, angle or tile) is a series."""
+
+import re
+from xml.etree import ElementTree
+
+import h5py
+
+from gpufilt.errors import InputError
+from gpufilt.formats.axes import describe_series
+from gpufilt.formats.files.stored import StoredFile
+from gpufilt.formats.hdf5.datasets import joined, read_dataset
+from gpufilt.formats.hdf5.tree import attribute, follow
+from gpufilt.formats.image import ImageInfo, Metadata, ReadOptions, pick_series
+from gpufilt.formats.voxels import StoredImage
+from gpufilt.stencils.units import spacings
+
+_VIEW = re.compile(r"/?t(\d{5,})/s(\d{2,})/0/cells")
+
+
+def is_bdv(root: h5py.File, dataset: str | None) -> bool:
+    """Any dataset but a view at full resolution is read as plain HDF5."""
+    has_setups = any(f"s{setup:02}/resolutions" in root for setup in _numbered(root, "s")[:1])
+    return has_setups and (dataset is None or bool(_VIEW.fullmatch(dataset)))
+
+
+def read_bdv(file: StoredFile, root: h5py.File, options: ReadOptions) -> StoredImage:
+    xml = file.path.with_suffix(".xml")
+    sequence = ElementTree.Element("SequenceDescription")
+    if xml.is_file():
+        sequence.extend(ElementTree.fromstring(StoredFile(xml).read_all()).iterfind("SequenceDescription/*"))
+    described = {int(each.findtext("id", "")): each for each in sequence.iterfind("ViewSetups/ViewSetup")}
+    if view := _VIEW.fullmatch(options.dataset or ""):
+        times = {int(view[2]): [int(view[1])]}
+    else:
+        times = _times_of_setups(root, sequence)
+
+    series = []
+    for index, (setup, points) in enumerate(times.items()):
+        cells = follow(root, _path(points[0], setup))
+        dtype = "uint16" if cells.dtype.name == "int16" and _is_unsigned(root, setup) else cells.dtype.name
+        name = described[setup].findtext("name", "") if setup in described else f"s{setup:02}"
+        series.append(describe_series(index, name, "TZYX", (len(points), *cells.shape), dtype))
+    setup, points = list(times.items())[pick_series(str(file.path), series, options.series)]
+
+    as_unsigned = _is_unsigned(root, setup)
+    volumes = [read_dataset(file, root, _path(time, setup), as_unsigned=as_unsigned) for time in points]
+    contents = joined(file, volumes)
+    description = described.get(setup, ElementTree.Element("ViewSetup"))
+    sizes, unit = description.findtext("voxelSize/size", "").split(), description.findtext("voxelSize/unit")
+    info = ImageInfo(
+        str(file.path),
+        "bdv",
+        "TZYX",
+        (len(points), *volumes[0].voxels.shape),
+        contents.dtype,
+        contents.files,
+        metadata=Metadata(spacings(**{axis: (size, unit) for axis, size in zip("XYZ", sizes, strict=False)})),
+        series=tuple(series),
+        notes=() if xml.is_file() else (f"The voxel size is unknown without {xml.name} beside it",),
+        warnings=contents.warnings,
+    )
+    return StoredImage(info, contents.voxels)
+
+
+def _times_of_setups(root: h5py.File, sequence: ElementTree.Element) -> dict[int, list[int]]:
+    """Every time point that the file or its XML names must be there, unless the XML lists it as missing."""
+    points = set(_numbered(root, "t"))
+    if sequence.find("Timepoints/last") is not None:
+        points |= {int(sequence.findtext(f"Timepoints/{end}", "")) for end in ("first", "last")}
+        points |= set(range(min(points), max(points))[: len(points)])
+    missing = {
+        (int(view.attrib["timepoint"]), int(view.attrib["setup"]))
+        for view in sequence.iterfind("MissingViews/*")
+    }
+    times = {
+        setup: present
+        for setup in _numbered(root, "s")
+        if (present := [time for time in sorted(points) if (time, setup) not in missing])
+    }
+    if not times:
+        raise InputError(f"{root.filename} is a BigDataViewer file without a time point", "Export it again")
+    return times
+
+
+def _numbered(root: h5py.File, prefix: str) -> list[int]:
+    return sorted(int(name[1:]) for name in root if re.fullmatch(rf"{prefix}\d\d+", str(name)))
+
+
+def _path(time: int, setup: int) -> str:
+    return f"/t{time:05}/s{setup:02}/0/cells"
+
+
+def _is_unsigned(root: h5py.File, setup: int) -> bool:
+    """Java has no unsigned types, so int16 stands for uint16 unless the setup says otherwise."""
+    return attribute(root.get(f"s{setup:02}"), "dataType") != "int16"

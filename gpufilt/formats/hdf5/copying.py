@@ -1,0 +1,107 @@
+"""Copying all of an HDF5 file but one dataset, which a new one replaces under each of its names.
+
+Only groups that were made here are written to, so nothing is ever written through a link.
+"""
+
+import posixpath
+from collections.abc import Container, Hashable, Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from gpufilt.formats.hdf5.datasets import beside
+from gpufilt.formats.hdf5.tree import Node, identity
+
+
+class FileCopy:
+    def __init__(self, source: h5py.File, path: str, replacement: h5py.Dataset) -> None:
+        self._source, self._target = source, replacement.file
+        replaced = source[path]
+        # Where the dataset lies in a linked file, the groups on the way to it move into the copy.
+        self._on_the_way = set(_route(source, path))
+        self._copies: dict[Hashable, h5py.Reference] = {
+            identity(source): self._target.ref,
+            identity(replaced): replacement.ref,
+        }
+        self._originals = [source, replaced]
+
+    def run(self) -> None:
+        self._copy_members(self._source, self._target)
+        for original in self._originals:  # last, when all that a reference may point to is there
+            copy = self._target[self._copies[identity(original)]]
+            copy_attributes(original, copy, translate=self._translated)
+            if isinstance(original, h5py.Dataset) and h5py.check_ref_dtype(original.dtype):
+                copy[...] = self._translated(original[...], original.file)
+
+    def _copy_members(self, group: h5py.Group, copy: h5py.Group) -> None:
+        is_at_home = group.file == self._source
+        for name in group:
+            link, node = group.get(name, getlink=True), group.get(name)
+            key = None if node is None else identity(node)
+            moves = key in self._on_the_way and node.file != self._source
+            if isinstance(link, h5py.ExternalLink) and key not in self._on_the_way:
+                copy[name] = h5py.ExternalLink(str(beside(group, link.filename).absolute()), link.path)
+            elif isinstance(link, h5py.SoftLink) and (node is None or is_at_home) and not moves:
+                copy[name] = link
+            elif key in self._copies:
+                copy[name] = self._target[self._copies[key]]
+            elif isinstance(node, h5py.Dataset) and (node.is_virtual or node.external):
+                # A copy in another folder would lose its sources, and read as zeros.
+                copy[name] = h5py.ExternalLink(
+                    str(Path(self._source.filename).absolute()), posixpath.join(copy.name, name)
+                )
+            else:
+                if isinstance(node, h5py.Group):
+                    copy.create_group(name)
+                else:
+                    copy.copy(node, copy, name, without_attrs=True)
+                self._copies[key] = copy[name].ref
+                self._originals.append(node)
+                if isinstance(node, h5py.Group):
+                    self._copy_members(node, copy[name])
+
+    def _translated(self, value: Any, file: h5py.File) -> Any:
+        """With its references, such as those of dimension scales, pointing into the copy."""
+        if isinstance(value, h5py.Reference):
+            copy = self._copies.get(identity(file[value])) if value else None
+            if copy and isinstance(value, h5py.RegionReference):
+                region = h5py.h5r.get_region(value, file.id)
+                return h5py.h5r.create(self._target[copy].id, b".", h5py.h5r.DATASET_REGION, region)
+            return copy or type(value)()
+        if hasattr(value, "dtype") and value.dtype.hasobject:
+            for part in value.dtype.names or np.ndindex(value.shape):
+                value[part] = self._translated(value[part], file)
+        return value
+
+
+def copy_attributes(original: Node, copy: Node, skip: Container[str] = (), translate: Any = None) -> None:
+    """Each in its own type. Those with references need `translate`, and are left out without."""
+    for name in original.attrs:
+        stored, value = original.attrs.get_id(name), original.attrs[name]
+        if name in skip or (stored.get_type().detect_class(h5py.h5t.REFERENCE) and not translate):
+            continue
+        if stored.dtype.kind == "S" and stored.shape is not None:
+            # h5py would pad the string differently, and HDF5 then no longer knows its dimension scales.
+            text, kind = np.empty(stored.shape, stored.dtype), stored.get_type().copy()
+            stored.read(text, kind)
+            h5py.h5a.create(copy.id, stored.name, kind, stored.get_space()).write(text, kind)
+        else:
+            copy.attrs.create(
+                name, translate(value, original.file) if translate else value, dtype=stored.dtype
+            )
+
+
+def _route(start: h5py.Group, path: str) -> Iterator[Hashable]:
+    """Every node that is passed on the way along a path, and along those of its links."""
+    node = start.file if path.startswith("/") else start
+    yield identity(node)
+    for name in (name for name in path.split("/") if name not in ("", ".")):
+        link = node.get(name, getlink=True)
+        if isinstance(link, h5py.SoftLink):
+            yield from _route(node, link.path)
+        elif isinstance(link, h5py.ExternalLink):
+            with h5py.File(beside(node, link.filename), "r") as linked:
+                yield from _route(linked, link.path)
+        yield identity(node := node[name])

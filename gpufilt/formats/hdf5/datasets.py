@@ -1,0 +1,172 @@
+"""The voxels of one HDF5 dataset. Whatever HDF5 would silently fill in is refused or warned of."""
+
+import math
+import operator
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+
+from gpufilt.errors import InputError
+from gpufilt.formats.arranging import joined_voxels
+from gpufilt.formats.files.stored import StoredFile
+from gpufilt.formats.hdf5.tree import follow, text
+from gpufilt.formats.image import shape_text
+from gpufilt.formats.voxels import ChunkedVoxels, RawVoxels, Voxels, delivered_dtype, tile_at, trailing_box
+from gpufilt.stencils.regions import Shape, tile_count, whole, within
+
+_GRAIN_BYTES = 1 << 21  # smaller chunks are read several at a time
+
+
+class Contents(NamedTuple):
+    voxels: Voxels
+    dtype: np.dtype  # as delivered
+    files: tuple[Path, ...]
+    warnings: tuple[str, ...]
+
+
+def read_dataset(
+    file: StoredFile, root: h5py.File, path: str, shape: Shape | None = None, as_unsigned: bool = False
+) -> Contents:
+    """`shape` leaves out the padding at the far edges. `as_unsigned` takes int16 for uint16."""
+    dataset, name = follow(root, path), f"{path} in {file.path}"
+    shape = shape or dataset.shape
+    if len(shape) != dataset.ndim or any(map(operator.gt, shape, dataset.shape)):
+        raise file.damaged(f"{path} should hold {shape_text(shape)} voxels, not {shape_text(dataset.shape)}")
+    delivered = delivered_dtype(dataset.dtype, name)
+    dtype = np.dtype(dataset.dtype.str)
+    if as_unsigned and delivered == np.int16:
+        dtype, delivered = np.dtype(dtype.str.replace("i", "u")), np.dtype(np.uint16)
+    files, warnings = _survey(dataset, shape, name)
+    place = _raw_place(dataset) if shape == dataset.shape else None
+    voxels = (
+        RawVoxels(StoredFile(place[0]), dtype, shape, [place[1]])
+        if place
+        else _chunked_voxels(file, path, shape, dataset.chunks or (1,) * len(shape), dtype)
+    )
+    return Contents(voxels, delivered, tuple(dict.fromkeys((file.path, *files))), tuple(warnings))
+
+
+def joined(file: StoredFile, volumes: Sequence[Contents]) -> Contents:
+    """Several datasets, one after the other."""
+    if len({(volume.voxels.shape, volume.dtype) for volume in volumes}) > 1:
+        raise InputError(
+            f"The volumes in {file.path} differ in shape or type", "Pick one of them with --dataset PATH"
+        )
+    return Contents(
+        joined_voxels([volume.voxels for volume in volumes]),
+        volumes[0].dtype,
+        tuple(dict.fromkeys(path for volume in volumes for path in volume.files)),
+        next((volume.warnings for volume in volumes if volume.warnings), ()),
+    )
+
+
+def _raw_place(dataset: h5py.Dataset) -> tuple[Path, int] | None:
+    """The file and the offset, if the values lie there as they would in NumPy's memory."""
+    if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):  # 12 bits of 16, say
+        return None
+    if dataset.external:
+        name, offset, _ = dataset.external[0]
+        return beside(dataset, name), offset
+    offset = None if dataset.is_virtual else dataset.id.get_offset()
+    return None if offset is None else (Path(dataset.file.filename), offset)
+
+
+def _chunked_voxels(file: StoredFile, path: str, shape: Shape, chunk: Shape, dtype: np.dtype) -> Voxels:
+    grid = tuple(-(-length // side) for length, side in zip(shape, chunk, strict=True))
+    counts = trailing_box(grid, _GRAIN_BYTES // (math.prod(chunk) * dtype.itemsize))
+    grain = tuple(map(operator.mul, counts, chunk))
+
+    def decode(index: Shape) -> np.ndarray:
+        # h5py has a lock of its own. No file stays open, for an image may link to thousands.
+        with file.open(), h5py.File(file.path, "r", rdcc_nbytes=0) as root:
+            return root[path][within(tile_at(index, grain, shape), whole(shape))].view(dtype)
+
+    return ChunkedVoxels(shape, grain, decode, 3 * math.prod(grain) * dtype.itemsize)
+
+
+def beside(node: h5py.HLObject, name: str) -> Path:
+    """The file that a link in `node` names. Like HDF5, look next to the linking file if it has moved."""
+    folder = Path(node.file.filename).parent
+    places = folder / name, folder / Path(name).name
+    return next(filter(Path.exists, places), places[0])
+
+
+def _survey(dataset: h5py.Dataset, shape: Shape, name: str) -> tuple[list[Path], list[str]]:
+    """The files that hold a dataset's values, and warnings of what they leave out."""
+    files = [Path(dataset.file.filename)]
+    if dataset.is_virtual:
+        sources, warnings = _survey_virtual(dataset, name)
+        return files + sources, warnings
+    if dataset.external:
+        if len(dataset.external) > 1 or not _raw_place(dataset):
+            raise InputError(f"{name} is spread over external raw files", "Gather it with h5repack -l CONTI")
+        raw = StoredFile(beside(dataset, dataset.external[0][0]))
+        raw.require(dataset.external[0][1] + dataset.nbytes, name)
+        return [*files, raw.path], []
+    _check_filters(dataset, name)
+    needed = tile_count(shape, dataset.chunks) if dataset.chunks else 1
+    written = dataset.id.get_num_chunks() if dataset.chunks else min(1, dataset.id.get_storage_size())
+    if dataset.size and not written:
+        raise InputError(
+            f"{name} declares {shape_text(shape)} voxels, but none was written", "Export it again"
+        )
+    if written < needed:
+        return files, [
+            f"{needed - written:,} of the {needed:,} chunks of {name} were never written, "
+            f"and stand for its fill value, {dataset.fillvalue}"
+        ]
+    return files, []
+
+
+def _survey_virtual(dataset: h5py.Dataset, name: str) -> tuple[list[Path], list[str]]:
+    files: list[Path] = []
+    warnings: list[str] = []
+    mapped = 0
+    surveyed: dict[tuple[str, str], Shape] = {}
+    for target, file_name, path, selection in dataset.virtual_sources():
+        if _is_unlimited(target):
+            raise InputError(f"{name} is a virtual dataset of unlimited size", "Filter its sources instead")
+        if (file_name, path) not in surveyed:
+            place = Path(dataset.file.filename) if file_name == "." else beside(dataset, file_name)
+            if not place.is_file():
+                raise InputError(
+                    f"{name} is a virtual dataset, and its source {place} is missing", "Copy its sources too"
+                )
+            with h5py.File(place, "r") as root:
+                source = follow(root, path)
+                surveyed[file_name, path] = source.shape
+                more_files, more_warnings = _survey(source, source.shape, f"{path} in {place}")
+            files, warnings = files + more_files, warnings or more_warnings
+        held = surveyed[file_name, path]
+        is_part = selection.get_select_type() == h5py.h5s.SEL_HYPERSLABS
+        if target.get_select_npoints() > math.prod(held) or (
+            is_part and any(map(operator.ge, selection.get_select_bounds()[1], held))
+        ):
+            raise InputError(
+                f"{name} takes more from {path} in {file_name} than that holds", "Export it again"
+            )
+        mapped += target.get_select_npoints()
+    if mapped < dataset.size:
+        warnings.append(f"Parts of {name} have no source, and stand for its fill value, {dataset.fillvalue}")
+    return files, warnings
+
+
+def _is_unlimited(space: h5py.h5s.SpaceID) -> bool:
+    is_regular = space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and space.is_regular_hyperslab()
+    return is_regular and any(h5py.h5s.UNLIMITED in part for part in space.get_regular_hyperslab())
+
+
+def _check_filters(dataset: h5py.Dataset, name: str) -> None:
+    creation = dataset.id.get_create_plist()
+    for code, _, _, title in map(creation.get_filter, range(creation.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            import_module("hdf5plugin")  # adds LZ4, bitshuffle, Blosc, Zstandard and others
+        if not h5py.h5z.filter_avail(code):
+            raise InputError(
+                f"{name} has an unknown compression: HDF5 filter {code} {text(title)}".rstrip(),
+                "Name the folder of its plugin in HDF5_PLUGIN_PATH, or export it with gzip",
+            )

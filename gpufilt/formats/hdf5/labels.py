@@ -1,0 +1,185 @@
+"""What a dataset's axes mean, by the attributes of ilastik, NeXus, DXchange, Fiji and gpufilt itself."""
+
+import json
+import posixpath
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import h5py
+import numpy as np
+
+from gpufilt.formats.arranging import stack_order
+from gpufilt.formats.hdf5.tree import attribute
+from gpufilt.formats.image import ImageInfo, Metadata
+from gpufilt.formats.provenance import HISTORY_KEY
+from gpufilt.formats.sink import printable
+from gpufilt.stencils.regions import Shape
+from gpufilt.stencils.units import Quantity, quantities, spacings
+
+_OWN = "gpufilt"  # an attribute of each dataset that gpufilt wrote
+# Those that no longer hold once the dataset is cropped.
+GEOMETRY = ("axes", "axistags", "element_size_um", "DIMENSION_LABELS", "DIMENSION_LIST", "REFERENCE_LIST")
+
+_LETTERS = {
+    name: letter
+    for letter, names in {
+        "X": "x",
+        "Y": "y",
+        "Z": "z",
+        "C": "c channel channels",
+        "T": "t time theta theta_dark theta_white angle angles rotation_angle",
+    }.items()
+    for name in names.split()
+}
+_PROJECTIONS = re.compile(r"/exchange(_?\d+)?/data(_dark|_white)?")
+_ILASTIK_FLAGS = {"c": 1, "x": 2, "y": 2, "z": 2, "t": 8}
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in its HDF5 file an image lies."""
+
+    path: str
+    shape: Shape  # the dataset's
+    order: tuple[int, ...]  # the image's axis `i` is the dataset's axis `order[i]`
+    runs: int  # how often gpufilt has written to the file
+
+
+def own_record(dataset: h5py.Dataset) -> dict[str, Any]:
+    """Empty unless gpufilt wrote the dataset. Other programs may copy attributes to one of another shape."""
+    record = _json(dataset, _OWN)
+    return record if tuple(record.get("stored_shape", ())) == dataset.shape else {}
+
+
+def _json(dataset: h5py.Dataset, name: str) -> dict[str, Any]:
+    """Empty if the attribute is missing, or means something else in this file."""
+    try:
+        return dict(json.loads(attribute(dataset, name)))
+    except (TypeError, ValueError):
+        return {}
+
+
+def labelled(info: ImageInfo, root: h5py.File, path: str, runs: int = 0) -> ImageInfo:
+    """`info` with the axes, shape and metadata of the dataset at `path`."""
+    dataset, group = root[path], root[posixpath.dirname(path)]
+    if record := own_record(dataset):
+        metadata = Metadata(
+            spacing=spacings(**record["spacing"]),
+            origin=quantities(**record["origin"]),
+            channel_names=tuple(record["channel_names"]),
+            photometric=record["photometric"],
+            extra_samples=tuple(record["extra_samples"]),
+            history=attribute(dataset, HISTORY_KEY),
+            hdf5=Place(path, dataset.shape, tuple(record["order"]), runs),
+        )
+        shape, alpha = tuple(record["shape"]), tuple(record["alpha"])
+        return replace(info, axes=record["axes"], shape=shape, alpha=alpha, metadata=metadata)
+
+    names = _axis_names(dataset, group, path)
+    letters = _letters(names)
+    order = stack_order(letters, samples="C" if letters.endswith("C") else "")
+    spacing, origin = _calibration(dataset, group, dict(zip(letters, names, strict=True)), letters)
+    return replace(
+        info,
+        axes="".join(letters[axis] for axis in order),
+        shape=tuple(dataset.shape[axis] for axis in order),
+        metadata=Metadata(spacing=spacing, origin=origin, hdf5=Place(path, dataset.shape, order, runs)),
+    )
+
+
+def nexus_signal(group: h5py.Group) -> str:
+    """The name of an NXdata group's image. Older files mark the dataset instead."""
+    if attribute(group, "NX_class") != "NXdata":
+        return ""
+    marked = (name for name in group if attribute(group.get(name), "signal") == "1")
+    return attribute(group, "signal") or next(marked, "")
+
+
+def _axis_names(dataset: h5py.Dataset, group: h5py.Group, path: str) -> list[str]:
+    """One for each axis, empty where it has none."""
+    is_signal = nexus_signal(group) == posixpath.basename(path)
+    tags = _json(dataset, "axistags")
+    candidates = [
+        [axis["key"] for axis in tags.get("axes", ())],
+        re.split(r"\s*[:,]\s*", attribute(group, "axes")) if is_signal else [],
+        re.split(r"\s*[:,]\s*", attribute(dataset, "axes")),
+        attribute(dataset, "DIMENSION_LABELS").split(","),
+    ]
+    names = next((names for names in candidates if len(names) == dataset.ndim), [""] * dataset.ndim)
+    # DXchange's default, and NXtomo's: projections come first.
+    is_rotated = getattr(group.get("rotation_angle"), "shape", None) == dataset.shape[:1]
+    if dataset.ndim == 3 and names[0] in ("", ".") and (is_rotated or _PROJECTIONS.fullmatch(path)):
+        names[0] = "theta"
+    return names
+
+
+def _letters(names: list[str]) -> str:
+    letters = "".join(_LETTERS.get(name.lower(), "Q") for name in names)
+    if letters.count("Y") == letters.count("X") == 1:
+        return letters
+    channels = "C" if letters.endswith("C") and len(letters) > 2 else ""
+    return re.sub("[YX]", "Q", letters.removesuffix(channels)[:-2]) + "YX" + channels
+
+
+def _calibration(
+    dataset: h5py.Dataset, group: h5py.Group, names: dict[str, str], letters: str
+) -> tuple[dict[str, Quantity], dict[str, Quantity]]:
+    """Spacing and origin, from Fiji's attribute or from evenly spaced coordinates beside the dataset."""
+    sizes = np.ravel(dataset.attrs.get("element_size_um", ()))
+    steps = {axis: (size, "µm") for axis, size in zip("XYZ", sizes[::-1], strict=False)}
+    origin = {}
+    if "Z" not in letters and letters.count("Q") == 1:  # which will be taken as Z
+        names, letters = names | {"Z": names["Q"]}, letters.replace("Q", "Z")
+    for axis in set(letters) & set("TZYX"):
+        field, length = group.get(names[axis] or "."), dataset.shape[letters.index(axis)]
+        if getattr(field, "shape", None) not in ((length,), (length + 1,)) or field.dtype.kind not in "uif":
+            continue
+        unit, values = attribute(field, "units"), field[()].astype(float)
+        gaps = np.diff(values)
+        is_known = Quantity(1, unit).seconds if axis == "T" else Quantity(1, unit).micrometres
+        if is_known and gaps.size and np.allclose(gaps, gaps.mean(), rtol=0.01, atol=0):
+            steps[axis] = float(f"{abs(gaps.mean()):.12g}"), unit
+            if axis != "T" and gaps[0] > 0:
+                origin[axis] = values[0], unit
+    return spacings(**steps), quantities(**origin)
+
+
+def record(dataset: h5py.Dataset, info: ImageInfo, place: Place, history: str) -> None:
+    """Write what `labelled` reads back, and the voxel size for Fiji."""
+    metadata = info.metadata
+    dataset.attrs[HISTORY_KEY] = printable(history, keep="\n\t")
+    dataset.attrs[_OWN] = json.dumps(
+        {
+            "run": place.runs + 1,
+            "stored_shape": place.shape,
+            "order": place.order,
+            "axes": info.axes,
+            "shape": info.shape,
+            "spacing": dict(metadata.spacing),
+            "origin": dict(metadata.origin),
+            "channel_names": metadata.channel_names,
+            "photometric": metadata.photometric,
+            "extra_samples": metadata.extra_samples,
+            "alpha": info.alpha,
+        },
+        default=int,
+    )
+    sizes = [info.voxel_size.get(axis) for axis in "ZYX" if axis in info.axes]
+    if None not in sizes:
+        earlier = np.ravel(dataset.attrs.get("element_size_um", ()))
+        dataset.attrs["element_size_um"] = [*earlier[: -len(sizes)], *sizes]
+
+
+def name_axes(dataset: h5py.Dataset, axes: str) -> list[str]:
+    """As HDF5's own labels, and for ilastik if it knows them all. Returns the names."""
+    names = list((axes if "C" in axes else axes.replace("S", "C")).lower())
+    for dimension, name in zip(dataset.dims, names, strict=True):
+        dimension.label = name
+    if set(names) <= set(_ILASTIK_FLAGS):
+        tags = [
+            {"key": name, "typeFlags": _ILASTIK_FLAGS[name], "resolution": 0, "description": ""}
+            for name in names
+        ]
+        dataset.attrs["axistags"] = json.dumps({"axes": tags})
+    return names
