@@ -99,6 +99,46 @@ def extreme(image, footprint, dilates, mode="reflect", cval=0, omit_nan=False):
     return pick.reduce(_under(view, np.flip(footprint) if dilates else footprint), axis=-1)
 
 
+def _weighted_mean(image, box, patch, weigh, mode="reflect", cval=0, omit_nan=False):
+    """`weigh(offset, D)` gives the weights, from the mean squared differences between patches."""
+    box, patch = ((1,) * (image.ndim - len(each)) + tuple(each) for each in (box, patch))
+    around = windows(image, np.add(box, patch) - 1, mode, cval).astype(np.float64)
+    last = tuple(range(image.ndim, 2 * image.ndim))
+    patches = sliding_window_view(around, patch, last)
+    planes, centre = (slice(None),) * image.ndim, (..., *(side // 2 for side in patch))
+    own = patches[(*planes, *(side // 2 for side in box))]
+    total = weights = 0
+    for place in np.ndindex(box):
+        other = patches[(*planes, *place)]
+        squares, value = (other - own) ** 2, other[centre]
+        distance = squares.mean(last)
+        if omit_nan:
+            distance = np.nansum(squares, last) / np.maximum(1, (~np.isnan(squares)).sum(last))
+            distance[np.isnan(image)] = 0
+        weight = weigh(np.subtract(place, np.floor_divide(box, 2)), distance)
+        if omit_nan:
+            weight, value = weight * ~np.isnan(value), np.where(np.isnan(value), 0, value)
+        total, weights = total + weight * value, weights + weight
+    with np.errstate(invalid="ignore"):
+        return total / weights
+
+
+def bilateral(image, sigma, sigma_value, **options):
+    """Float64, unrounded. `sigma` has a value for each axis."""
+
+    def weigh(offset, squared):
+        return np.exp(-np.sum((offset / np.maximum(sigma, 1e-9)) ** 2) / 2 - squared / sigma_value**2 / 2)
+
+    return _weighted_mean(image, [2 * int(np.ceil(2 * each)) + 1 for each in sigma], (1,), weigh, **options)
+
+
+def nlmeans(image, patch, search, noise, strength=1, **options):
+    def weigh(offset, distance):
+        return np.exp(-np.maximum(distance - 2 * noise**2, 0) / (strength * noise) ** 2)
+
+    return _weighted_mean(image, search, patch, weigh, **options)
+
+
 def with_margin(result, image, shape, margin, flipped=False):
     if margin is None:
         return result

@@ -69,7 +69,6 @@ def filter_array(
     steps, pipeline = _lowered(
         steps, kind, None if place is None or place.out_dtype is None else place.out_dtype.str
     )
-    warn(*pipeline.warnings)
 
     def scan(before: Pipeline, tap: Tap) -> None:
         if place is None:
@@ -78,8 +77,9 @@ def filter_array(
             )
         place.scan(before, tap)
 
-    if all(shape) and (settled := measure(steps, kind, whole(shape), scan).settled):
+    if all(shape) and (settled := measure(steps, kind, shape, whole(shape), scan).settled):
         pipeline = lower(steps, kind, settled)
+    warn(*pipeline.warnings)
     if place is None:
         return lazy.filter_lazy(pipeline, image, resolve_name(backend), tuning)
     return place.filter(pipeline, whole(shape), whole(shape), shape)

@@ -59,10 +59,11 @@ def run_job(
         passes = Passes(source, runner, report, listener)
         regions = sections.regions if sections and not output else [wanted]
         report.measured = measure(
-            settings.filters, pipeline.kind, regions[0], functools.partial(passes.scan, regions)
+            settings.filters, pipeline.kind, info.shape, regions[0], functools.partial(passes.scan, regions)
         )
         if settled := report.measured.settled:
             pipeline = report.pipeline = lower(settings.filters, pipeline.kind, settled)
+            report.warn(*pipeline.warnings)
             output = plan_output(destination) if destination else None
 
         with ExitStack() as previewing:

@@ -13,7 +13,7 @@ from gpufilt.filters.chains import lower
 from gpufilt.filters.channels import by_channel
 from gpufilt.filters.pipeline import ImageKind, Pipeline, share_of
 from gpufilt.stencils.percentiles import Probe, Survey
-from gpufilt.stencils.regions import Block, Region
+from gpufilt.stencils.regions import Block, Region, Shape
 
 Scan = Callable[[Pipeline, Tap], None]
 """Shows the tap every block of what the pipeline makes of the image."""
@@ -57,13 +57,16 @@ class Measurements:
         return words
 
 
-def measure(steps: Sequence[Filter], kind: ImageKind, wanted: Region, scan: Scan) -> Measurements:
-    """Within the `wanted` part of the image."""
+def measure(
+    steps: Sequence[Filter], kind: ImageKind, image: Shape, wanted: Region, scan: Scan
+) -> Measurements:
+    """Within the `wanted` part of an image of that shape."""
     measurements = Measurements()
     for number, step in enumerate(steps):
         if not any(each.per_channel for each in step.options):
             continue
-        before = lower(steps[:number], kind, measurements.settled)
+        gauge = step.gauge(dict(zip(kind.axes, image, strict=True)))
+        before = lower([*steps[:number], *filter(None, [gauge])], kind, measurements.settled)
         chosen = measurements.asked[number] = by_channel(step, *kind.choosable)
         # Colours share their statistics, unless they were given values of their own.
         groups: dict[Any, list[int]] = {}

@@ -14,6 +14,8 @@ NAMES = (
     "opening",
     "closing",
     "tophat",
+    "bilateral",
+    "nlmeans",
     "rescale",
     "convert",
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -111,6 +111,13 @@ class Filter(Declared):
     def lower(self, plan: Lowering) -> Lowered:
         """Add the nodes that make the result from `plan.source`."""
         raise NotImplementedError
+
+    def gauge(self, lengths: Mapping[str, int]) -> Filter | None:
+        """A step whose result is surveyed in place of the input, for a statistic of neighbouring voxels.
+
+        `lengths` are the image's, by axis.
+        """
+        return None
 
     def survey(self, dtype: DType, value_scale: tuple[float, float] | None) -> Survey[dict[str, Measured]]:
         """Measure the options that ask for it, on one channel of the step's input."""

@@ -11,6 +11,7 @@ import numpy as np
 from gpufilt.stencils.extents import WindowAxes
 from gpufilt.stencils.formulas import Formula, pointwise_stage
 from gpufilt.stencils.masks import Mask
+from gpufilt.stencils.means import Likeness, mean_stage
 from gpufilt.stencils.plans import Margin, Node
 from gpufilt.stencils.stages import COPY, Extremum, Linear, Rank, Stage
 from gpufilt.stencils.sums import linear_stage
@@ -103,6 +104,11 @@ class Lowering:
             np.flip(footprint) if dilates else footprint, (z, y, x), dilates, omit_nan=self.omits_nan
         )
         return self.add(self._bordered(stage), image, dtype=self.dtype_of(image))
+
+    def weighted_mean(self, image: int, likeness: Likeness) -> int:
+        likeness = likeness._replace(width=likeness.width * abs(self._gain or 1))
+        stage = self._bordered(mean_stage(likeness, self.dtype_of(image)), omit_nan=self.omits_nan)
+        return self.add(stage, image, dtype=stage.biases.dtype)
 
     def pointwise(
         self, formula: Formula, *images: int, flags: str | None = None, compute: np.dtype | None = None

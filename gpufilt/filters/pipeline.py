@@ -10,7 +10,7 @@ import numpy as np
 
 from gpufilt.stencils.plans import Plan
 from gpufilt.stencils.regions import Block, Region, Shape, hull
-from gpufilt.stencils.stages import Linear
+from gpufilt.stencils.stages import Linear, WeightedMean
 
 _COLOURS = ("red", "green", "blue")
 
@@ -101,7 +101,8 @@ class Pipeline:
 
     @cached_property
     def adds_voxels(self) -> bool:
-        return any(isinstance(each.stage, Linear) for plan in self.plans for each in plan.signatures)
+        stages = (each.stage for plan in self.plans for each in plan.signatures)
+        return any(isinstance(stage, Linear | WeightedMean) for stage in stages)
 
     @cached_property
     def halo(self) -> Shape:

@@ -35,6 +35,8 @@ _OTHER_PROGRAMS_NAMES = {
     ("open",): "opening",
     ("close",): "closing",
     ("background", "subtract-background", "rolling", "rolling-ball"): "tophat --size EXTENT --footprint ball",
+    ("nlm", "non-local means", "denoise_nl_means"): "nlmeans",
+    ("denoise",): "nlmeans, or bilateral, which is quicker",
     ("normalize", "contrast", "8bit"): "rescale --range 0.1%:99.9%",
     ("crop", "copy"): "convert, with --crop for a part",
 }

@@ -13,7 +13,7 @@ Probe = Callable[[np.ndarray], np.ndarray]
 Survey = Generator[Probe, np.ndarray, Found]
 """Yields a probe for each pass over the voxels, is sent the sum of its counts, and returns what it found."""
 
-_PIECE = 1 << 17  # voxels that are counted at once, so that their indices stay in the cache
+PIECE = 1 << 17  # voxels that are counted at once, so that their indices stay in the cache
 
 
 def percentiles(
@@ -43,7 +43,7 @@ def _count_digits(prefixes: tuple[int, ...], known: int, digit: int, voxels: np.
     """For each prefix of `known` bits, how many of the keys that start with it go on with each digit."""
     counts = np.zeros((len(prefixes), 1 << digit), np.int64)
     rest = 8 * voxels.itemsize - known
-    for piece in np.nditer(voxels, ["external_loop", "buffered"], buffersize=_PIECE):
+    for piece in np.nditer(voxels, ["external_loop", "buffered"], buffersize=PIECE):
         keys = _keys(np.asarray(piece))
         for row, prefix in zip(counts, prefixes, strict=True):
             chosen = keys[keys >> rest == prefix] if known else keys

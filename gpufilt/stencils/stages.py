@@ -27,6 +27,9 @@ from gpufilt.stencils.types import FLOAT32, Triple
 CHAIN_TAPS = 128
 """The longest run of float32 additions. A longer one would drift by whole uint16 counts."""
 
+MEAN_CHAIN = 512
+"""The same for a weighted mean, which adds only differences and has a wider tolerance."""
+
 # A plane of this many taps is a chain of its own, so that a kernel can finish it in one visit.
 _WHOLE_PLANE_TAPS = 25
 
@@ -206,6 +209,46 @@ class Extremum:
 
 
 @dataclass(frozen=True, eq=False)
+class WeightedMean:
+    """The mean of a box, in which a voxel counts by how much its `patch` is like that of the output voxel.
+
+    The box has the shape of the ZYX `biases`, and all is computed in their type. All sides are odd.
+    `stencils/means.py` has this as programs. For the voxel `v` at `p`, and each offset `o` in raster order:
+
+    - The `distance` sums the squares of `d = x[q + o] - x[q]` over the patch around `p`. Each row is a chain
+      `fma(d, d, chain)` from +0. A plane's rows are added in order, and then the planes.
+    - The weight is `2^t`, for `t = fma(distance, scale, biases[o])` held between 0 and minus the type's
+      exponent bias. With `n` the even-rounded `t`, it is Horner's rule in `fma` on `means.POWER_OF_TWO` at
+      `t - n`, times `2^n`. At the lower end that factor is 0, so a far value adds nothing.
+    - Two chains from +0 take `fma(weight, x[p + o] - v, chain)` and `chain + weight`. After `MEAN_CHAIN`
+      offsets, and after the last, each is added to a total that starts at +0.
+
+    The value is `v` plus the first total divided by the second, so a flat image stays flat.
+
+    With `omit_nan`, a `d` that is NaN counts as 0, and the distance is multiplied by the patch's voxels over
+    the number of other `d` (at least 1). Where `v` is NaN, it and the distance count as 0. Where
+    `x[p + o] - v` is NaN, it and the weight count as 0.
+    """
+
+    biases: np.ndarray
+    scale: float  # below 0
+    patch: Triple = (1, 1, 1)
+    mode: str = "nearest"
+    cval: float = 0
+    omit_nan: bool = False
+
+    @cached_property
+    def window(self) -> Triple:
+        depth, height, width = (a + b - 1 for a, b in zip(self.biases.shape, self.patch, strict=True))
+        return depth, height, width
+
+    @property
+    def anchor(self) -> Triple:
+        depth, height, width = self.window
+        return depth // 2, height // 2, width // 2
+
+
+@dataclass(frozen=True, eq=False)
 class Pointwise:
     """Arithmetic on the voxels that its inputs have at one place, in the type `compute`.
 
@@ -226,7 +269,7 @@ class Pointwise:
     mode = "nearest"
 
 
-Stage = Linear | Rank | Extremum | Pointwise
+Stage = Linear | Rank | Extremum | WeightedMean | Pointwise
 
 COPY = Rank(np.ones((1, 1, 1), bool))
 ZERO = Linear((Pass(np.zeros((1, 1, 1), FLOAT32), (0, 0, 0)),), FLOAT32)

@@ -8,8 +8,10 @@ import numpy as np
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.choice import open_backend
 from gpufilt.filters import filter_named
+from gpufilt.filters.bilateral import Bilateral
 from gpufilt.filters.convolve import Convolve
 from gpufilt.filters.median import Median
+from gpufilt.filters.nlmeans import Nlmeans
 from gpufilt.filters.percentile import Percentile
 from gpufilt.filters.smooth26 import Smooth26
 from gpufilt.stencils.plans import Plan
@@ -107,6 +109,17 @@ def morphing(name, image, footprint, *, dtype=None, nan="propagate", **border):
     return Scenario(
         plan_of(filter_named(name)(**shape, dtype=dtype, nan=nan, **border), image.dtype), image, verify
     )
+
+
+def denoising(image, *, dtype=None, nan="propagate", **options):
+    """A bilateral filter if the options have a sigma, and else non-local means."""
+    kind, reference = (Bilateral, oracle.bilateral) if "sigma" in options else (Nlmeans, oracle.nlmeans)
+
+    def verify(result):
+        largest = np.nanmax(np.abs(image.astype(np.float64)), initial=abs(options.get("cval", 0)))
+        oracle.assert_close(result, reference(image, omit_nan=nan == "omit", **options), 1e-4 * largest)
+
+    return Scenario(plan_of(kind(dtype=dtype, nan=nan, **options), image.dtype), image, verify)
 
 
 def speckled(rng, shape, dtype):

@@ -13,19 +13,21 @@ from gpufilt.backends.cpu.compiler.processor import host_processor
 from gpufilt.backends.cpu.extremum.methods import ExtremumStage
 from gpufilt.backends.cpu.family import CpuStage, Types
 from gpufilt.backends.cpu.fft.stage import fft_or_direct
+from gpufilt.backends.cpu.means.method import mean_stage
 from gpufilt.backends.cpu.pointwise.stage import PointwiseStage
 from gpufilt.backends.cpu.rank.methods import rank_stage
 from gpufilt.backends.cpu.workers import Workers
 from gpufilt.backends.evaluation import evaluate
 from gpufilt.stencils.plans import Plan, Signature
 from gpufilt.stencils.regions import Block, Shape, with_halo
-from gpufilt.stencils.stages import Extremum, Linear, Pointwise, Rank, Stage
+from gpufilt.stencils.stages import Extremum, Linear, Pointwise, Rank, Stage, WeightedMean
 from gpufilt.stencils.types import Triple
 
 FAMILIES: dict[type, Callable[[Any, Types, np.dtype, Workers], CpuStage]] = {
     Linear: fft_or_direct,
     Rank: rank_stage,
     Extremum: ExtremumStage,
+    WeightedMean: mean_stage,
     Pointwise: PointwiseStage,
 }
 """What runs each family of stages, given a `Signature` and the threads."""

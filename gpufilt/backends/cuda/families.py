@@ -7,18 +7,20 @@ from collections.abc import Callable
 from gpufilt.backends.cuda.extremum.schedule import loaded_extremum
 from gpufilt.backends.cuda.linear.schedule import LinearScheduler
 from gpufilt.backends.cuda.loading import Loader
+from gpufilt.backends.cuda.means.schedule import MeanScheduler
 from gpufilt.backends.cuda.pointwise.launches import LoadedPointwise
 from gpufilt.backends.cuda.rank.schedule import RankScheduler
 from gpufilt.backends.cuda.script import LoadedStage
 from gpufilt.backends.cuda.widening import Widening, WideningScheduler
 from gpufilt.backends.cuda.windows.launches import LoadedWindow
 from gpufilt.stencils.plans import Plan, Signature
-from gpufilt.stencils.stages import Extremum, Linear, Pointwise, Rank
+from gpufilt.stencils.stages import Extremum, Linear, Pointwise, Rank, WeightedMean
 
 FAMILIES: dict[type, Callable[[Signature, Loader], LoadedStage]] = {
     Linear: functools.partial(LoadedWindow, LinearScheduler),
     Rank: functools.partial(LoadedWindow, RankScheduler),
     Extremum: loaded_extremum,
+    WeightedMean: functools.partial(LoadedWindow, MeanScheduler),
     Pointwise: LoadedPointwise,
     Widening: functools.partial(LoadedWindow, WideningScheduler),
 }

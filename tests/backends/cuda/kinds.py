@@ -8,8 +8,9 @@ from gpufilt.backends.cuda.extremum.specs import ExtremumMarch
 from gpufilt.backends.cuda.families import LoadedStages
 from gpufilt.backends.cuda.linear.march import SumMarch
 from gpufilt.backends.cuda.linear.specs import Rows
+from gpufilt.backends.cuda.means.schedule import TiledMean
 from gpufilt.backends.cuda.rank.specs import MedianMarch, Search, SortedTile
-from tests.backends.scenarios import linear, morphing, ranking, smoothing, speckled
+from tests.backends.scenarios import denoising, linear, morphing, ranking, smoothing, speckled
 
 
 def kernels_of(plan, tuning, capacity):
@@ -31,6 +32,10 @@ def _morphing(name, voxel, window, fill=None, **options):
     return lambda rng, shape: morphing(
         name, speckled(rng, shape, voxel), rng.random(window) < fill if fill else window, **options
     )
+
+
+def _denoising(voxel, **options):
+    return lambda rng, shape: denoising(speckled(rng, shape, voxel), **options)
 
 
 def _dense(*window, fill=1.0):
@@ -73,6 +78,14 @@ KINDS = {
     "float median": (MedianMarch, _ranking("float32", (3, 3, 3), fill=0.8, nan="omit", percent=30)),
     "packed erosion by a box": (ExtremumMarch, _morphing("erode", "int16", (2, 8, 9), mode="wrap")),
     "float dilation by chords": (ExtremumMarch, _morphing("dilate", "float32", (3, 4, 9), 0.8, nan="omit")),
+    "bilateral": (TiledMean, _denoising("uint16", sigma=(0.5, 0.9, 0.4), sigma_value=2e4, dtype="int16")),
+    "non-local means": (TiledMean, _denoising("float32", patch=(3, 3, 3), search=(3, 1, 3), noise=80)),
+    "flat non-local means without NaN": (
+        TiledMean,
+        _denoising(
+            "float64", patch=(1, 3, 5), search=(1, 3, 3), noise=80, nan="omit", mode="constant", cval=np.nan
+        ),
+    ),
     "wide mask with zeros": (Rows, _convolving("float32", _dense(4, 6, 43, fill=0.5))),
     "row of several chains": (Rows, _convolving("uint8", _dense(1, 2, 131), mode="mirror")),
     "long line along Z": (Rows, _convolving("int16", _average(140, 1, 3), mode="constant", cval=-5)),

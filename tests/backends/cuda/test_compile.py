@@ -34,6 +34,7 @@ def first_kernel(name, variant, gpu):
                 "large box",
                 "large footprint",
                 "scattered footprint",
+                "non-local means",
             )
         ),
         ("bands and spare rows", "tiled"),

@@ -8,13 +8,13 @@ from gpufilt.backends.cpu.tiles.programs import Operations, lowered
 from gpufilt.stencils.graph import Instruction, Program
 
 _SATURATING = {"i": "ssub.sat", "u": "usub.sat"}
-_OPERATIONS: Operations = {
+ARITHMETIC: Operations = {
     "add": Value.__add__,
     "subtract": lambda a, b: a - b if a.dtype.kind == "f" else a.intrinsic(_SATURATING[a.dtype.kind], b),
     "multiply": Value.__mul__,
     "divide": Value.__truediv__,
     "sqrt": lambda x: x.intrinsic("sqrt"),
-    "clamp": lambda x, low, high: x.unless(x > high, high).unless(x < low, low),
+    "clamp": lambda x, low, high: low.max(high.min(x)),
 }
 
 
@@ -37,7 +37,7 @@ def compute(
                 return numbers[leaf].spread(lanes)
             return addresses[leaf.place[0] + 1].load(inputs[leaf.place[0]], lanes).astype(work)
 
-        value, *tested = lowered(code, program, _OPERATIONS, read)
+        value, *tested = lowered(code, program, ARITHMETIC, read)
         value, clipped = stored_as(plain_nan(value) if output.kind == "f" else value, output)
         addresses[0].store(value)
         for count, marked in zip(counts, [clipped, *(each.equals(0) for each in tested)], strict=False):

@@ -29,16 +29,19 @@ def unrolled(
 
     Cell (0, 0, 0) is `shared[corner]`. Cells are loaded `vector` at a time, to which the corner and pitches
     must be aligned. `state` and `outputs` are local arrays; since every index into them is a constant, they
-    live in registers. `stack` is `Stepping.stack`.
+    live in registers. `stack` is `Stepping.stack`. For a program with `partner` leaves, `corner` is a pair,
+    and they are the cells from its second.
     """
+    is_paired = any(node.op == "partner" for node in program.nodes)
 
     def execute(machine: Any, shared: Any, corner: Any, weights: Any, state: Any, outputs: Any) -> None:
         values: list[Any] = []
         for op, operands, place in program.nodes:
-            if op == "cell":
+            if op in ("cell", "partner"):
                 z, y, x = place
                 index = z * plane_pitch + (y // stack * row_pitch + x) * stack + y % stack
-                values.append(machine.cell(shared, corner, index, vector))
+                start = machine.item(corner, int(op == "partner")) if is_paired else corner
+                values.append(machine.cell(shared, start, index, vector))
             elif op == "input":  # of a pointwise stage, which has a plane of cells for each
                 values.append(machine.cell(shared, corner, place[0] * plane_pitch, vector))
             elif op == "state":
@@ -46,7 +49,7 @@ def unrolled(
             elif op == "weight":
                 values.append(machine.weight(weights, *place))
             else:
-                values.append(getattr(machine, op)(*(values[each] for each in operands)))
+                values.append(getattr(machine, op)(*(values[each] for each in operands), *place))
         for array, results in (state, program.carries), (outputs, program.outputs):
             for index, value in enumerate(results):
                 machine.write(array, index, values[value])
@@ -63,7 +66,8 @@ def unrolled(
             execute(_Emitter(builder, context.get_value_type(shared.dtype), work, lanes), *plain)
             return context.get_dummy_value()
 
-        return types.void(shared, types.int32, weights, state, outputs), emit
+        corners = types.UniTuple(types.int32, 2) if is_paired else types.int32
+        return types.void(shared, corners, weights, state, outputs), emit
 
     return run
 
@@ -80,7 +84,7 @@ class _Interpreter:
     def read(self, array: Any, index: int) -> Any:
         return array[index]
 
-    weight = read
+    weight = item = read
 
     def cell(self, shared: Any, corner: int, index: int, vector: int) -> Any:
         assert corner >= 0 and corner % vector == 0, "misaligned"
@@ -96,6 +100,18 @@ class _Interpreter:
         if a.dtype.kind == "f":
             return a - b
         return self.kind(self.clamp(int(a) - int(b), np.iinfo(a).min, np.iinfo(a).max))
+
+    def ratio(self, numerator: int, denominator: int) -> Any:
+        return self.kind(numerator / denominator)
+
+    def at_least(self, value: Any, low: Any) -> Any:
+        return value if value > low else low
+
+    def if_nan(self, value: Any, then: Any, otherwise: Any) -> Any:
+        return then if value != value else otherwise
+
+    def as_exponent(self, value: Any) -> Any:
+        return (value.view(f"u{value.itemsize}") << np.finfo(self.kind).nmant).view(self.kind)
 
     def clamp(self, value: Any, low: Any, high: Any) -> Any:
         return low if value < low else high if value > high else value
@@ -128,6 +144,9 @@ class _Emitter:
 
     def read(self, array: Any, index: int) -> Any:
         return self.builder.load(self._address(array, index))
+
+    def item(self, pair: Any, index: int) -> Any:
+        return self.builder.extract_value(pair, index)
 
     def cell(self, shared: Any, corner: Any, index: int, vector: int) -> Any:
         start = self.builder.gep(shared, [corner])
@@ -184,6 +203,23 @@ class _Emitter:
     multiply = functools.partialmethod(_rounded, "mul")
     divide = functools.partialmethod(_rounded, "div")
     sqrt = functools.partialmethod(_rounded, "sqrt")
+
+    def ratio(self, numerator: int, denominator: int) -> Any:
+        return self.value_type(numerator / denominator)
+
+    def at_least(self, value: Any, low: Any) -> Any:
+        constraints = "=f,f,f" if self.value_bytes == 4 else "=d,d,d"
+        return ptx(
+            self.builder, f"max.f{8 * self.value_bytes} $0, $1, $2;", constraints, low.type, value, low
+        )
+
+    def if_nan(self, value: Any, then: Any, otherwise: Any) -> Any:
+        return self.builder.select(self.builder.fcmp_unordered("uno", value, value), then, otherwise)
+
+    def as_exponent(self, value: Any) -> Any:
+        bits = self.builder.bitcast(value, ir.IntType(8 * self.value_bytes))
+        shifted = self.builder.shl(bits, bits.type(np.finfo(f"f{self.value_bytes}").nmant))
+        return self.builder.bitcast(shifted, value.type)
 
     def clamp(self, value: Any, low: Any, high: Any) -> Any:
         capped = self.builder.select(self.builder.fcmp_ordered(">", value, high), high, value)

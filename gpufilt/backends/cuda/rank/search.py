@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpufilt.backends.cuda.compiler import cuda, device_function
+from gpufilt.backends.cuda.kernels.tiles import cell_reader, locator, placer
 from gpufilt.backends.cuda.kernels.voxels import infinity_key, report, storer
 from gpufilt.backends.cuda.rank.specs import Search
-from gpufilt.backends.cuda.rank.tiles import key_reader, locator, placer
 from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
 
 TOGETHER = 4  # outputs that a thread searches for at once, sharing each look at the footprint
@@ -21,7 +21,12 @@ def build(spec: Search) -> Callable[..., None]:
     key = np.dtype(spec.ends.work).type
     first_nan = key(infinity_key(bits) + 1 if floats else 0)
     own_cell = spec.own_cell
-    read_key, locate, place, store = key_reader(spec), locator(height, width), placer(spec), storer(spec.ends)
+    read_key, locate, place, store = (
+        cell_reader(spec),
+        locator(height, width),
+        placer(spec),
+        storer(spec.ends),
+    )
 
     @device_function
     def count_below(shared: Any, footprint: Any, corners: Any, bounds: Any, below: Any) -> None:

@@ -12,11 +12,11 @@ import numpy as np
 
 from gpufilt.backends.cuda.compiler import cuda, device_function
 from gpufilt.backends.cuda.kernels.primitives import advance, split
+from gpufilt.backends.cuda.kernels.tiles import cell_reader, locator, placer
 from gpufilt.backends.cuda.kernels.voxels import infinity_key, report, storer
 from gpufilt.backends.cuda.rank.selection import selector
 from gpufilt.backends.cuda.rank.sorting import finder, slot, sorter
 from gpufilt.backends.cuda.rank.specs import SortedTile
-from gpufilt.backends.cuda.rank.tiles import key_reader, locator, placer
 from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
 
 LOADED_TOGETHER = 4
@@ -33,7 +33,7 @@ def build(spec: SortedTile) -> Callable[..., None]:
     plane_sets, places = at.plane_sets, 2**spec.position_bits
     zeroed, footprint_at, footprint_words = at.places, at.listed, at.end - at.listed
 
-    read_key, store, place_output = key_reader(spec), storer(spec.ends), placer(spec)
+    read_key, store, place_output = cell_reader(spec), storer(spec.ends), placer(spec)
     sort, find, enrol, widen = sorter(spec), finder(spec), _enroller(spec), _widener(spec)
     select, locate_output = selector(spec), locator(height, width)
     read_own = read_key if spec.ends.threshold else device_function(lambda source, target, cell: last_item)
@@ -90,7 +90,7 @@ def _enroller(spec: SortedTile) -> Any:
     plane_sets, row_sets, column_sets, taken = at.plane_sets, at.row_sets, at.column_sets, at.taken
     places, cells_by_place = 2 * at.places, 2 * at.cells
     packed, is_box, flat, last_place = spec.packed, spec.is_box, spec.held[0] == 1, 2**spec.position_bits - 1
-    read_key, find, locate = key_reader(spec), finder(spec), locator(*spec.held[1:])
+    read_key, find, locate = cell_reader(spec), finder(spec), locator(*spec.held[1:])
 
     @device_function
     def unpack(

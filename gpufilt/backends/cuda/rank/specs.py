@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufilt.backends.cuda.specs import Inline, Pointer, round_up
-from gpufilt.backends.cuda.windows.specs import Ends, Tiled, WindowSpec, odd_multiple
+from gpufilt.backends.cuda.windows.specs import Ends, HeldTile, WindowSpec, odd_multiple
 from gpufilt.backends.cuda.windows.stepping import March
 from gpufilt.stencils import networks
 from gpufilt.stencils.graph import Graph, Program
@@ -92,7 +92,7 @@ class MedianMarch(March):
 
 
 @dataclass(frozen=True)
-class WholeTile(Tiled):
+class WholeTile(HeldTile):
     """A median kernel that holds its whole tile and halo at once.
 
     Its `operations` are the cycles in which a warp makes 32 outputs, on noise.
@@ -100,25 +100,11 @@ class WholeTile(Tiled):
 
     operand = Pointer("int32")
 
-    depth: int
     count: int  # of the footprint
 
     def cells_of(self, footprint: np.ndarray) -> np.ndarray:
         """Each member's distance from the window's corner."""
         return np.array(np.ravel_multi_index(footprint.nonzero(), self.held), np.int32)
-
-    @property
-    def held(self) -> Triple:
-        z, y, x = self.window
-        return self.depth + z - 1, self.height + y - 1, self.width + x - 1
-
-    @property
-    def cells(self) -> int:
-        return math.prod(self.held)
-
-    @property
-    def outputs(self) -> int:
-        return self.depth * self.height * self.width
 
     @property
     def own_cell(self) -> int:

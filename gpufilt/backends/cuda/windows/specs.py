@@ -1,5 +1,6 @@
 """What the kernels with a window have in common. Each is `kernel(source, target, operand)`."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -136,3 +137,23 @@ class Tiled(WindowSpec):
 
     def geometry(self, shape: Shape, tile_depth: int) -> tuple[Triple, Triple]:
         return (tile_depth, self.height, self.width), (self.threads, 1, 1)
+
+
+@dataclass(frozen=True)
+class HeldTile(Tiled):
+    """A thread block holds its whole tile and halo at once. See `kernels/tiles.py`."""
+
+    depth: int
+
+    @property
+    def held(self) -> Triple:
+        z, y, x = self.window
+        return self.depth + z - 1, self.height + y - 1, self.width + x - 1
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.held)
+
+    @property
+    def outputs(self) -> int:
+        return self.depth * self.height * self.width

@@ -1,4 +1,4 @@
-"""How the medians that hold a whole tile and halo find their cells and outputs."""
+"""How the kernels that hold a whole tile and halo find their cells and outputs."""
 
 from typing import Any
 
@@ -7,8 +7,7 @@ import numpy as np
 from gpufilt.backends.cuda.compiler import cuda, device_function
 from gpufilt.backends.cuda.kernels.primitives import advance, split
 from gpufilt.backends.cuda.kernels.voxels import loader
-from gpufilt.backends.cuda.rank.specs import WholeTile
-from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
+from gpufilt.backends.cuda.windows.specs import HeldTile, KernelInput, KernelOutput
 
 
 def locator(height: int, width: int) -> Any:
@@ -23,7 +22,7 @@ def locator(height: int, width: int) -> Any:
     return locate
 
 
-def placer(spec: WholeTile) -> Any:
+def placer(spec: HeldTile) -> Any:
     """A device function from a place in this thread block's tile to that in the launch."""
     depth, height, width = spec.depth, spec.height, spec.width
 
@@ -35,14 +34,14 @@ def placer(spec: WholeTile) -> Any:
     return place
 
 
-def key_reader(spec: WholeTile) -> Any:
-    """A device function: the key of a cell of this thread block's tile and halo."""
+def cell_reader(spec: HeldTile) -> Any:
+    """A device function: a cell of this thread block's tile and halo."""
     reach_z, reach_y, reach_x = (side - 2 for side in spec.window)
-    locate, place, to_key = locator(*spec.held[1:]), placer(spec), loader(spec.ends)
+    locate, place, to_cell = locator(*spec.held[1:]), placer(spec), loader(spec.ends)
     flat = spec.held[0] == 1
 
     @device_function
-    def read_key(source: KernelInput, target: KernelOutput, cell: int) -> Any:
+    def read_cell(source: KernelInput, target: KernelOutput, cell: int) -> Any:
         z, y, x = locate(cell)
         plane, row, column = place(0 if flat else z, y, x)
         # Where the tile overhangs the image, any voxel will do.
@@ -53,6 +52,6 @@ def key_reader(spec: WholeTile) -> Any:
         outside = np.int32(plane | row | column) < 0
         offset = plane * source.z_stride + row * source.y_stride + column * source.x_stride
         voxel = advance(source.data, 0 if outside else offset)[0]
-        return to_key(source.cval if outside else voxel)
+        return to_cell(source.cval if outside else voxel)
 
-    return read_key
+    return read_cell

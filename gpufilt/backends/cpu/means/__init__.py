@@ -1,0 +1,1 @@
+"""Weighted means: the bilateral filter and non-local means."""

@@ -1,0 +1,66 @@
+"""The loop over a box's offsets. It serves boxes of every size."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gpufilt.backends.cpu.compiler.code import Routine, Value, Variable
+from gpufilt.backends.cpu.compiler.numbers import plain_nan
+from gpufilt.backends.cpu.compiler.task import FinalStep, RegisterBlock
+from gpufilt.backends.cpu.linear.correlate import finish_sum
+from gpufilt.backends.cpu.pointwise.routine import ARITHMETIC
+from gpufilt.backends.cpu.tiles.programs import Operations, lowered
+from gpufilt.backends.cpu.tiles.sweep import Result, sweep
+from gpufilt.stencils.graph import Instruction
+from gpufilt.stencils.means import MeanBlock
+from gpufilt.stencils.stages import MEAN_CHAIN
+
+_OPERATIONS: Operations = ARITHMETIC | {
+    "fma": Value.fma,
+    "at_least": Value.max,
+    "if_nan": lambda x, then, otherwise: then.where(x.differs(x), otherwise),
+    "as_exponent": lambda x: (x.view(f"i{x.dtype.itemsize}") << np.finfo(x.dtype).nmant).view(x.dtype),
+}
+
+
+def weighted_means(code: Routine, shared: MeanBlock, block: RegisterBlock, final: FinalStep) -> None:
+    """`first_table` has the z, y and x of each of `count` offsets, and `table` has their numbers."""
+    work, count = final.value, code.field("count")
+    zero = code.constant(0, work, block.lanes)
+
+    def cells(offset: Value, corner: Value) -> Callable[[int, int, int], Value]:
+        plane, row, column = (code.field("first_table").item(offset * 3 + axis) for axis in range(3))
+        start = corner + row * code.pitch + column * work.itemsize
+        planes = [code.planes.item(plane + z) + start for z in range(block.planes + shared.patch[0] - 1)]
+        return lambda z, y, x: (planes[z] + code.pitch * y + x * work.itemsize).load(work, block.lanes)
+
+    def body(y: Value, x: Value) -> Iterator[Result]:
+        corner = y * code.pitch + x * work.itemsize
+        leaves: dict[str, Callable[..., Value]] = {
+            "cell": cells(count >> 1, corner),
+            "ratio": lambda numerator, denominator: zero.like(numerator / denominator),
+        }
+
+        def read(leaf: Instruction) -> Value:
+            return leaves[leaf.op](*leaf.place)
+
+        def carry(slot: int, value: Value) -> None:
+            chains[slot].value = value
+
+        totals = [Variable(zero) for _ in range(2 * shared.outputs)]
+        with code.loop(0, count, MEAN_CHAIN) as first:
+            chains = [Variable(zero) for _ in totals]
+            with code.loop(first, (first + MEAN_CHAIN).min(count)) as offset:
+                numbers = code.table + offset * (2 * work.itemsize)
+                leaves["partner"] = cells(offset, corner)
+                leaves["weight"] = lambda place: zero.like((numbers + place * work.itemsize).load(work))
+                leaves["state"] = lambda slot: chains[slot].value
+                next(lowered(code, shared.step(), _OPERATIONS, read, carry), None)
+            for total, chain in zip(totals, chains, strict=True):
+                total.value += chain.value
+            code.return_if_stopped()
+        leaves["state"] = lambda slot: totals[slot].value
+        for mean in lowered(code, shared.means(), _OPERATIONS, read):
+            yield Result(plain_nan(mean))
+
+    sweep(code, block, final, body, finish_sum)

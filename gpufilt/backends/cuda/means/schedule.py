@@ -1,0 +1,89 @@
+"""Which kernel runs a weighted mean, and on what tile. Measured on an H100 with tests/benchmarks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpufilt.backends.cuda.linear.specs import Sums
+from gpufilt.backends.cuda.specs import round_up
+from gpufilt.backends.cuda.windows.scheduling import ZYX, Scheduler, Step
+from gpufilt.backends.cuda.windows.specs import WEIGHT_VECTOR, HeldTile, WindowSpec
+from gpufilt.stencils.means import MeanBlock, numbers_of
+from gpufilt.stencils.stages import WeightedMean
+from gpufilt.stencils.types import Triple
+
+_MOST_CELLS = 700  # of a thread's block, which is unrolled
+_REGISTERS = 128
+
+# The best first, and then those for halos that leave less of the shared memory.
+_DEEP_TILES = (8, 16, 32), (8, 8, 32), (4, 8, 32), (4, 8, 8)
+_FLAT_TILES = (1, 64, 32), (1, 32, 32)
+
+
+class Means(Sums):
+    def numbers(self, part: Any) -> tuple[float, ...]:
+        return 0, 0, 0, 0
+
+
+@dataclass(frozen=True)
+class PlainMean(WindowSpec):
+    builder = "means.kernels:build_plain"
+
+    block: MeanBlock
+    box: Triple
+
+    def operand_values(self, part: WeightedMean, axes: Triple) -> np.ndarray:
+        return np.pad(numbers_of(part), ((0, 0), (0, WEIGHT_VECTOR - 2)))
+
+    def operations(self, part: WeightedMean) -> float:
+        return 10 * self.block.operations * part.biases.size
+
+
+@dataclass(frozen=True)
+class TiledMean(PlainMean, HeldTile):
+    """Each thread makes one block of outputs, and neighbouring threads lie along X."""
+
+    builder = "means.kernels:build_tiled"
+
+    @property
+    def threads(self) -> int:
+        return self.outputs // self.block.outputs
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.cells * self.cell_bytes
+
+    def operations(self, part: WeightedMean) -> float:
+        return self.block.operations * part.biases.size
+
+
+class MeanScheduler(Scheduler):
+    stage: WeightedMean
+
+    @property
+    def ends(self) -> Means:
+        return Means(self.source, self.target, self.stage.biases.dtype.name)
+
+    def plain(self) -> list[Step]:
+        return [Step(PlainMean(self.ends, MeanBlock.of(self.stage), self._box), self.stage)]
+
+    def tiled(self) -> list[Step] | None:
+        tiles = [self.tile] if self.tile else _DEEP_TILES if self.stage.window[0] > 1 else _FLAT_TILES
+        spec = next(filter(self.fits, map(self._on_tile, tiles)), None)
+        return [Step(spec, self.stage, ZYX, spec.depth)] if spec else None
+
+    @property
+    def _box(self) -> Triple:
+        depth, height, width = self.stage.biases.shape
+        return depth, height, width
+
+    def _on_tile(self, tile: Triple) -> TiledMean:
+        depth, height, width = tile
+        stage = self.stage
+        planes, rows = (4, 4) if stage.window[0] > 1 else (1, 8)
+        if stage.omit_nan or stage.biases.itemsize > 4:  # which take twice the registers
+            rows //= 2
+        block = MeanBlock.of(stage, min(planes, depth), min(rows, height)).within(_MOST_CELLS)
+        sides = round_up(height, block.rows), width, round_up(depth, block.planes)
+        return TiledMean(self.ends, stage.window, *sides, block, self._box, registers=_REGISTERS)

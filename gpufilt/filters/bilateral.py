@@ -1,0 +1,64 @@
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from gpufilt.errors import OptionError
+from gpufilt.filters.denoising import AUTO, Denoising, check_voxels
+from gpufilt.filters.options import option
+
+if TYPE_CHECKING:
+    from gpufilt.stencils.extents import Extent, ExtentLike, WindowAxes
+    from gpufilt.stencils.means import Likeness
+
+
+class Bilateral(Denoising):
+    """Smooth noise but not edges: a Gaussian over voxels of like value.
+
+    >>> bilateral([[10, 12, 8, 10, 90, 92, 88, 90]], sigma_value=10)
+    array([[10, 10, 10, 10, 90, 90, 90, 90]])
+    """
+
+    examples = (
+        "scan.tif -o clean.tif",
+        "stack.tif --sigma 0.3um --sigma-value 40 -o clean.tif --preview look.png",
+    )
+    level_keyword, noises = "sigma_value", 2.5
+
+    sigma: ExtentLike | float = option(1.5, "EXTENT", "N, YxX, ZxYxX, or as in 0.3um.", positional=True)
+    sigma_value: Any = option(
+        AUTO,
+        "NUMBER",
+        "Differences well above this are edges; auto is 2.5 times the noise. "
+        "With commas, one for each channel.",
+        positional=True,
+        per_channel=True,
+    )
+
+    @property
+    def extents(self) -> list[Extent]:
+        from gpufilt.stencils.extents import Extent
+
+        return [Extent.parse(self.sigma, "sigma")]
+
+    def likeness(self, axes: WindowAxes, level: float) -> Likeness:
+        import numpy as np
+
+        from gpufilt.stencils.limits import MEAN_VOXELS, check_window
+        from gpufilt.stencils.means import Likeness
+
+        (sigma,) = self.extents
+        if not max(sigma.values):
+            raise OptionError(f"--sigma cannot be {self.sigma}", "Use a number above 0")
+        deviations = sigma.in_voxels(axes)
+        box = tuple(2 * math.ceil(min(2 * deviation, 1e18)) + 1 for deviation in deviations)
+        check_window(box)
+        axes.check(box, "the window")
+        check_voxels(box, MEAN_VOXELS, "the window")
+        z, y, x = np.ix_(
+            *(
+                (np.arange(side) - side // 2) / max(deviation, 1e-9)
+                for side, deviation in zip(box, deviations, strict=True)
+            )
+        )
+        return Likeness(-(z * z + y * y + x * x) / 2, level * math.sqrt(2))

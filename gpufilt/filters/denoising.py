@@ -1,0 +1,137 @@
+"""What the filters that keep edges share: an option that follows the noise, and the measuring of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from gpufilt.errors import LimitError, OptionError
+from gpufilt.filters.base import Filter, Lowered, Measured
+from gpufilt.filters.options import option
+
+if TYPE_CHECKING:
+    from numpy import dtype as DType
+
+    from gpufilt.filters.lowering import Lowering
+    from gpufilt.stencils.extents import Extent, WindowAxes
+    from gpufilt.stencils.formulas import Term
+    from gpufilt.stencils.means import Likeness
+    from gpufilt.stencils.percentiles import Survey
+
+AUTO = "auto"
+
+
+class Denoising(Filter):
+    heading = "Denoising"
+    notes = "The noise is taken to be white, and as strong everywhere. For CT, see docs/denoising.md."
+
+    level_keyword: ClassVar[str]  # of the option that may be measured
+    noises: ClassVar[float] = 1  # how many times the noise it then is
+
+    @property
+    def extents(self) -> list[Extent]:
+        raise NotImplementedError
+
+    def likeness(self, axes: WindowAxes, level: float) -> Likeness:
+        """The weights, given that option's value."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        axes = self.any_axes()
+        # A window that is too large for a volume may suit a plane.
+        if not self.along and all(len(extent.values) < 3 for extent in self.extents):
+            axes.along = "YX"
+        self.likeness(axes, self._level or 1)
+
+    def gauge(self, lengths: Mapping[str, int]) -> Filter:
+        axes = "".join(axis for axis, length in lengths.items() if length > 1)
+        return Roughness(
+            along=self.along, planewise=self.planewise, nan=self.nan, mode="mirror", long_axes=axes
+        )
+
+    def survey(self, dtype: DType, value_scale: tuple[float, float] | None) -> Survey[dict[str, Measured]]:
+        from gpufilt.stencils.noise import noise
+
+        if self._level is not None:
+            return {}
+        level = float(f"{self.noises * (yield from noise(dtype)):.4g}")
+        # As a number 0 is refused, so a history keeps the word that gave it.
+        return {self.level_keyword: Measured(level, f"{level:g}" if level else AUTO)}
+
+    def lower(self, plan: Lowering) -> Lowered:
+        if self._level == 0:
+            plan.axes.warnings.append(
+                f"{self.name} found no noise, as in a constant image, and copied the voxels"
+            )
+            return Lowered(plan.copy(plan.source), True)
+        return Lowered(plan.weighted_mean(plan.source, self.likeness(plan.axes, self._level or 1)), True)
+
+    @property
+    def _level(self) -> float | None:
+        """None until it is measured."""
+        typed, flag = getattr(self, self.level_keyword), f"--{self.level_keyword.replace('_', '-')}"
+        if isinstance(typed, Measured):
+            return typed.value and positive(typed.value, f"the measured {flag}")
+        return None if str(typed).strip() == AUTO else positive(typed, flag, ", or auto")
+
+
+def positive(typed: Any, flag: str, other_words: str = "") -> float:
+    try:
+        value = float(typed)
+    except (TypeError, ValueError, OverflowError):
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise OptionError(f"{flag} cannot be {typed}", f"Use a number above 0{other_words}")
+    if not 1e-60 <= value <= 1e60:  # squares of their products must fit a float64
+        raise LimitError(f"{flag} is {typed}, outside the limits of 1e-60 and 1e60", "Scale the image first")
+    return value
+
+
+def check_voxels(box: tuple[int, ...], most: int, what: str) -> None:
+    if math.prod(box) > most:
+        raise LimitError(
+            f"{what} holds {math.prod(box):,} voxels, over the limit of {most:,}",
+            "Use a smaller one, or bin the image first",
+        )
+
+
+class Roughness(Filter):
+    """What `stencils/noise.py` counts, in stored values. It is no command."""
+
+    takes_calibrated_options = True
+
+    long_axes: str = option("", "AXES", "Those along which a voxel has neighbours.")
+
+    def lower(self, plan: Lowering) -> Lowered:
+        from gpufilt.stencils.masks import Mask
+        from gpufilt.stencils.noise import SIDES
+        from gpufilt.stencils.sums import linear_stage
+        from gpufilt.stencils.types import FLOAT64
+
+        def mask(line: list[float], sides: list[int]) -> Mask:
+            return Mask.from_lines(*(line if side in sides else [1] for side in range(3)))
+
+        around = [side for side, axis in enumerate(plan.axes.sides) if axis in self.long_axes]
+        along = [side for side in around if plan.axes.spans[side]]
+        if not along:
+            return Lowered(plan.pointwise(lambda v: v - v, plan.source), keeps_scale=False)
+        side = SIDES[len(around)]
+        box, voxels = mask([1 / side] * side, around), side ** len(around)
+        # A difference with a NaN is NaN under either rule.
+        omits_nan, plan.omits_nan = plan.omits_nan, False
+        steps = [plan.convolve(plan.source, mask([1, -1], [each])) for each in along]
+        plan.omits_nan = omits_nan
+        squares = plan.pointwise(_sum_of_squares, *steps, compute=FLOAT64)
+        means = [plan.sum(image, linear_stage(box, plan.dtype_of(image))) for image in (squares, *steps)]
+
+        def roughness(square: Term, *slopes: Term) -> Term:
+            # On an edge the square of the differences' sum is above the sum of their squares.
+            excess = _sum_of_squares(*slopes) * voxels / (square + 1e-300) - 1.05
+            return (square / (2 * len(along))).apply("sqrt") * (excess * -1e30).apply("clamp", -1, 1)
+
+        return Lowered(plan.pointwise(roughness, *means, compute=FLOAT64), keeps_scale=False)
+
+
+def _sum_of_squares(first: Term, *others: Term) -> Term:
+    return sum((each * each for each in others), first * first)

@@ -1,0 +1,69 @@
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from gpufilt.errors import OptionError
+from gpufilt.filters.denoising import AUTO, Denoising, check_voxels, positive
+from gpufilt.filters.options import number, option
+
+if TYPE_CHECKING:
+    from gpufilt.stencils.extents import Extent, ExtentLike, WindowAxes
+    from gpufilt.stencils.means import Likeness
+    from gpufilt.stencils.types import Triple
+
+
+class Nlmeans(Denoising):
+    """Non-local means: average the voxels whose surroundings are alike.
+
+    >>> nlmeans([[10, 12, 8, 10, 90, 92, 88, 90]], noise=3)
+    array([[10, 10, 10, 10, 90, 90, 90, 90]])
+    """
+
+    examples = (
+        "scan.tif -o clean.tif",
+        "scan.tif --noise 120 --strength 0.8 -o clean.tif --preview look.png",
+        "sections.tif --2d --patch 5 --search 13 -o clean.tif",
+    )
+    level_keyword = "noise"
+
+    patch: ExtentLike = option(
+        3,
+        "EXTENT",
+        "The odd width of the boxes that are compared: N, YxX, ZxYxX, or as in 0.5um.",
+        positional=True,
+    )
+    search: ExtentLike = option(7, "EXTENT", "The odd width of the box that is averaged.", positional=True)
+    noise: Any = option(
+        AUTO, "NUMBER", "The noise's standard deviation. With commas, one for each channel.", per_channel=True
+    )
+    strength: float = option(1, "NUMBER", "More smooths more.", read=number)
+
+    @property
+    def extents(self) -> list[Extent]:
+        from gpufilt.stencils.extents import Extent
+
+        return [Extent.parse_window(self.patch, "--patch"), Extent.parse_window(self.search, "--search")]
+
+    def likeness(self, axes: WindowAxes, level: float) -> Likeness:
+        import numpy as np
+
+        from gpufilt.stencils.limits import MEAN_VOXELS, PATCH_VOXELS, check_window
+        from gpufilt.stencils.means import Likeness
+
+        strength = positive(self.strength, "--strength")
+        search = _odd_box(self.extents[1], "--search", axes, MEAN_VOXELS)
+        # A patch of one voxel still filters, so it deserves no warning.
+        patch = _odd_box(self.extents[0], "--patch", dataclasses.replace(axes, warnings=[]), PATCH_VOXELS)
+        check_window(tuple(np.add(search, patch) - 1))
+        return Likeness(np.full(search, 2 / strength**2), strength * level, patch)
+
+
+def _odd_box(extent: Extent, flag: str, axes: WindowAxes, most: int) -> Triple:
+    box = extent.window(axes, flag)
+    if any(side % 2 == 0 for side in box):
+        raise OptionError(
+            f"{flag} is even, and so has no centre", "Use an odd size on every axis: 2 * radius + 1"
+        )
+    check_voxels(box, most, flag)
+    return box

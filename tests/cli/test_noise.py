@@ -1,0 +1,104 @@
+"""The noise that `bilateral` and `nlmeans` measure, what becomes of it, and what they refuse."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_array_equal
+
+from tests import oracle
+from tests.test_denoising import noisy, phantom
+
+
+@pytest.fixture
+def measured(gpufilt):
+    def measure(image, options=""):
+        np.save("in.npy", image)
+        line = gpufilt(f"nlmeans in.npy --search 3 -o out.npy --overwrite --json {options}").lines[0]
+        return line["steps"][0]["measured"]["noise"]
+
+    return measure
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"), [((40, 40, 40), ""), ((200, 200), ""), ((99, 24, 24), "--axes TYX --along T")]
+)
+@pytest.mark.parametrize(
+    ("contrast", "noise"), [(20, 10), (40, 10), (150, 2), (5, 0.5), (40, 0.35), (40, 0.2)]
+)
+def test_white_noise_is_measured_beside_edges_and_in_dim_data(measured, shape, options, contrast, noise):
+    clean = 50 + contrast * phantom(shape)
+    image = noisy(clean, noise, "uint8")
+    assert measured(image, options) == [pytest.approx((image - clean).std(), rel=0.1)]
+
+
+def test_a_mask_and_nan_are_left_out(measured):
+    image = noisy(np.full((150, 150), 100), 2)
+    image[:90] = 0
+    image[np.random.default_rng(2).random(image.shape) < 0.2] = np.nan
+    assert measured(image, "--nan omit") == [pytest.approx(2, rel=0.1)]
+
+
+def test_noise_is_measured_along_the_steps_axes(measured):
+    flicker = noisy(np.zeros((900, 1, 1)), 50)
+    movie = noisy(flicker + np.zeros((900, 16, 16)), 1)
+    assert measured(movie, "--axes TYX") == [pytest.approx(1, rel=0.1)]
+    assert measured(movie, "--axes TYX --along T")[0] > 5
+    assert measured(movie, "--axes TYX --along T --crop t=7")[0] > 1.5
+
+
+def test_blocks_do_not_change_the_value(measured):
+    image = noisy(100 * phantom((40, 160, 160)), 10)
+    assert measured(image) == measured(image, "--memory 8M")
+
+
+def test_one_odd_voxel_is_not_constant(measured):
+    assert measured(np.pad(np.ones((1, 1), np.uint8), 50))[0] > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "keyword", "level"), [("bilateral", "sigma_value", 25), ("nlmeans", "noise", 10)]
+)
+def test_a_constant_channel_is_copied_and_the_history_replays(gpufilt, name, keyword, level):
+    image = np.stack([np.full((60, 70), 9, np.uint16), noisy(100 + 100 * phantom((60, 70)), 10, "uint16")])
+    tifffile.imwrite("in.tif", image, imagej=True, metadata={"axes": "CYX"})
+    done = gpufilt(f"{name} in.tif --mode constant -o out.tif --json")
+    assert done.lines[0]["steps"][0]["measured"] == {keyword: [0, pytest.approx(level, rel=0.1)]}
+    assert "constant image" in done.stderr
+    assert_array_equal(tifffile.imread("out.tif")[0], image[0])
+    Path("recipe.txt").write_text(gpufilt("info --history out.tif").stdout)
+    gpufilt("run in.tif --recipe recipe.txt -o again.tif")
+    assert_array_equal(tifffile.imread("again.tif"), tifffile.imread("out.tif"))
+
+
+def test_levels_are_stored_values_under_a_calibration(gpufilt):
+    image = noisy(200 + 100 * phantom((50, 60)), 10, "uint16")
+    tifffile.imwrite("in.tif", image, imagej=True, metadata={"cf": 0, "c0": 5, "c1": -3, "vunit": "HU"})
+    done = gpufilt("bilateral in.tif --dtype float32 -o out.tif --json")
+    (level,) = done.lines[0]["steps"][0]["measured"]["sigma_value"]
+    assert level == pytest.approx(25, rel=0.1)
+    oracle.assert_close(tifffile.imread("out.tif"), 5 - 3 * oracle.bilateral(image, (1.5, 1.5), level), 0.01)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("nlmeans --patch 4", "odd"),
+        ("nlmeans --search 3x6", "odd"),
+        ("nlmeans --search 401x401", "131,072"),
+        ("nlmeans --patch 65x65", "4,096"),
+        ("nlmeans --search 1x2049", "2,049"),
+        ("nlmeans --noise 0", "above 0"),
+        ("nlmeans --noise 3,nan", "above 0"),
+        ("nlmeans --strength -1", "above 0"),
+        ("bilateral --sigma 0", "above 0"),
+        ("bilateral --sigma 100x100", "131,072"),
+        ("bilateral --sigma-value automatic", "or auto"),
+        ("bilateral --sigma-value 1e-99", "limits"),
+        ("nlm", "Use nlmeans"),
+        ("denoise", "Use nlmeans"),
+    ],
+)
+def test_refusals_come_before_any_input_is_opened(gpufilt, line, cause):
+    assert cause in gpufilt(f"{line} absent.tif -o out.tif", status=2).stderr
