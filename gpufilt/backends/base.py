@@ -35,6 +35,7 @@ class Outcome:
     tile: Triple | None = None
     methods: dict[int, str] = field(default_factory=dict)  # by step, where it is not `direct`
     warnings: tuple[str, ...] = ()
+    saturated: dict[int, int] = field(default_factory=dict)  # `ImageInfo.saturated`, so far
 
 
 class Backend(ABC):

@@ -95,6 +95,7 @@ def run_block(
             source.read(place, voxels[within(part, around)])
     with filtering:
         outcomes = filter_block(pipeline, backend, block, out)
+    own.saturated = source.info.saturated.copy()
     own.warnings = source.info.warnings + overflow_warnings(
         pipeline, voxels, out.voxels
     )  # reading finds some

@@ -16,7 +16,12 @@ class InputOptions(Declared):
         None, "ZxYxX", "With a unit, as in 0.5x0.1x0.1um.", group=_INPUT
     )
     frame_interval: str | float | None = option(None, "TIME", "The step along T, as in 33ms.", group=_INPUT)
-    allow_gaps: bool = switch("Accept slices with numbers missing.", group=_INPUT)
+    allow_gaps: bool = switch("Accept slices with numbers missing, or unevenly spaced.", group=_INPUT)
+    shape: str | tuple[int, ...] | None = option(None, "ZxYxX", "Of a raw file.", group=_INPUT)
+    input_dtype: str | None = option(
+        None, "TYPE", "Of a raw file, as in uint16 or float32. '>u2' is big-endian.", group=_INPUT
+    )
+    offset: int | None = option(None, "BYTES", "Where a raw file's voxels begin.", read=number, group=_INPUT)
     json: bool = switch("Print one JSON line per input on stdout.", group=_REPORT)
 
     def __post_init__(self) -> None:
@@ -42,7 +47,7 @@ class JobOptions(InputOptions):
         None, "RANGES", "Write only this part, as in z=10:110,y=:256,c=0.", group=_OUTPUT
     )
     format: str | None = option(
-        None, "NAME", "For slices and batches: tif, imagej, ome.tif, png, npy or zarr.", group=_OUTPUT
+        None, "NAME", "For slices and batches: imagej, or a suffix such as tif, png or zarr.", group=_OUTPUT
     )
     compression: str | None = option(None, "NAME", "none, zlib, zstd or lzw. Never lossy.", group=_OUTPUT)
     skip_existing: bool = switch("Skip inputs whose output exists.", group=_OUTPUT)

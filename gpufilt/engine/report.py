@@ -41,6 +41,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
+    _saturated: dict[int, int] = field(default_factory=dict)
     _told: int = 0  # of the warnings
 
     def warn(self, *warnings: str) -> None:
@@ -59,6 +60,7 @@ class Report:
             self.variant = outcome.variant or self.variant
             self.tile = outcome.tile or self.tile
             self.warn(*outcome.warnings)
+            self._saturated |= outcome.saturated
             for stage, seconds in outcome.seconds.items():
                 self.seconds[stage] += seconds
 
@@ -66,6 +68,8 @@ class Report:
         return sum(count for (_, counted), count in self.counts.items() if counted == what)
 
     def warn_of_counts(self) -> None:
+        if count := sum(self._saturated.values()):
+            self.warn(f"{count:,} of the input's voxels did not fit int16 once rescaled, and were saturated")
         steps = self.pipeline.steps if self.pipeline else ()
         for number, step in enumerate(steps):
             where = f"In step {number + 1}, " * (len(steps) > 1)

@@ -1,7 +1,10 @@
 """From a job's options to the values that formats, back ends and jobs take."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.cpu.allowance import cpu_allowance
@@ -14,9 +17,11 @@ from gpufilt.filters.chains import lower
 from gpufilt.filters.steps import Step
 from gpufilt.formats import ReadOptions, WriteOptions, locate_outputs
 from gpufilt.formats.axes import parse_axes
+from gpufilt.formats.image import RawLayout
 from gpufilt.stencils.extents import parse_frame_interval, parse_tile, parse_voxel_size
 
 _BUDGET_PER_THREAD = 16 * MIB
+_RAW_TYPES = "u?int(8|16|32|64)|float(16|32|64)|[<>|=]?([ui][124]|f[248])|[<>=][ui]8"
 
 
 class Settings:
@@ -71,8 +76,36 @@ def read_options(options: InputOptions, threads: int) -> ReadOptions:
     voxel_size = None if options.voxel_size is None else parse_voxel_size(options.voxel_size)
     interval = None if options.frame_interval is None else parse_frame_interval(options.frame_interval)
     return ReadOptions(
-        axes, options.series, options.allow_gaps, voxel_size, threads, interval, dataset=options.dataset
+        axes,
+        options.series,
+        options.allow_gaps,
+        voxel_size,
+        threads,
+        interval,
+        options.dataset,
+        _raw_layout(options),
     )
+
+
+def _raw_layout(options: InputOptions) -> RawLayout | None:
+    shape, name, offset = options.shape, options.input_dtype, options.offset or 0
+    if shape is None and name is None and options.offset is None:
+        return None
+    if shape is None or name is None:
+        raise OptionError("a raw file needs both --shape and --input-dtype")
+    sides = re.split("[x×,]", shape.lower()) if isinstance(shape, str) else map(str, np.ravel(shape))
+    lengths = tuple(int(side) if re.fullmatch(" *[0-9]{1,18} *", side) else 0 for side in sides)
+    if len(lengths) < 2 or 0 in lengths:
+        raise OptionError(f"--shape cannot be '{shape}'", "Write ZxYxX in voxels, as in 100x512x512")
+    # NumPy's float, int and u8 are 64 bits wide, which is not what the makers of raw files mean by them.
+    if isinstance(name, str) and not re.fullmatch(_RAW_TYPES, name):
+        raise OptionError(
+            f"--input-dtype cannot be '{name}'",
+            "Name a type with its width, such as uint8, int16 or float32, or '>u2' for big-endian",
+        )
+    if not (isinstance(offset, int) and offset >= 0):
+        raise OptionError(f"--offset cannot be {offset}", "Give a whole number of bytes, from 0")
+    return RawLayout(lengths, np.dtype(name), offset)
 
 
 def _write_options(options: JobOptions) -> WriteOptions:

@@ -4,13 +4,38 @@ import bisect
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpufilt.formats.files.parallel import Task
-from gpufilt.formats.voxels import GrainCache, RawVoxels, Voxels, run_starts, trailing_box
+from gpufilt.formats.voxels import (
+    ChunkedVoxels,
+    GrainCache,
+    RawVoxels,
+    Voxels,
+    run_starts,
+    tile_at,
+    trailing_box,
+)
 from gpufilt.stencils.regions import Region, Shape, shape_of, whole
+
+_PIECE_BYTES = 1 << 19
+
+
+def in_pieces(
+    stored: Voxels, dtype: DTypeLike, convert: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> Voxels:
+    """For voxels that are costly to reach: pieces are read as `dtype`, converted, and kept like chunks."""
+    piece = trailing_box(stored.shape, _PIECE_BYTES // np.dtype(dtype).itemsize)
+
+    def load(index: Shape) -> np.ndarray:
+        box = tile_at(index, piece, stored.shape)
+        stored.read(box, values := np.empty(shape_of(box), dtype))
+        return convert(values)
+
+    return ChunkedVoxels(stored.shape, piece, load, 3 * _PIECE_BYTES)
 
 
 class TransposedVoxels(Voxels):

@@ -9,7 +9,15 @@ from pathlib import Path
 from gpufilt.errors import OptionError, OutputError
 from gpufilt.formats.files.names import FILE_MANAGER_LITTER, is_pattern, pattern_folder
 from gpufilt.formats.image import WriteOptions
-from gpufilt.formats.registry import WRITTEN, Format, Slice, folder_format, named_format, split_suffix
+from gpufilt.formats.registry import (
+    WRITTEN,
+    Format,
+    Slice,
+    file_format,
+    folder_format,
+    named_format,
+    split_suffix,
+)
 from gpufilt.formats.slices.listing import list_slices, would_be_listed
 
 _NEVER_WRITTEN = "An input is never written to: choose another output"
@@ -113,6 +121,11 @@ def _named(output: str, format: Format | None) -> Destination:
     path = Path(output)
     named = named_format(path)
     if not (named and named.is_shared) and (output.endswith(("/", os.sep)) or not path.suffix):
+        if format and not (format.as_slice or format.is_shared):
+            raise OptionError(
+                f"{output} would be a folder of slices, which cannot be {format.name} files",
+                f"Name one file, such as {path.name or 'out'}{format.suffixes[0]}, or use -d for a batch",
+            )
         return Destination(path, not (format and format.is_shared), format)
     if not (named and named.writer):
         suffixes = ", ".join(dict.fromkeys(one.suffixes[0] for one in WRITTEN.values()))
@@ -120,7 +133,7 @@ def _named(output: str, format: Format | None) -> Destination:
             f"{output} cannot be written: {path.suffix} is not an output format",
             f"End the name in one of {suffixes}, or in a slash for a folder of slices",
         )
-    if format and (format.writer != named.writer or (format.name, named.name) == ("imagej", "ome.tif")):
+    if format and (format.title != named.title or (format.name, named.name) == ("imagej", "ome.tif")):
         raise OptionError(f"--format {format.name} contradicts the name {output}", "Leave out --format")
     # Of two flavours of one format, "tif" leaves the choice to the other.
     return Destination(path, False, format if format and format.name != "tif" else named)
@@ -129,7 +142,7 @@ def _named(output: str, format: Format | None) -> Destination:
 def _in_batch(name: str, folder: Path, format: Format | None) -> Destination:
     path = pattern_folder(name) if is_pattern(name) else Path(name)
     own_name = Path(os.path.abspath(path)).name  # noqa: PTH100 - a link keeps its own name
-    stem, own = split_suffix(own_name)
+    stem, own = split_suffix(own_name)[0], file_format(path)
     if (as_folder := folder_format(path)) and as_folder.writer:
         own = as_folder
     elif os.path.isdir(path):  # noqa: PTH112 - never raises
@@ -172,7 +185,8 @@ def _refuse_overlap(path: Path, inputs: dict[Hashable, Path]) -> None:
     # A file added to a folder of slices or to a Zarr would change that input.
     for folder in place.parents:
         identity = _identity(folder)
-        if identity in inputs and (folder_format(folder) or would_be_listed(place, str(folder))):
+        format = folder_format(folder) if identity in inputs else None
+        if identity in inputs and ((format and format.is_shared) or would_be_listed(place, str(folder))):
             raise _joins_input(path, inputs[identity])
     with suppress(OSError):  # most outputs are no folder
         for member in place.iterdir():

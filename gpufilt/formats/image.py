@@ -4,16 +4,23 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpufilt.errors import InputError
+from gpufilt.formats.placement import Placement
 from gpufilt.stencils.units import Quantity
 
 MIN_IS_WHITE, MIN_IS_BLACK, RGB, PALETTE, YCBCR = 0, 1, 2, 3, 6  # TIFF's photometric codes
 UNASSOCIATED_ALPHA = 2  # TIFF's extra-sample code
 PIXEL = "pixel"  # the unit of an origin along an axis whose spacing is unknown
+
+
+class RawLayout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    offset: int
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,7 @@ class ReadOptions:
     threads: int = 1
     frame_interval: float | None = None  # seconds; overrides the file's
     dataset: str | None = None  # a path inside an HDF5 file
+    raw: RawLayout | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,7 @@ class Metadata:
     # Calibration, in the file's own units.
     spacing: Mapping[str, Quantity] = field(default_factory=dict)  # by "Z", "Y", "X" and "T"
     origin: Mapping[str, Quantity] = field(default_factory=dict)  # position and time of the first voxel
+    placement: Placement | None = None  # of the whole input, even in a part
     # Display.
     channel_names: tuple[str, ...] = ()
     channel_luts: tuple[np.ndarray, ...] = ()  # uint8 (3, 256) each
@@ -97,6 +106,7 @@ class Metadata:
     png_chunks: tuple[tuple[bytes, bytes], ...] = ()
     hdf5: Any = None  # an `hdf5.labels.Place`
     zarr: Any = None  # a `zarr.ngff_read.Pyramid`
+    header: Any = None  # of an MRC, NIfTI or NRRD file, in the class that its module has for it
 
 
 @dataclass(frozen=True)
@@ -123,6 +133,8 @@ class ImageInfo:
     warnings: tuple[str, ...] = ()
     # Gain and offset of a linear calibration that is not the identity: value = gain * voxel + offset.
     value_scale: tuple[float, float] | None = None
+    # By plane, the voxels whose true value does not fit `dtype`. The reader fills it as it comes upon them.
+    saturated: dict[int, int] = field(default_factory=dict)
 
     @property
     def leading_axes(self) -> str:

@@ -16,8 +16,7 @@ from gpufilt.formats.files.names import is_pattern
 from gpufilt.formats.files.parallel import SMALLEST_SHARED_JOB, run_tasks
 from gpufilt.formats.files.stored import reading
 from gpufilt.formats.image import ImageInfo, ReadOptions, pick_series
-from gpufilt.formats.registry import Slice, folder_format, read_file
-from gpufilt.formats.slices.listing import slice_rank
+from gpufilt.formats.registry import Slice, folder_format, read_file, slice_rank
 from gpufilt.formats.slices.numbering import are_numbered_alike
 from gpufilt.formats.slices.read import read_slices
 from gpufilt.formats.voxels import GrainCache, Voxels
@@ -103,6 +102,9 @@ def open_source(name: str | os.PathLike[str], options: ReadOptions | None = None
         info = interpret(replace(stored.info, name=name), options)
     if options.dataset and info.format not in ("h5", "bdv"):
         raise InputError(f"{name} is no HDF5 file, and has no datasets", "Leave out --dataset")
+    if options.raw and info.format != "raw":
+        unused = "--shape, --input-dtype and --offset are ignored: they are for raw files"
+        info = replace(info, warnings=(*info.warnings, unused))
     if not stored.info.series:
         pick_series(name, info.series, options.series)
     return Source(info, stored.voxels, options.threads)

@@ -8,22 +8,12 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from gpufilt.errors import InputError
-from gpufilt.formats.arranging import TransposedVoxels
+from gpufilt.formats.arranging import TransposedVoxels, in_pieces
 from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import ImageInfo, ReadOptions, WriteOptions, shape_text
 from gpufilt.formats.sink import RawOutput, display_losses
-from gpufilt.formats.voxels import (
-    ChunkedVoxels,
-    RawVoxels,
-    StoredImage,
-    Voxels,
-    delivered_dtype,
-    tile_at,
-    trailing_box,
-)
-from gpufilt.stencils.regions import Shape, shape_of
-
-_FORTRAN_PIECE_BYTES = 1 << 19
+from gpufilt.formats.voxels import RawVoxels, StoredImage, Voxels, delivered_dtype
+from gpufilt.stencils.regions import Shape
 
 
 def read_npy_header(file: StoredFile) -> tuple[tuple[int, ...], bool, np.dtype, int]:
@@ -58,15 +48,7 @@ def read_npy(file: StoredFile, options: ReadOptions) -> StoredImage:
 
 def _fortran_voxels(file: StoredFile, dtype: np.dtype, shape: Shape, offset: int) -> Voxels:
     """Each plane is spread over the whole file, so its pieces are worth keeping like decoded chunks."""
-    raw = RawVoxels(file, dtype, shape[::-1], [offset])
-    piece = trailing_box(raw.shape, _FORTRAN_PIECE_BYTES // dtype.itemsize)
-
-    def load(index: Shape) -> np.ndarray:
-        box = tile_at(index, piece, raw.shape)
-        raw.read(box, values := np.empty(shape_of(box), delivered_dtype(dtype, file.path)))
-        return values
-
-    pieces = ChunkedVoxels(raw.shape, piece, load, 3 * _FORTRAN_PIECE_BYTES)
+    pieces = in_pieces(RawVoxels(file, dtype, shape[::-1], [offset]), delivered_dtype(dtype, file.path))
     return TransposedVoxels(pieces, range(len(shape))[::-1])
 
 
@@ -81,4 +63,6 @@ class NpyOutput(RawOutput):
 
 def plan_npy(path: Path, info: ImageInfo, options: WriteOptions) -> NpyOutput:
     losses = ["A .npy file cannot hold the voxel size"] if info.voxel_size else []
+    if info.format != "npy" and set(info.axes) - set("ZYXS"):
+        losses.append(f"A .npy file cannot hold the axes: read it with --axes {info.axes}")
     return NpyOutput(path, info, options, (*losses, *display_losses(info, "A .npy file")))

@@ -43,6 +43,8 @@ def plan_output(
     output = plan_file(path, slice_info(result, format) if destination.is_slices else result, options)
     result, warnings = adapt_values(result, info.dtype, output.options.format, keeps_scale)
     warnings += output.warnings
+    if (placement := info.metadata.placement) and not (placement.is_upright or format.holds_placement):
+        warnings.append("The directions of the axes in space are dropped: only NIfTI and NRRD can hold them")
     if destination.is_slices:
         first = replace(output, info=slice_info(result, format))
         output = SlicesOutput(path, result, output.options, first=first)

@@ -5,6 +5,7 @@ A format's own modules never import this one, and are loaded when a file first n
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from importlib import import_module
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from gpufilt.errors import GpufiltError, InputError
-from gpufilt.formats import tiff, zarr
+from gpufilt.formats import dicom, tiff, zarr
 from gpufilt.formats.files.stored import StoredFile, reading
 from gpufilt.formats.image import ReadOptions
 from gpufilt.formats.voxels import StoredImage
@@ -47,6 +48,7 @@ class Format:
     is_folder: Callable[[Path], bool] | None = None  # recognises a folder that is one input
     folder_reader: str = ""  # (name, ReadOptions) -> StoredImage
     is_shared: bool = False  # it is written as a folder, which several machines can fill side by side
+    holds_placement: bool = False
     needs: tuple[str, str] | None = None  # a library, and the extra that installs it
 
     @property
@@ -57,7 +59,9 @@ class Format:
         """One of its functions, for the file `name`. Raises `error` if an extra is missing."""
         if self.needs and not find_spec(self.needs[0]):
             extra = self.needs[1]
-            raise error(f"{name} is a {self.title}, which needs the {extra} extra", install_hint(extra))
+            raise error(
+                f"{name} is in the {self.title} format, which needs the {extra} extra", install_hint(extra)
+            )
         module, _, attribute = function.partition(":")
         return getattr(import_module(f"{__package__}.{module}"), attribute)
 
@@ -70,6 +74,26 @@ _WRITTEN_TIFF: dict[str, Any] = _TIFF | {
 }
 _PICTURE: dict[str, Any] = {"becomes": "png", "as_slice": Slice.ALWAYS}
 _HDF5: dict[str, Any] = {"signature": rb"(.{512})*\x89HDF\r\n\x1a\n", "needs": ("h5py", "formats")}
+_NIFTI: dict[str, Any] = {
+    "reader": "volumes.nifti:read_nifti",
+    "writer": "volumes.nifti:plan_nifti",
+    "needs": ("nibabel", "formats"),
+    "holds_placement": True,
+}
+_NRRD: dict[str, Any] = {
+    "signature": rb"NRRD000",
+    "reader": "volumes.nrrd:read_nrrd",
+    "needs": ("nrrd", "formats"),
+}
+_MRC_SIGNATURE = rb".{208}MAP|.{64}(\0{0,3}[\1-\3]\0{0,3}){3}"  # or, in an old file, the numbers of the axes
+
+
+def _is_dicom_folder(path: Path) -> bool:
+    with suppress(OSError):
+        members = list(path.iterdir())
+        return not any(map(slice_rank, members)) and any(map(dicom.is_dicom, members))
+    return False
+
 
 # fmt: off
 FORMATS = {format.name: format for format in (
@@ -95,6 +119,16 @@ FORMATS = {format.name: format for format in (
     Format("nd2", "ND2", (".nd2",), rb"\xda\xce\xbe\x0a|\0\0\0\x0cjP  ", "nd2:read_nd2",
            needs=("nd2", "formats")),
     Format("lif", "LIF", (".lif",), rb"p\0\0\0.{4}\*", "lif:read_lif", needs=("liffile", "formats")),
+    Format("dicom", "DICOM", dicom.SUFFIXES, b"", "dicom.read:read_dicom", needs=("pydicom", "formats"),
+           is_folder=_is_dicom_folder, folder_reader="dicom.read:read_dicom_folder"),
+    Format("nii", "NIfTI", (".nii",), rb".{344}n\+1|.{4}n\+2", **_NIFTI),
+    Format("nii.gz", "gzipped NIfTI", (".nii.gz",), b"", **_NIFTI, compressions=("zlib",)),
+    Format("nrrd", "NRRD", (".nrrd",), **_NRRD, writer="volumes.nrrd:plan_nrrd", holds_placement=True,
+           compressions=("none", "zlib")),
+    Format("nhdr", "NRRD", (".nhdr",), **_NRRD),
+    Format("mrc", "MRC", (".mrc", ".map", ".rec", ".st", ".ali", ".mrcs"), _MRC_SIGNATURE,
+           "volumes.mrc_read:read_mrc", "volumes.mrc_write:plan_mrc", needs=("mrcfile", "formats")),
+    Format("raw", "raw", (".raw", ".vol", ".bin"), b"", "volumes.raw:read_raw", "volumes.raw:plan_raw"),
 )}
 # fmt: on
 WRITTEN = {name: format for name, format in FORMATS.items() if format.writer}
@@ -122,12 +156,22 @@ def named_format(path: Path) -> Format | None:
     return split_suffix(path.name)[1]
 
 
+def slice_rank(path: Path) -> Slice:
+    format = named_format(path)
+    return format.as_slice if format and not path.name.startswith(".") else Slice.NEVER
+
+
+def file_format(path: Path) -> Format | None:
+    """By its name, unless it is one of DICOM's nameless files."""
+    return named_format(path) or (FORMATS["dicom"] if dicom.is_dicom(path) else None)
+
+
 def folder_format(path: Path) -> Format | None:
     """By its name or its content: an image inside a plate, or one level of a pyramid, has no suffix."""
     named = named_format(path)
-    return next(
-        (one for one in FORMATS.values() if one.is_folder and (one is named or one.is_folder(path))), None
-    )
+    if named and named.is_shared:
+        return named
+    return next((one for one in FORMATS.values() if one.is_folder and one.is_folder(path)), None)
 
 
 def read_file(path: Path, options: ReadOptions) -> StoredImage:
@@ -142,7 +186,7 @@ def _checked_format(file: StoredFile) -> Format:
     """The one that the file's suffix promises, if its content agrees."""
     with file.open() as handle:
         head = handle.read(_HEAD_BYTES)
-    promised = named_format(file.path)
+    promised = file_format(file.path)
     if promised and promised.signature is not None and re.match(promised.signature, head, re.DOTALL):
         return promised
     for found in FORMATS.values():
@@ -153,6 +197,8 @@ def _checked_format(file: StoredFile) -> Format:
             )
     if head.startswith(b"PK\3\4"):
         raise InputError(f"{file.path} is a ZIP archive", "Unzip it first")
+    if head.startswith(b"\x1f\x8b"):
+        raise InputError(f"{file.path} is gzipped", "Unpack it first")
     titles = ", ".join(dict.fromkeys(format.title for format in FORMATS.values()))
     readable = f"gpufilt reads {titles}, and folders of slices"
     if promised is None:

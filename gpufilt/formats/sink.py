@@ -141,19 +141,27 @@ class RawOutput(FileOutput):
     def grains(self) -> list[Shape]:
         return [self.info.rows(1)]
 
+    @property
+    def voxel_bytes(self) -> int:
+        return self.info.dtype.itemsize
+
     @contextmanager
     def encode(self, file: BinaryIO) -> Iterator[WriteRegion]:
         offset = self.write_header(file)
         if self.options.threads >= _THREADS_FOR_MAPPING:
-            cast(BulkFile, file).share(offset, math.prod(self.info.shape) * self.info.dtype.itemsize)
+            cast(BulkFile, file).share(offset, math.prod(self.info.shape) * self.voxel_bytes)
         yield partial(self.write_voxels, file, offset)
 
     def write_voxels(self, file: BinaryIO, offset: int, region: Region, voxels: np.ndarray) -> None:
-        shape = self.info.shape
-        last_cut = max((axis for axis, span in enumerate(region) if len(span) < shape[axis]), default=0)
-        starts = run_starts(region, shape, last_cut)
-        for start, run in zip(starts, voxels.reshape(len(starts), -1), strict=True):
-            cast(BulkFile, file).write_at(offset + start * voxels.itemsize, run)
+        write_runs(file, offset, self.info.shape, region, voxels)
+
+
+def write_runs(file: BinaryIO, offset: int, shape: Shape, region: Region, voxels: np.ndarray) -> None:
+    """Put a region into the array of that shape which begins at `offset`."""
+    last_cut = max((axis for axis, span in enumerate(region) if len(span) < shape[axis]), default=0)
+    starts = run_starts(region, shape, last_cut)
+    for start, run in zip(starts, voxels.reshape(len(starts), -1), strict=True):
+        cast(BulkFile, file).write_at(offset + start * voxels.itemsize, run)
 
 
 def display_losses(info: ImageInfo, holder: str) -> list[str]:

@@ -6,6 +6,7 @@ import pytest
 
 from gpufilt.errors import InputError, OutputError
 from gpufilt.formats import open_source, registry
+from gpufilt.formats.image import RawLayout
 from tests.formats import layouts
 from tests.formats.helpers import copy, noise, read, run_python
 
@@ -24,7 +25,7 @@ def test_what_is_written_is_recognised_under_each_suffix(tmp_path, format):
     plane = noise((6, 7))
     for suffix in format.suffixes:
         copy(layouts.npy(tmp_path / "in.npy", plane), tmp_path / f"out{suffix.upper()}", format=format.name)
-        voxels, info = read(tmp_path / f"out{suffix.upper()}")
+        voxels, info = read(tmp_path / f"out{suffix.upper()}", raw=RawLayout(plane.shape, plane.dtype, 0))
         assert (info.format, voxels.tolist()) == (format.name, plane.tolist())
 
 
@@ -38,7 +39,8 @@ def test_a_missing_extra_is_named_with_its_install_command(tmp_path, monkeypatch
 
 
 def test_no_format_library_is_loaded_before_a_file_needs_it():
-    script = (
-        "import sys, gpufilt.formats; print({'tifffile', 'imagecodecs', 'PIL', 'zarr'} & set(sys.modules))"
-    )
+    libraries = {"tifffile", "imagecodecs", "PIL"} | {
+        one.needs[0] for one in registry.FORMATS.values() if one.needs
+    }
+    script = f"import sys, gpufilt.formats; print({libraries} & set(sys.modules))"
     assert run_python(script) == "set()"

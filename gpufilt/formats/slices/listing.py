@@ -7,12 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from gpufilt.formats.files.names import is_pattern, pattern_folder
-from gpufilt.formats.registry import Slice, named_format, split_suffix
-
-
-def slice_rank(path: Path) -> Slice:
-    format = named_format(path)
-    return format.as_slice if format and not path.name.startswith(".") else Slice.NEVER
+from gpufilt.formats.registry import Slice, slice_rank, split_suffix
 
 
 def list_slices(name: str) -> list[Path]:

@@ -20,7 +20,10 @@ def read_slices(name: str, options: ReadOptions) -> StoredImage:
     paths = list_slices(name)
     if not paths:
         problem = "matches" if is_pattern(name) else "holds"
-        raise InputError(f"{name} {problem} no TIFF, PNG, BMP, JPEG or .npy slices", "Check the name")
+        raise InputError(
+            f"{name} {problem} no TIFF, PNG, BMP, JPEG or .npy slices",
+            "Check the name. Pass DICOM files as their folder, and files of other formats one by one",
+        )
     extras = unnumbered_extras(paths)
     paths = [path for path in paths if path not in extras]
     first = read_file(paths[0], options)

@@ -18,9 +18,8 @@ from gpufilt.formats.files.bulk import BulkFile
 from gpufilt.formats.files.names import split_numbers
 from gpufilt.formats.files.parallel import run_tasks
 from gpufilt.formats.image import ImageInfo, ReadOptions, SeveralImagesError
-from gpufilt.formats.registry import FORMATS, Format, read_file
+from gpufilt.formats.registry import FORMATS, Format, read_file, slice_rank
 from gpufilt.formats.sink import FileOutput, OutputPlan, RawOutput, Sink
-from gpufilt.formats.slices.listing import slice_rank
 from gpufilt.stencils.regions import Region, Shape
 
 
