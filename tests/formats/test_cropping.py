@@ -120,6 +120,12 @@ def test_slices_keep_their_names_and_places(convert):
     assert found == {"s2.tif": {"Z": 20, "X": 2}, "s3.tif": {"Z": 30, "X": 2}}
 
 
+def test_every_slice_of_a_part_says_where_the_part_lies(convert):
+    hyperstack(**CALIBRATED)
+    convert("in.tif --crop z=1,x=4: -o out/")
+    assert [origin_of(path) for path in Path("out").iterdir()] == [{"Z": 2, "X": 2}] * 4
+
+
 @pytest.mark.parametrize(
     ("crop", "index", "mode"),
     [("0:3", np.s_[:3], "RGB"), ("1", 1, "L"), ("3", 3, "L"), ("2:4", np.s_[2:], "LA")],

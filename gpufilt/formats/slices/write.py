@@ -133,7 +133,8 @@ def _placed(one: ImageInfo, whole: ImageInfo, index: int) -> ImageInfo:
     if len(outer) == 1 and len(metadata.slice_origins) == whole.shape[0]:
         origin = metadata.slice_origins[index]
     else:
-        origin = {axis: place for axis, place in metadata.origin.items() if axis != "Z" and outer == "Z"}
+        is_in_line = outer == "Z" or (metadata.crop_start and set(outer) <= set("TZC"))
+        origin = {axis: place for axis, place in metadata.origin.items() if axis not in outer and is_in_line}
     moved = {axis for axis in "TZYX" if origin.get(axis) != metadata.origin.get(axis)}
     moved |= {"Z"} - set(origin)
     stale = {"origin", *(f"{axis.lower()}origin" for axis in moved)}
