@@ -74,6 +74,19 @@ def baseline() -> None:
     save_row("baseline.png", panels)
 
 
+def denoising() -> None:
+    scan = sample("ct.tif")
+    volumes = {
+        "the scan": scan,
+        "median": gpufilt.median(scan),
+        "Gaussian, sigma 1": gpufilt.convolve(scan, "gauss:1"),
+        "bilateral": gpufilt.bilateral(scan),
+        "nlmeans": gpufilt.nlmeans(scan),
+    }
+    save_row("denoising.png", {name: grey(volume[12], -1400, 2000, 2) for name, volume in volumes.items()})
+
+
 if __name__ == "__main__":
     tophat()
     baseline()
+    denoising()

@@ -24,7 +24,10 @@ AUTO = "auto"
 
 class Denoising(Filter):
     heading = "Denoising"
-    notes = "The noise is taken to be white, and as strong everywhere. For CT, see docs/denoising.md."
+    notes = (
+        "The noise is taken to be equally strong everywhere. Where it is correlated, as in CT, auto reads "
+        "low: take the standard deviation of a uniform region instead."
+    )
 
     level_keyword: ClassVar[str]  # of the option that may be measured
     noises: ClassVar[float] = 1  # how many times the noise it then is

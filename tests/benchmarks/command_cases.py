@@ -44,6 +44,7 @@ FIRST_COMPILES = {
     "dense 7x7x7": ("float32", "convolve --mask 7x7x7.npy"),
     "dense 85x85": ("float32", "convolve --mask 85x85.npy"),
     "smooth26": ("float32", "smooth26"),
+    "nlmeans": ("uint16", "nlmeans"),
 }
 FIRST_COMPILE_SECONDS = 5
 TINY = (5, 16, 16)
