@@ -83,6 +83,17 @@ def test_tophat_of_floats_and_into_a_wider_type():
     np.testing.assert_array_equal(gpufilt.tophat(image, 7, footprint="ball", dtype="float32"), white)
 
 
+@pytest.mark.parametrize("margin", [None, "keep"])
+def test_tophat_of_a_crop_or_with_a_margin(margin, tmp_path):
+    image = oracle.random_image(np.random.default_rng(7), (30, 40, 150), "uint16")
+    np.save(tmp_path / "in.npy", image)
+    expected = ndimage.white_tophat(image, (4, 3, 20), mode="wrap")
+    expected = oracle.with_margin(expected, image, (7, 5, 39), margin)
+    step = "tophat --size 4x3x20 --mode wrap" + " --margin keep" * bool(margin)
+    gpufilt.run_file(tmp_path / "in.npy", step, tmp_path / "out.npy", crop="z=1:9,x=:60")
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), expected[1:9, :, :60])
+
+
 def test_imagejs_circles():
     assert [footprints.imagej((1, side, side)).sum() for side in (3, 5, 7, 9, 11)] == [9, 21, 37, 57, 89]
     np.testing.assert_array_equal(footprints.imagej((5, 5, 5)), footprints.ball((5, 5, 5)))

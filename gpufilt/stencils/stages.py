@@ -190,7 +190,7 @@ class Extremum:
         """The part of the window that matters on a source of that shape: a box that reaches further
         than across the whole source meets no new voxel, whatever the border.
         """
-        if not self._is_box:
+        if not self.is_box:
             return self.window
         z, y, x = (min(side, 2 * length + 1) for side, length in zip(self.window, shape, strict=True))
         return z, y, x
@@ -204,7 +204,7 @@ class Extremum:
         return replace(self, footprint=np.ones(window, bool), anchor=(z, y, x))
 
     @cached_property
-    def _is_box(self) -> bool:
+    def is_box(self) -> bool:
         return bool(self.footprint.all())
 
 

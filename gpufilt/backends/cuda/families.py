@@ -4,7 +4,7 @@ import functools
 import weakref
 from collections.abc import Callable
 
-from gpufilt.backends.cuda.extremum.schedule import loaded_extremum
+from gpufilt.backends.cuda.extremum.tables import loaded_extremum
 from gpufilt.backends.cuda.linear.schedule import LinearScheduler
 from gpufilt.backends.cuda.loading import Loader
 from gpufilt.backends.cuda.means.schedule import MeanScheduler

@@ -47,6 +47,13 @@ def test_lines_that_neighbours_share(window):
     scenarios.morphing("erode", image, window).check(Simulator(Tuning(), march_shape=shape))
 
 
+@pytest.mark.parametrize(("window", "shape"), [((140, 1, 1), (75, 1, 2)), ((1, 1, 700), (1, 2, 3))])
+def test_a_long_line_starts_in_the_march(window, shape):
+    image = np.random.default_rng(4).random(shape, np.float32).cumsum(axis=0)
+    tuned = MarchShape(256, height=1, width=2, rows=1, planes=8)
+    scenarios.morphing("erode", image, window, mode="nearest").check(Simulator(Tuning(), march_shape=tuned))
+
+
 @pytest.mark.parametrize("voxel", ["uint16", "int64"])
 def test_subtraction_saturates(voxel):
     tophat(voxel, (2, 3, 4)).check(Simulator(Tuning(tile=(2, 2, 2))))

@@ -17,13 +17,15 @@ from gpufilt.stencils.chords import Sweep, sweeps
 from gpufilt.stencils.stages import Extremum
 from gpufilt.stencils.types import Triple
 
-_MOST_READS = 5  # of a sweep that lengthens lines
+_MOST_READS = 8  # of a sweep that lengthens lines
 _STEP_VECTORS = 4  # that a sweep computes at once
 
 
 @dataclass(eq=False)
 class Sweeps(Method):
-    """The table is the task's `ring`, and each sweep overwrites it. What is collected lies after it."""
+    """The table is the task's `ring`, and each sweep overwrites it. What is collected lies after it,
+    `centre` bytes on.
+    """
 
     skeleton = Skeleton("extremum.skeleton:sweep_tiles")
 
@@ -46,13 +48,14 @@ class Sweeps(Method):
         """For each sweep but the last, `first_table` has where its reads are, its target and its `spare`."""
         strides = layout.pitches["slot_bytes"], layout.pitches["pitch"], self.work.itemsize
         collected, start = layout.pitches["centre"], 8 * 5 * (len(self.sweeps) - 1)
-        headers, reads, earlier = [], [], []  # type: ignore[var-annotated]
+        headers, reads = [], []
+        earlier = np.empty(0, np.int64)  # where to read what has been collected so far
         for offsets, spare, collects in self.sweeps:
-            places = np.concatenate([offsets @ strides, np.array(earlier * collects, np.int64)])
+            places = np.append(offsets @ strides, earlier) if collects else offsets @ strides
             reads.append(np.insert(places, 0, len(places)))
             headers.append((start, collected * collects, *spare))
             start += reads[-1].nbytes
-            earlier = [collected] if collects else earlier
+            earlier = np.array([collected]) if collects else earlier
         first_table = np.concatenate([*headers[:-1], *reads])
         return {"count": len(reads) - 1, "first_table": first_table, "table": first_table[-len(reads[-1]) :]}
 

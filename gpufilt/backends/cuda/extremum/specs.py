@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,19 +21,19 @@ MARCH_NODES = 3600  # and of its step, which must stay in the instruction cache
 WARP, SHARE = 32, 8  # in a sweep, a thread makes `SHARE` outputs that lie a warp apart
 
 
+def key_type(voxel: str) -> np.dtype:
+    return np.dtype(f"u{np.dtype(voxel).itemsize}")
+
+
 @dataclass(frozen=True)
 class Extremes(Ends):
-    """Cells are the keys of a median. The last two fields are those of `Extremum.on_keys`."""
+    """Cells are the keys of a median. `op` and `negates` are those of `Extremum.on_keys`."""
 
     device_code = "extremum.kernels"
 
     op: str
     negates: bool
-
-    @property
-    def key_type(self) -> str:
-        """The narrowest that holds a key."""
-        return f"uint{8 * np.dtype(self.source).itemsize}"
+    keeps_keys: bool = False  # its target is a table of keys, in unsigned integers as wide as the voxels
 
     def number_types(self) -> tuple[str, ...]:
         return ("float32",) * 4
@@ -95,30 +95,33 @@ class ExtremumMarch(March):
         )
 
 
+class SweepPart(NamedTuple):
+    offsets: np.ndarray
+    anchor: Triple = (0, 0, 0)
+    mode: str = "nearest"
+    cval: float = 0
+
+
 @dataclass(frozen=True)
 class Sweeping(WindowSpec):
-    """One of `chords.Sweep`, from keys to keys. Its part is a `SweepPart`."""
+    """The extremes at a list of offsets, straight from global memory. Its part is a `SweepPart`."""
 
     builder = "extremum.kernels:build"
     operand = Pointer("int32")
 
-    pads: bool = False  # it only turns voxels into the first table
+    reads_table: bool = False  # of keys, with no border
     joins: bool = False  # its target holds keys already, which count too
-    finishes: bool = False  # it stores voxels
 
     def argument_types(self) -> Any:
-        ends = self.ends
-        source, target = (
-            ends.source if self.pads else ends.key_type,
-            ends.target if self.finishes else ends.key_type,
-        )
-        return WindowSpec.argument_types(replace(self, ends=replace(ends, source=source, target=target)))
+        source, *others = super().argument_types()
+        key = key_type(self.ends.source).name
+        return source._replace(data=Pointer(key), cval=key) if self.reads_table else source, *others
 
     def operand_values(self, part: Any, axes: Triple) -> np.ndarray:
         return np.insert(part.offsets.ravel(), 0, part.offsets.size).astype(np.int32)
 
     def operations(self, part: Any) -> float:
-        return 20 + 16 * len(part.offsets)
+        return 20 + (16 if self.reads_table else 60) * len(part.offsets)
 
     def geometry(self, shape: Shape, tile_depth: int) -> tuple[Triple, Triple]:
         height = min(self.threads // WARP, 1 << (shape[1] - 1).bit_length())
