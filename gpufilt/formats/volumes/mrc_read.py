@@ -8,7 +8,7 @@ from mrcfile import utils
 from mrcfile.dtypes import HEADER_DTYPE
 
 from gpufilt.errors import InputError
-from gpufilt.formats.arranging import TransposedVoxels
+from gpufilt.formats.arranging import TransposedVoxels, in_pieces
 from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import ImageInfo, Metadata, ReadOptions, shape_text
 from gpufilt.formats.provenance import unpacked
@@ -60,6 +60,8 @@ def read_mrc(file: StoredFile, options: ReadOptions) -> StoredImage:
     stored_axes = map_axes(header)
     if sorted(stored_axes) != list("XYZ"):
         raise file.damaged("its header does not name each of the three axes once")
+    if stored_axes != "XYZ":  # a plane may then be spread over the whole file
+        voxels = in_pieces(voxels, dtype)
     voxels = TransposedVoxels(voxels, [0, *(3 - stored_axes.index(axis) for axis in "ZYX")])
     is_volume = header.ispg != 0 or file.path.suffix.lower() != ".mrc"
     is_stack = file.path.suffix.lower() in STACK_SUFFIXES and shape[0] == 1
@@ -147,4 +149,4 @@ def _origin(header: np.recarray, steps: dict[str, float]) -> dict[str, float]:
 
 def _history(header: np.recarray) -> str:
     ours = (label.ljust(80) for label in header.label[: int(header.nlabl)] if label.startswith(HISTORY_LABEL))
-    return unpacked(b"".join(label.removeprefix(HISTORY_LABEL) for label in ours).decode("latin-1"))
+    return unpacked(b"".join(label.removeprefix(HISTORY_LABEL) for label in ours).decode("latin-1").rstrip())

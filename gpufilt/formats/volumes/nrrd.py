@@ -61,6 +61,8 @@ def read_nrrd(file: StoredFile, options: ReadOptions) -> StoredImage:
     if "Y" not in letters:
         raise InputError(f"{file.path} has fewer than two axes in space, and is no image")
     axes, shape, dtype = letters[::-1], sides[::-1], _determine_datatype(fields)
+    if not {"kinds", "space directions"} & set(fields):
+        axes = axes.replace("Z", "I")
     delivered, data = delivered_dtype(dtype, file.path), _data_file(file, fields)
     voxels = _voxels(data, start if data is file else 0, fields, dtype, shape)
 
@@ -111,7 +113,7 @@ def _letters(fields: Mapping[str, Any], count: int) -> str:
     """Fastest first. The first three axes in space are X, Y and Z, and ITK makes time a fourth."""
     kinds, labels = (_per_axis(fields, name, count) for name in ("kinds", "labels"))
     is_spatial = [step is not None for step in _directions(fields, count)]
-    spatial = iter("XYZT" if any(is_spatial) else "XYZ" if any(kinds) else "XY")
+    spatial = iter("XYZT" if any(is_spatial) else "XYZ" if any(kinds) or count == 3 else "XY")
     if not any(is_spatial):
         is_spatial = [kind in _SPATIAL_KINDS for kind in kinds]
     letters = ""

@@ -1,0 +1,161 @@
+"""NIfTI and NRRD files, made and checked by nibabel and pynrrd."""
+
+import gzip
+from pathlib import Path
+
+import nibabel
+import nrrd
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpufilt.errors import InputError
+from tests.formats.helpers import noise, read
+
+VOLUME = noise((5, 6, 7), "int16")
+TURNED = np.array([[0, -2, 0, 10], [1.2, 0, 2.4, -20], [-0.9, 0, 3.2, 30], [0, 0, 0, 1]])
+
+
+def moved(affine, x, y, z):
+    return affine @ nibabel.affines.from_matvec(np.eye(3), (x, y, z))
+
+
+def save_nifti(name, data=VOLUME, kind=nibabel.Nifti1Image, affine=TURNED):
+    image = kind(data.T, affine)
+    image.header.set_xyzt_units("mm", "msec")
+    image.to_filename(name)
+    return image
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+@pytest.mark.parametrize(("crop", "start"), [("z=1:4,y=2:,x=3:", (3, 2, 1)), ("z=3", (0, 0, 3))])
+def test_both_affines_follow_a_crop_and_the_rest_stays(gpufilt, kind, crop, start):
+    image = save_nifti("a.nii.gz", kind=kind)
+    image.set_qform(other := moved(TURNED, 9, 9, 9), "scanner")
+    image.header["descrip"] = b"rest"
+    image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"theirs"))
+    image.to_filename("a.nii.gz")
+    gpufilt(f"convert a.nii.gz -d out --crop {crop}")
+    result = nibabel.load("out/a.nii.gz")
+    assert (type(result), result.ndim, result.header["descrip"]) == (kind, 3, b"rest")
+    assert_allclose(result.get_sform(), moved(TURNED, *start), atol=1e-5)
+    assert_allclose(result.get_qform(), moved(other, *start), atol=1e-5)
+    assert result.dataobj[0, 0, 0] == VOLUME[start[::-1]]
+    assert result.header.extensions[0].content == b"theirs"
+
+
+def test_a_part_of_a_file_without_an_affine_stays_in_its_place(gpufilt):
+    save_nifti("a.nii", affine=None)
+    gpufilt("convert a.nii -o b.nii --crop x=3:")
+    assert_allclose(nibabel.load("b.nii").affine, moved(nibabel.load("a.nii").affine, 3, 0, 0))
+
+
+def test_a_voxel_size_from_the_user_stretches_the_affine(gpufilt):
+    save_nifti("a.nii")
+    gpufilt("convert a.nii -o b.nii --voxel-size 8x2x3mm")
+    assert_allclose(nibabel.load("b.nii").affine, TURNED * [2, 1, 2, 1], atol=1e-5)
+    assert read("b.nii")[1].voxel_size == {"Z": 8000, "Y": 2000, "X": 3000}
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
+def test_a_slope_is_applied_once(gpufilt, name):
+    image = nibabel.Nifti1Image(VOLUME.T / 7 - 3, TURNED, nibabel.Nifti1Header(endianness=">"), dtype="int16")
+    image.to_filename(name)
+    gpufilt(f"convert {name} -o b.nii")
+    result = nibabel.load("b.nii")
+    assert result.get_data_dtype() == np.float32
+    assert_array_equal(result.get_fdata(), nibabel.load(name).get_fdata().astype("float32"))
+
+
+def test_a_size_that_is_not_positive_or_has_no_unit_is_unknown():
+    nibabel.Nifti1Image(VOLUME.T, TURNED).to_filename("unitless.nii")
+    assert read("unitless.nii")[1].voxel_size == {}
+    save_nifti("a.nii")
+    content = Path("a.nii").read_bytes()
+    Path("a.nii").write_bytes(content[:80] + np.array([-1.5, 2, 0], "f4").tobytes() + content[92:])
+    assert read("a.nii")[1].voxel_size == {"Y": 2000}
+
+
+def test_geometry_goes_from_nrrd_to_nifti_and_back(gpufilt):
+    header = {"space": "left-posterior-superior", "space units": ["mm"] * 3, "theirs": "kept"}
+    header |= {"space directions": TURNED[:3, :3].T, "space origin": TURNED[:3, 3]}
+    nrrd.write("a.nrrd", VOLUME.T, header)
+    expected = moved(TURNED, 3, 0, 2)
+    gpufilt("convert a.nrrd -o b.nrrd --crop z=2,x=3: --compression zlib")
+    data, found = nrrd.read("b.nrrd")
+    assert_array_equal(data.T, VOLUME[2:3, :, 3:])
+    assert_allclose([*found["space directions"], found["space origin"]], expected[:3].T)
+    assert (found["space"], found["theirs"]) == (header["space"], "kept")
+
+    gpufilt("convert b.nrrd -o c.nii")
+    assert_allclose(nibabel.load("c.nii").affine, np.diag([-1, -1, 1, 1]) @ expected, atol=1e-5)
+    gpufilt("convert c.nii -o d.nrrd")
+    found = nrrd.read_header("d.nrrd")
+    assert found["space"] == "right-anterior-superior"
+    assert_allclose(found["space origin"], expected[:3, 3] * [-1, -1, 1], atol=1e-5)
+    assert "directions of the axes" in gpufilt("convert d.nrrd -o e.tif").stderr
+
+
+@pytest.mark.parametrize("encoding", ["raw", "gzip", "bzip2", "ascii"])
+@pytest.mark.parametrize("name", ["a.nrrd", "a.nhdr"])
+def test_every_encoding_attached_or_not(name, encoding):
+    nrrd.write(
+        name, VOLUME.astype(">i2").T, {"encoding": encoding, "spacings": [1, 2, 3], "units": ["nm"] * 3}
+    )
+    voxels, info = read(name)
+    assert_array_equal(voxels, VOLUME)
+    assert info.voxel_size == {"Z": 0.003, "Y": 0.002, "X": 0.001}
+
+
+def detached(fields, content=b"", encoding="utf-8"):
+    lines = f"NRRD0004\ntype: short\nendian: little\ndimension: 3\nsizes: 7 6 5\n{fields}\ndata file: a.dat\n"
+    Path("a.nhdr").write_bytes(lines.encode(encoding))
+    if content:
+        Path("a.dat").write_bytes(content)
+    return "a.nhdr"
+
+
+@pytest.mark.parametrize(
+    ("fields", "content"),
+    [
+        ("encoding: raw\nline skip: 1\nbyte skip: 2", b"one\n.." + VOLUME.tobytes()),
+        ("encoding: raw\nbyte skip: -1", b"..." + VOLUME.tobytes()),
+        ("encoding: gz\nbyte skip: -1", gzip.compress(b"..." + VOLUME.tobytes())),
+        ("encoding: gz\nline skip: 1\nbyte skip: 3", b"one\n" + gzip.compress(b"..." + VOLUME.tobytes())),
+    ],
+    ids=range(4),
+)
+def test_skips(fields, content):
+    assert_array_equal(read(detached(fields, content))[0], VOLUME)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_a_micro_sign_is_not_lost(encoding):
+    fields = 'encoding: raw\nspace directions: (2,0,0) (0,2,0) (0,0,2)\nspace units: "µm" "µm" "µm"'
+    assert read(detached(fields, VOLUME.tobytes(), encoding))[1].voxel_size == dict.fromkeys("ZYX", 2)
+
+
+def test_a_detached_header_needs_its_data_and_protects_it(gpufilt):
+    with pytest.raises(InputError, match=r"a\.dat, which is missing"):
+        read(detached("encoding: raw"))
+    with pytest.raises(InputError, match="the encoding hex"):
+        read(detached("encoding: hex", b"00"))
+    nrrd.write("b.nhdr", VOLUME.T, {"encoding": "raw"})
+    assert "is the input" in gpufilt("convert b.nhdr -o b.raw", status=1).stderr
+    gpufilt("convert b.nhdr -d out")
+    assert_array_equal(read("out/b.ome.tif")[0], VOLUME)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "axes"),
+    [
+        ("domain domain domain time", "TZYX"),
+        ("domain domain list domain", "ZCYX"),
+        ("vector space space space", "ZYXS"),
+    ],
+)
+def test_kinds_name_the_axes_and_survive(gpufilt, kinds, axes):
+    nrrd.write("a.nrrd", noise((2, 3, 4, 5)), {"kinds": kinds.split()})
+    assert gpufilt("convert a.nrrd -o b.nrrd --json").lines[0]["axes"] == axes
+    assert nrrd.read_header("b.nrrd")["kinds"] == kinds.split()
+    assert_array_equal(nrrd.read("b.nrrd")[0], noise((2, 3, 4, 5)))
