@@ -53,9 +53,9 @@ class TransposedVoxels(Voxels):
         )
 
 
-def stack_order(axes: str, samples: str = "S") -> tuple[int, ...]:
-    """The order for `TransposedVoxels` that puts Y, X and the samples last, and keeps that of the others."""
-    return tuple(sorted(range(len(axes)), key=lambda axis: f"YX{samples}".find(axes[axis])))
+def stack_order(axes: str) -> tuple[int, ...]:
+    """The order for `TransposedVoxels` that puts Y, X and S last, and keeps that of the others."""
+    return tuple(sorted(range(len(axes)), key=lambda axis: "YXS".find(axes[axis])))
 
 
 def reshaped_voxels(stored: Voxels, shape: Shape) -> Voxels:

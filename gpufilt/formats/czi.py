@@ -1,7 +1,9 @@
 """Zeiss's CZI files, through pylibCZIrw. A plane is made of subblocks: one, or the tiles of a mosaic."""
 
 import math
+import os
 import re
+import struct
 from collections import defaultdict
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -39,6 +41,7 @@ _PIXELS = {
 _BEST_RATIOS = {0: 1, 4: 1 << 15, 5: 1 << 15, 6: 1 << 15}  # by compression: none, JPEG XR, and zstd twice
 _UNREAD_COMPRESSIONS = {1: "JPEG", 2: "LZW", 3: "lossless JPEG"}
 _GRAIN_SIDE = 2048  # a mosaic of smaller tiles is composed in such squares
+_SEGMENT = struct.Struct("<16sQQ")
 _EXPORT = "Export it from ZEN as OME-TIFF"
 
 
@@ -86,9 +89,10 @@ class _Scene:
 
 
 def read_czi(file: StoredFile, options: ReadOptions) -> StoredImage:
+    _check_whole(file)
     reader = CziReader(str(file.path))  # closed when the voxels are dropped
     scenes = _scenes(file, reader)
-    document = ElementTree.fromstring(reader.raw_metadata)
+    document = ElementTree.fromstring(reader.raw_metadata.rstrip("\0"))
     names = {each.get("Index"): each.get("Name", "") for each in document.iterfind(".//S/Scenes/Scene")}
     series = tuple(
         describe_series(index, names.get(str(number), ""), _AXES, scene.shape, scene.pixel[0])
@@ -111,6 +115,17 @@ def read_czi(file: StoredFile, options: ReadOptions) -> StoredImage:
         warnings=_check_gaps(file, scene, options.allow_gaps),
     )
     return StoredImage(info, _voxels(file, reader, number, scene))
+
+
+def _check_whole(file: StoredFile) -> None:
+    """The library would notice a cut only on reaching it. The file is a chain of segments."""
+    with file.open() as handle:
+        while len(header := handle.read(_SEGMENT.size)) == _SEGMENT.size:
+            kind, allotted, used = _SEGMENT.unpack(header)
+            if not kind.startswith((b"ZISRAW", b"DELETED")):
+                return
+            file.require(handle.tell() + (used or allotted), "its last segment")
+            handle.seek(allotted, os.SEEK_CUR)
 
 
 def _scenes(file: StoredFile, reader: CziReader) -> dict[int | None, _Scene]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpufilt.errors import InputError
 from gpufilt.formats.arranging import TransposedVoxels, reshaped_voxels, stack_order
-from gpufilt.formats.files.stored import StoredFile
+from gpufilt.formats.files.stored import COPY_AGAIN, StoredFile
 from gpufilt.formats.image import MIN_IS_BLACK, RGB, ImageInfo, Metadata, ReadOptions, colour_ramp
 from gpufilt.formats.strided import strided_voxels
 from gpufilt.formats.voxels import ChunkedVoxels, StoredImage, Voxels
@@ -25,7 +25,7 @@ _BEST_RATIO = 1032  # of zlib
 
 def read_nd2(file: StoredFile, options: ReadOptions) -> StoredImage:
     with nd2.ND2File(file.path) as stored:
-        sizes = stored.attributes
+        sizes = _attributes(file, stored)
         samples = 3 if stored.components_per_channel == 3 else 1
         frame = (sizes.heightPx, sizes.widthPx or 1, sizes.componentCount // samples, samples)
         loops = tuple(loop.count for loop in stored.experiment)
@@ -56,6 +56,17 @@ def read_nd2(file: StoredFile, options: ReadOptions) -> StoredImage:
         return StoredImage(info, TransposedVoxels(reshaped_voxels(voxels, shape), order))
 
 
+def _attributes(file: StoredFile, stored: Any) -> Any:
+    try:
+        return stored.attributes
+    except ValueError as error:
+        if "ChunkMap" in str(error):
+            raise InputError(
+                f"{file.path} is cut short: the index at its end is missing", COPY_AGAIN
+            ) from None
+        raise
+
+
 def _frame_offsets(stored: Any) -> dict[int, int]:
     return stored._rdr._frame_offsets
 
@@ -72,7 +83,9 @@ def _check_frames(file: StoredFile, stored: Any, count: int) -> int:
             "If the acquisition was stopped early, save it again from NIS-Elements",
         )
     row = sizes.widthPx * sizes.componentCount * stored.dtype.itemsize
-    smallest = min(stored._rdr.chunkmap[b"ImageDataSeq|%d!" % index][1] for index in range(count))
+    # Old files do not give the size of each frame.
+    stated = min(stored._rdr.chunkmap[b"ImageDataSeq|%d!" % index][1] for index in range(count))
+    smallest = stated if stated > 0 else file.size // count
     if row > sizes.widthBytes:
         raise file.damaged(f"its rows of {sizes.widthBytes:,} bytes cannot hold {sizes.widthPx:,} pixels")
     file.require_plausible(row * sizes.heightPx, smallest, _BEST_RATIO if sizes.compressionType else 1)
@@ -103,8 +116,9 @@ def _metadata(stored: Any, channel_count: int, samples: int) -> Metadata:
         if loop.type == "ZStackLoop":
             steps["Z"] = abs(loop.parameters.stepUm), "µm"
         elif _LETTERS.get(loop.type) == "T":
+            # The measured period, or else the one that was set.
             phases = getattr(loop.parameters, "periods", [loop.parameters])
-            periods = [phase.periodDiff.avg or phase.periodMs for phase in phases]  # measured, or as set
+            periods = [getattr(phase.periodDiff, "avg", None) or phase.periodMs for phase in phases]
             if periods and math.isclose(min(periods), max(periods), rel_tol=0.01):
                 steps["T"] = periods[0], "ms"
     named = [each.channel for each in channels] if len(channels) == channel_count else []

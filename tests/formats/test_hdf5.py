@@ -54,6 +54,7 @@ def median(source, output, **options):
         {"dtype": ">u2"},
         {"dtype": "float16"},
         {"chunks": (2, 5, 6)},
+        {"chunks": (2, 5, 6), "compression": "gzip"},
         {"chunks": (2, 5, 6), "compression": "gzip", "shuffle": True, "dtype": ">i4"},
         {"chunks": (2, 5, 6), "compression": "gzip", "fletcher32": True},
         {"chunks": (1, 12, 14), **hdf5plugin.Bitshuffle()},
@@ -62,6 +63,7 @@ def median(source, output, **options):
 )
 def test_any_region_reads_from_any_storage(tmp_path, monkeypatch, options):
     monkeypatch.setattr(datasets, "_GRAIN_BYTES", 500)
+    monkeypatch.setattr(datasets, "_SMALLEST_INFLATED", 0)
     with open_source(hdf5(tmp_path / "a.h5", {"deep/inside": VOLUME}, **options)) as source:
         assert_any_region_reads(source, VOLUME)
 
@@ -98,7 +100,7 @@ def test_one_of_several_images_must_be_picked(tmp_path):
         ("a", {}, "ZYX", (0, 1, 2)),
         ("a", axistags("tyx"), "TYX", (0, 1, 2)),
         ("a", axistags("xyz"), "ZYX", (2, 1, 0)),
-        ("a", axistags("xyc"), "YXS", (1, 0, 2)),
+        ("a", axistags("xyc"), "CYX", (2, 1, 0)),
         ("a", {"axistags": "none"}, "ZYX", (0, 1, 2)),
         ("exchange/data", {}, "TYX", (0, 1, 2)),
         ("exchange/data", {"axes": np.bytes_("y:theta:x")}, "TYX", (1, 0, 2)),
@@ -136,6 +138,7 @@ def test_nexus_gives_its_signal_with_its_coordinates(tmp_path):
     attributes |= {"e/data/z": {"units": "mm"}, "e/data/x": {"units": "mm"}}
     _, info = read(hdf5(tmp_path / "a.nxs", members, attributes))
     assert (info.axes, info.voxel_size, info.metadata.origin["Z"].value) == ("ZYX", {"Z": 2000}, 7)
+    assert read(tmp_path / "a.nxs", dataset="e/camera/frames")[1].voxel_size == {"Z": 2000}
     attributes["e/data"].pop("axes")
     assert (
         read(hdf5(tmp_path / "b.nxs", members | {"e/data/rotation_angle": np.ones(5)}, attributes))[1].axes
@@ -183,7 +186,7 @@ def test_what_hdf5_would_make_up_is_refused(tmp_path):
         file.create_dataset("a", (4, 4), "uint8", compression=31999, allow_unknown_filter=True)
     problems = {
         "link": r"gone\.h5",
-        "cut": "truncated",
+        "cut": "cut short",
         "empty": "none was written",
         "packed": "filter 31999",
     }
@@ -204,6 +207,7 @@ def test_all_else_is_kept_unless_it_is_cropped(tmp_path):
         file["hard"], file["exchange/loop"] = file["exchange/data"], file["exchange"]
         file["exchange/theta"].make_scale("theta")
         file["exchange/data"].dims[0].attach_scale(file["exchange/theta"])
+        file["title"].attrs.create("latin", b"\xb5m", dtype=h5py.string_dtype())
         file["pointers"] = np.array([file["title"].ref], h5py.ref_dtype)
         file.attrs.update(region=file["exchange/theta"].regionref[1:3], nothing=h5py.Empty("f"))
     median(path, tmp_path / "b.h5")

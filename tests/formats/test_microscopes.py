@@ -98,7 +98,7 @@ def leica(path, *images):
             if axis in axes
         )
         elements += (
-            f'<Element Name="{axes}"><Data><Image><ImageDescription><Channels>{channels}</Channels>'
+            f'<Element Name="{index}"><Data><Image><ImageDescription><Channels>{channels}</Channels>'
             f"<Dimensions>{dimensions}</Dimensions></ImageDescription></Image></Data>"
             f'<Memory Size="{stored.nbytes}" MemoryBlockID="B{index}"/></Element>'
         )

@@ -82,11 +82,12 @@ def copy_attributes(original: Node, copy: Node, skip: Container[str] = (), trans
         stored, value = original.attrs.get_id(name), original.attrs[name]
         if name in skip or (stored.get_type().detect_class(h5py.h5t.REFERENCE) and not translate):
             continue
-        if stored.dtype.kind == "S" and stored.shape is not None:
-            # h5py would pad the string differently, and HDF5 then no longer knows its dimension scales.
+        if h5py.check_string_dtype(stored.dtype) and stored.shape is not None:
+            # Byte for byte: h5py would insist on UTF-8, and change the padding that marks a dimension scale.
             text, kind = np.empty(stored.shape, stored.dtype), stored.get_type().copy()
-            stored.read(text, kind)
-            h5py.h5a.create(copy.id, stored.name, kind, stored.get_space()).write(text, kind)
+            in_memory = None if stored.dtype.hasobject else kind
+            stored.read(text, in_memory)
+            h5py.h5a.create(copy.id, stored.name, kind, stored.get_space()).write(text, in_memory)
         else:
             copy.attrs.create(
                 name, translate(value, original.file) if translate else value, dtype=stored.dtype

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -16,9 +16,13 @@ from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.hdf5.tree import follow, text
 from gpufilt.formats.image import shape_text
 from gpufilt.formats.voxels import ChunkedVoxels, RawVoxels, Voxels, delivered_dtype, tile_at, trailing_box
-from gpufilt.stencils.regions import Shape, tile_count, whole, within
+from gpufilt.stencils.regions import Region, Shape, shape_of, tile_count, tiles, whole, within
 
 _GRAIN_BYTES = 1 << 21  # smaller chunks are read several at a time
+_SMALLEST_INFLATED = 1 << 15  # for smaller chunks, a call from Python costs more than it gains
+_GZIP, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
+
+_Read = Callable[[h5py.Dataset, Region], np.ndarray]
 
 
 class Contents(NamedTuple):
@@ -42,11 +46,11 @@ def read_dataset(
         dtype, delivered = np.dtype(dtype.str.replace("i", "u")), np.dtype(np.uint16)
     files, warnings = _survey(dataset, shape, name)
     place = _raw_place(dataset) if shape == dataset.shape else None
-    voxels = (
-        RawVoxels(StoredFile(place[0]), dtype, shape, [place[1]])
-        if place
-        else _chunked_voxels(file, path, shape, dataset.chunks or (1,) * len(shape), dtype)
-    )
+    if place:
+        voxels: Voxels = RawVoxels(StoredFile(place[0]), dtype, shape, [place[1]])
+    else:
+        read = _inflated if _is_plain_gzip(dataset) and not warnings else _sliced
+        voxels = _chunked_voxels(file, path, shape, dataset.chunks or (1,) * len(shape), dtype, read)
     return Contents(voxels, delivered, tuple(dict.fromkeys((file.path, *files))), tuple(warnings))
 
 
@@ -64,9 +68,14 @@ def joined(file: StoredFile, volumes: Sequence[Contents]) -> Contents:
     )
 
 
+def _has_numpy_type(dataset: h5py.Dataset) -> bool:
+    """Other types, such as 12 bits in the middle of 16, only HDF5 can convert."""
+    return dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
+
+
 def _raw_place(dataset: h5py.Dataset) -> tuple[Path, int] | None:
     """The file and the offset, if the values lie there as they would in NumPy's memory."""
-    if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):  # 12 bits of 16, say
+    if not _has_numpy_type(dataset):
         return None
     if dataset.external:
         name, offset, _ = dataset.external[0]
@@ -75,17 +84,49 @@ def _raw_place(dataset: h5py.Dataset) -> tuple[Path, int] | None:
     return None if offset is None else (Path(dataset.file.filename), offset)
 
 
-def _chunked_voxels(file: StoredFile, path: str, shape: Shape, chunk: Shape, dtype: np.dtype) -> Voxels:
+def _chunked_voxels(
+    file: StoredFile, path: str, shape: Shape, chunk: Shape, dtype: np.dtype, read: _Read
+) -> Voxels:
     grid = tuple(-(-length // side) for length, side in zip(shape, chunk, strict=True))
     counts = trailing_box(grid, _GRAIN_BYTES // (math.prod(chunk) * dtype.itemsize))
     grain = tuple(map(operator.mul, counts, chunk))
 
     def decode(index: Shape) -> np.ndarray:
-        # h5py has a lock of its own. No file stays open, for an image may link to thousands.
+        # No file stays open, for an image may link to thousands.
         with file.open(), h5py.File(file.path, "r", rdcc_nbytes=0) as root:
-            return root[path][within(tile_at(index, grain, shape), whole(shape))].view(dtype)
+            return read(root[path], tile_at(index, grain, shape)).view(dtype)
 
     return ChunkedVoxels(shape, grain, decode, 3 * math.prod(grain) * dtype.itemsize)
+
+
+def _sliced(dataset: h5py.Dataset, region: Region) -> np.ndarray:
+    return dataset[within(region, whole(dataset.shape))]
+
+
+def _is_plain_gzip(dataset: h5py.Dataset) -> bool:
+    return (
+        list(_filters(dataset)) in ([_GZIP], [_SHUFFLE, _GZIP])
+        and math.prod(dataset.chunks) * dataset.dtype.itemsize >= _SMALLEST_INFLATED
+        and _has_numpy_type(dataset)
+    )
+
+
+def _inflated(dataset: h5py.Dataset, region: Region) -> np.ndarray:
+    """Outside h5py's lock, so that threads decode side by side. The region starts at a chunk's corner."""
+    from imagecodecs import deflate_decode
+
+    chunk, dtype, is_shuffled = dataset.chunks, dataset.dtype, dataset.shuffle
+    values = np.empty(shape_of(region), dtype)
+    for part in tiles(region, chunk):
+        skipped_filters, packed = dataset.id.read_direct_chunk(tuple(span.start for span in part))
+        if skipped_filters:
+            values[within(part, region)] = _sliced(dataset, part)
+            continue
+        content = np.frombuffer(deflate_decode(packed, out=math.prod(chunk) * dtype.itemsize), np.uint8)
+        if is_shuffled:
+            content = np.stack(np.split(content, dtype.itemsize), axis=1)
+        values[within(part, region)] = content.view(dtype).reshape(chunk)[within(part, part)]
+    return values
 
 
 def beside(node: h5py.HLObject, name: str) -> Path:
@@ -160,9 +201,14 @@ def _is_unlimited(space: h5py.h5s.SpaceID) -> bool:
     return is_regular and any(h5py.h5s.UNLIMITED in part for part in space.get_regular_hyperslab())
 
 
-def _check_filters(dataset: h5py.Dataset, name: str) -> None:
+def _filters(dataset: h5py.Dataset) -> dict[int, bytes]:
+    """Their names by their numbers, in the order in which they were applied."""
     creation = dataset.id.get_create_plist()
-    for code, _, _, title in map(creation.get_filter, range(creation.get_nfilters())):
+    return {code: title for code, _, _, title in map(creation.get_filter, range(creation.get_nfilters()))}
+
+
+def _check_filters(dataset: h5py.Dataset, name: str) -> None:
+    for code, title in _filters(dataset).items():
         if not h5py.h5z.filter_avail(code):
             import_module("hdf5plugin")  # adds LZ4, bitshuffle, Blosc, Zstandard and others
         if not h5py.h5z.filter_avail(code):

@@ -11,7 +11,7 @@ from gpufilt.formats.axes import describe_series
 from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.hdf5.datasets import joined, read_dataset
 from gpufilt.formats.hdf5.read import read_hdf5
-from gpufilt.formats.hdf5.tree import attribute, follow
+from gpufilt.formats.hdf5.tree import attribute, follow, opened
 from gpufilt.formats.image import ImageInfo, Metadata, ReadOptions, colour_ramp, pick_series
 from gpufilt.formats.voxels import StoredImage
 from gpufilt.stencils.regions import Shape
@@ -21,7 +21,7 @@ from gpufilt.stencils.units import quantities, spacings
 def read_imaris(file: StoredFile, options: ReadOptions) -> StoredImage:
     if options.dataset:
         return read_hdf5(file, options)
-    with h5py.File(file.path, "r") as root:
+    with opened(file) as root:
         numbers = sorted((name[7:] for name in root if re.fullmatch(r"DataSet\d*", name)), key=len)
         if not numbers:
             raise InputError(f"{file.path} is HDF5, but no Imaris file", "Rename it to end in .h5")

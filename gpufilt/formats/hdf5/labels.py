@@ -43,7 +43,12 @@ class Place:
     path: str
     shape: Shape  # the dataset's
     order: tuple[int, ...]  # the image's axis `i` is the dataset's axis `order[i]`
-    runs: int  # how often gpufilt has written to the file
+    runs: int = 0  # how often gpufilt has written to the file
+
+    @property
+    def is_transposed(self) -> bool:
+        long_axes = [axis for axis in self.order if self.shape[axis] > 1]
+        return long_axes != sorted(long_axes)
 
 
 def own_record(dataset: h5py.Dataset) -> dict[str, Any]:
@@ -60,7 +65,7 @@ def _json(dataset: h5py.Dataset, name: str) -> dict[str, Any]:
         return {}
 
 
-def labelled(info: ImageInfo, root: h5py.File, path: str, runs: int = 0) -> ImageInfo:
+def labelled(info: ImageInfo, root: h5py.File, path: str) -> ImageInfo:
     """`info` with the axes, shape and metadata of the dataset at `path`."""
     dataset, group = root[path], root[posixpath.dirname(path)]
     if record := own_record(dataset):
@@ -71,29 +76,29 @@ def labelled(info: ImageInfo, root: h5py.File, path: str, runs: int = 0) -> Imag
             photometric=record["photometric"],
             extra_samples=tuple(record["extra_samples"]),
             history=attribute(dataset, HISTORY_KEY),
-            hdf5=Place(path, dataset.shape, tuple(record["order"]), runs),
+            hdf5=Place(path, dataset.shape, tuple(record["order"])),
         )
         shape, alpha = tuple(record["shape"]), tuple(record["alpha"])
         return replace(info, axes=record["axes"], shape=shape, alpha=alpha, metadata=metadata)
 
     names = _axis_names(dataset, group, path)
     letters = _letters(names)
-    order = stack_order(letters, samples="C" if letters.endswith("C") else "")
+    order = stack_order(letters)
     spacing, origin = _calibration(dataset, group, dict(zip(letters, names, strict=True)), letters)
     return replace(
         info,
         axes="".join(letters[axis] for axis in order),
         shape=tuple(dataset.shape[axis] for axis in order),
-        metadata=Metadata(spacing=spacing, origin=origin, hdf5=Place(path, dataset.shape, order, runs)),
+        metadata=Metadata(spacing=spacing, origin=origin, hdf5=Place(path, dataset.shape, order)),
     )
 
 
 def nexus_signal(group: h5py.Group) -> str:
-    """The name of an NXdata group's image. Older files mark the dataset instead."""
+    """The name of an NXdata group's image. Older files mark the dataset instead, or only call it data."""
     if attribute(group, "NX_class") != "NXdata":
         return ""
     marked = (name for name in group if attribute(group.get(name), "signal") == "1")
-    return attribute(group, "signal") or next(marked, "")
+    return attribute(group, "signal") or next(marked, "data")
 
 
 def _axis_names(dataset: h5py.Dataset, group: h5py.Group, path: str) -> list[str]:

@@ -1,6 +1,7 @@
 """An HDF5 file as an input: which of its datasets is the image."""
 
 import posixpath
+from collections.abc import Hashable
 from dataclasses import replace
 
 import h5py
@@ -13,13 +14,13 @@ from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.hdf5.bdv import is_bdv, read_bdv
 from gpufilt.formats.hdf5.datasets import read_dataset
 from gpufilt.formats.hdf5.labels import labelled, nexus_signal, own_record
-from gpufilt.formats.hdf5.tree import Node, follow, identity, walk
+from gpufilt.formats.hdf5.tree import Node, follow, identity, opened, walk
 from gpufilt.formats.image import ImageInfo, ReadOptions, SeveralImagesError, pick_series
 from gpufilt.formats.voxels import StoredImage
 
 
 def read_hdf5(file: StoredFile, options: ReadOptions) -> StoredImage:
-    with h5py.File(file.path, "r") as root:
+    with opened(file) as root:
         if is_bdv(root, options.dataset):
             return read_bdv(file, root, options)
         listing = _Listing(root)
@@ -31,17 +32,18 @@ def read_hdf5(file: StoredFile, options: ReadOptions) -> StoredImage:
             )
         contents = read_dataset(file, root, path)
         info = ImageInfo(str(file.path), "h5", "", (), contents.dtype, contents.files)
-        info = labelled(info, root, path, max(listing.written, default=0))
+        info = labelled(info, root, listing.images.get(identity(dataset), path))
+        place = replace(info.metadata.hdf5, path=path, runs=max(listing.written, default=0))
         series = listing.series
         info = replace(
             info,
+            metadata=replace(info.metadata, hdf5=place),
             series=series if len(series) > 1 else (),
             notes=(f"The dataset is {path}",) if len(series) > 1 else (),
             warnings=contents.warnings,
         )
-        order = info.metadata.hdf5.order
-        is_in_order = list(order) == sorted(order)
-        return StoredImage(info, contents.voxels if is_in_order else TransposedVoxels(contents.voxels, order))
+        voxels = TransposedVoxels(contents.voxels, place.order) if place.is_transposed else contents.voxels
+        return StoredImage(info, voxels)
 
 
 def _is_image(node: Node) -> bool:
@@ -60,20 +62,20 @@ class _Listing:
         self._broken_links: list[str] = []
         self._signals: list[str] = []  # of NXdata groups
         self.written: dict[int, str] = {}  # the paths of gpufilt's results, by the number of the run
-        images = {}
+        self.images: dict[Hashable, str] = {}
         for path, node in walk(root):
             if node is None:
                 self._broken_links.append(path)
             elif _is_image(node):
-                images[identity(node)] = path
+                self.images[identity(node)] = path
             elif isinstance(node, h5py.Group) and (signal := nexus_signal(node)):
                 self._signals.append(posixpath.join(path, signal))
         # A signal may have other names, but only under this one does it have axes.
         self._signals = [path for path in self._signals if path in self._broken_links or path in root]
-        images |= {identity(root[path]): path for path in self._signals if _is_image(root.get(path))}
+        self.images |= {identity(root[path]): path for path in self._signals if _is_image(root.get(path))}
         blank = ImageInfo("", "h5", "", (), np.dtype(np.uint8), ())
         series = []
-        for index, path in enumerate(images.values()):
+        for index, path in enumerate(self.images.values()):
             info, dataset = labelled(blank, root, path), root[path]
             series.append(describe_series(index, path, info.axes, info.shape, dataset.dtype.name))
             if record := own_record(dataset):

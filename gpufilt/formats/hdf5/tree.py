@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -9,8 +10,18 @@ import h5py
 import numpy as np
 
 from gpufilt.errors import InputError
+from gpufilt.formats.files.stored import StoredFile
 
 Node = Any  # h5py's Group, Dataset or Datatype
+
+
+def opened(file: StoredFile) -> h5py.File:
+    try:
+        return h5py.File(file.path, "r")
+    except OSError as error:
+        if declared := re.search(r"stored_eof = (\d+)", str(error)):
+            file.require(int(declared[1]), "all that it declares")
+        raise
 
 
 def identity(node: Node) -> Hashable:

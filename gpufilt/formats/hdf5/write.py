@@ -1,6 +1,8 @@
 """HDF5 outputs. h5py lays out the file, and uncompressed voxels are then written straight to their place."""
 
 import math
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -30,7 +32,7 @@ def plan_hdf5(path: Path, info: ImageInfo, options: WriteOptions) -> "Hdf5Output
     if source:
         warnings.append(f"Only {source.path} is written: all else in {info.name} would not fit a part of it")
     name = source.path if source else "/entry/data/data" if _is_nexus(path) else "/data"
-    place = Place(name, info.shape, tuple(range(len(info.shape))), 0)
+    place = Place(name, info.shape, tuple(range(len(info.shape))))
     return Hdf5Output(path, info, options, tuple(warnings), place=place, keeps_all=False)
 
 
@@ -41,7 +43,7 @@ class Hdf5Output(RawOutput):
 
     @property
     def _is_chunked(self) -> bool:
-        return self.options.is_compressed or list(self.place.order) != sorted(self.place.order)
+        return self.options.is_compressed or self.place.is_transposed
 
     @property
     def grains(self) -> list[Shape]:
@@ -56,7 +58,7 @@ class Hdf5Output(RawOutput):
         return ENCODER_MEMORY if self._is_chunked else 0
 
     def write_header(self, file: BinaryIO) -> int:
-        with self._created(file) as dataset:
+        with _plain_errors(), self._created(file) as dataset:
             return dataset.id.get_offset()
 
     @contextmanager
@@ -65,8 +67,9 @@ class Hdf5Output(RawOutput):
             with super().encode(file) as write_raw:
                 yield write_raw
             return
-        with self._created(file) as dataset:
+        with _plain_errors(), self._created(file) as dataset:
 
+            @_plain_errors()
             def write(region: Region, voxels: np.ndarray) -> None:
                 for chunk in tiles(region, self.grains[0]):
                     spread = self._spread(chunk)
@@ -90,6 +93,7 @@ class Hdf5Output(RawOutput):
         root = h5py.File(
             file.name,
             "w",
+            libver=("v108", "latest"),  # which holds attributes of over 64 kB
             locking=False,
             rdcc_nbytes=0,
             alignment_threshold=_PAGE**2,
@@ -101,8 +105,6 @@ class Hdf5Output(RawOutput):
             labels.record(dataset, self.info, self.place, self.options.history)
             yield dataset
             root.close()
-        except RuntimeError as error:  # how h5py reports a full disk while it copies or closes
-            raise OSError(str(error)) from error
         finally:
             with suppress(OSError, RuntimeError):
                 root.close()
@@ -135,6 +137,17 @@ class Hdf5Output(RawOutput):
             names = labels.name_axes(dataset, self.info.axes)
             if _is_nexus(self.path):
                 _mark_as_nexus(root, path, names, self.info)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """HDF5 buries the system's error, such as a full disk, in a long message."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        if number := re.search(r"errno = (\d+)", str(error)):
+            raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
+        raise
 
 
 def _is_nexus(path: Path) -> bool:
