@@ -1,5 +1,8 @@
 """Expected failures. Each has a cause and, where there is one, a way out."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class GpufiltError(Exception):
     """Base of every error that gpufilt raises on purpose."""
@@ -41,3 +44,14 @@ def choose(value: object, choices: tuple[str, ...], what: str) -> str:
     if not isinstance(value, str) or value not in choices:
         raise OptionError(f"{what} cannot be {value!r}", f"Use one of {', '.join(choices)}")
     return value
+
+
+@contextlib.contextmanager
+def located(where: str) -> Iterator[None]:
+    """Errors within it start with the place that they are about."""
+    try:
+        yield
+    except GpufiltError as error:
+        if not where:
+            raise
+        raise type(error)(f"{where}: {error.cause}", error.hint) from None

@@ -98,7 +98,7 @@ def _lowered(
     out_dtype, last = np.dtype(out_type), steps[-1]
     if out_dtype != working_type(out_dtype):
         raise OptionError(f"out cannot hold {out_dtype}", "Use native integers, float32 or float64")
-    if last.dtype is None:
+    if last.dtype is None and lower(steps, kind).output_dtype != out_dtype:
         steps = (*steps[:-1], dataclasses.replace(last, dtype=out_dtype))
     if (pipeline := lower(steps, kind)).output_dtype != out_dtype:
         raise OptionError(

@@ -1,7 +1,7 @@
 """Makes a filter's Python function, with its signature and its docstring, from the filter's declaration."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from inspect import Parameter
 from typing import Any
 
@@ -15,7 +15,7 @@ from gpufilt.filters.options import REQUIRED
 ARRAY_KEYWORDS = list(inspect.signature(filter_array).parameters.values())[2:]
 SHARED_KEYWORDS = inspect.cleandoc(filter_array.__doc__ or "").partition("\n\n")[2]
 _KEPT_STEPS = 32
-_steps: dict[tuple[Any, ...], Filter] = {}
+_steps: dict[Hashable, tuple[Filter, ...]] = {}
 
 
 def function_for(kind: Any) -> Callable[..., Any]:
@@ -39,7 +39,7 @@ def function_for(kind: Any) -> Callable[..., Any]:
         given = signature.bind(*arguments, **keywords).arguments
         asked = {each.keyword: given.pop(each.keyword) for each in options if each.keyword in given}
         with in_keywords(options):
-            return filter_array((_step(kind, asked),), **given)
+            return filter_array(_step(kind, asked), **given)
 
     described = (f"{each.keyword:<12} {as_keywords(each.described, options)}" for each in options)
     function.__doc__ = "\n".join([inspect.cleandoc(kind.__doc__ or ""), "", *described, SHARED_KEYWORDS])
@@ -48,17 +48,27 @@ def function_for(kind: Any) -> Callable[..., Any]:
     return function
 
 
-def _step(kind: Any, options: dict[str, Any]) -> Filter:
-    """The same step as last time, if it is the same: planning takes as long as a GPU takes for 100 MB."""
-    key = (kind, *options, *map(_fingerprint, options.values()))
-    if (step := _steps.get(key)) is None:
-        # Copies, so that a caller who changes an array later does not change the step.
-        step = kind(**{name: np.array(v) if type(v) is np.ndarray else v for name, v in options.items()})
+def remembered(key: Hashable | None, make: Callable[[], tuple[Filter, ...]]) -> tuple[Filter, ...]:
+    """The same steps as last time, by which their pipeline is found again.
+
+    Planning takes as long as a GPU takes for 100 MB. Steps with no key, or with a file, are made anew.
+    """
+    if (steps := _steps.get(key)) is None:
+        steps = make()
         if len(_steps) >= _KEPT_STEPS:
             _steps.clear()
-        if None not in key:
-            _steps[key] = step
-    return step
+        if key is not None and not any(step.files for step in steps):
+            _steps[key] = steps
+    return steps
+
+
+def _step(kind: Any, options: dict[str, Any]) -> tuple[Filter, ...]:
+    def make() -> tuple[Filter, ...]:
+        # Copies, so that a caller who changes an array later does not change the step.
+        return (kind(**{name: np.array(v) if type(v) is np.ndarray else v for name, v in options.items()}),)
+
+    key = (kind, *options, *map(_fingerprint, options.values()))
+    return remembered(None if None in key else key, make)
 
 
 def _fingerprint(value: Any) -> Any:

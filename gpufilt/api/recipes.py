@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpufilt.api.arrays import filter_array
-from gpufilt.api.functions import ARRAY_KEYWORDS, SHARED_KEYWORDS
+from gpufilt.api.functions import ARRAY_KEYWORDS, SHARED_KEYWORDS, remembered
 from gpufilt.api.messages import as_keywords, in_keywords, warn
 from gpufilt.engine.batch import Batch
 from gpufilt.engine.options import JobOptions
@@ -32,6 +32,7 @@ def run(image: Any, recipe: str | Iterable[str], **keywords: Any) -> Any:
     >>> run([[1, 90, 3, 4]], ["median --size 1x3", "rescale --range 0:4 --dtype float32"])
     array([[0.25, 0.75, 1.  , 1.  ]], dtype=float32)
     """
+    inspect.signature(run).bind(image, recipe, **keywords)
     with in_keywords():
         return filter_array(_filters(_text(recipe)), image, **keywords)
 
@@ -89,18 +90,8 @@ def _steps(text: str) -> list[Step]:
     return read_recipe(text, "the recipe", JobOptions.options, Context(Path(), warn))
 
 
-_kept: dict[str, tuple[Filter, ...]] = {}
-
-
 def _filters(text: str) -> tuple[Filter, ...]:
-    """The same ones as last time, by which their pipeline is found again, unless a file may have changed."""
-    if (steps := _kept.get(text)) is None:
-        steps = tuple(step.filter for step in _steps(text))
-        if len(_kept) >= 32:
-            _kept.clear()
-        if not any(step.files for step in steps):
-            _kept[text] = steps
-    return steps
+    return remembered(text, lambda: tuple(step.filter for step in _steps(text)))
 
 
 def _declare(function: Any, keywords: Iterable[inspect.Parameter]) -> None:

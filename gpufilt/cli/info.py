@@ -47,6 +47,12 @@ def describe(names: Sequence[str], reading: Info) -> bool:
             streams.answer(json.dumps(fields | ({"history": recipe} if reading.history else {})))
         elif reading.history:
             streams.answer(*recipe)
+            streams.tell(
+                *(
+                    f"warning: {each}"
+                    for each in (history.replay_warnings(report.info.metadata) if report.info else ())
+                )
+            )
         elif not report.error:
             streams.answer(name, *wording.aligned(_rows(report, series), indent="  "))
     return succeeded

@@ -103,9 +103,11 @@ class Batch:
                 contextlib.suppress(GpufiltError),
                 formats.open_source(destination.path, ReadOptions()) as existing,
             ):
-                if history.records_other_steps(existing.info.metadata, self._settings.steps):
+                if history.records_other_steps(
+                    existing.info.metadata, self._settings.steps, self._settings.command_for(report.input)
+                ):
                     report.warn(
-                        f"{destination.path} was made by other steps than these: see gpufilt info --history"
+                        f"{destination.path} was made by other steps or options: see gpufilt info --history"
                     )
             return
         start = time.perf_counter()

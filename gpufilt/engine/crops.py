@@ -4,6 +4,7 @@ import re
 
 from gpufilt.errors import InputError, OptionError
 from gpufilt.filters.channels import channel_number
+from gpufilt.filters.pipeline import COLOURS
 from gpufilt.formats import ImageInfo
 from gpufilt.stencils.regions import Region
 
@@ -32,18 +33,23 @@ class Crop:
             self.parts[axis] = span
 
     def region_in(self, info: ImageInfo) -> Region:
-        spans = {axis: self._span(axis, info) for axis in self.parts}
+        spans = {axis: self._span(axis, typed, info) for axis, typed in self.parts_in(info).items()}
         return tuple(
             spans.get(axis, range(length)) for axis, length in zip(info.axes, info.shape, strict=True)
         )
 
-    def _span(self, axis: str, info: ImageInfo) -> range:
-        typed, length = self.parts[axis], info.size(axis)
+    def parts_in(self, info: ImageInfo) -> dict[str, str]:
+        """Where there is no C, the colours count as channels."""
+        renamed = {"C": "S"} if "S" in info.axes and "C" not in info.axes else {}
+        return {renamed.get(axis, axis): typed for axis, typed in self.parts.items()}
+
+    def _span(self, axis: str, typed: str, info: ImageInfo) -> range:
+        length = info.size(axis)
         if match := _RANGE.fullmatch(typed):
             start = int(match[1] or 0)
             span = range(start, int(match[3] or length) if match[2] else start + 1)
         else:
-            start = channel_number(typed, length, info.metadata.channel_names)
+            start = channel_number(typed, length, info.metadata.channel_names if axis == "C" else COLOURS)
             span = range(start, start + 1)
         part = f"{self._flag} {axis.lower()}={typed}"
         if axis not in info.axes:

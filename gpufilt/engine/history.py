@@ -11,14 +11,25 @@ from pathlib import Path, PureWindowsPath
 from gpufilt.engine.measuring import Measurements
 from gpufilt.engine.options import JobOptions
 from gpufilt.errors import GpufiltError
-from gpufilt.filters.options import Context
-from gpufilt.filters.steps import THEN, Step, read_chain
+from gpufilt.filters.options import Context, Option
+from gpufilt.filters.steps import THEN, Chain, Step, read_chain, spelled
 from gpufilt.filters.weights import WeightsFile
 from gpufilt.formats import Metadata, printable
 from gpufilt.version import VERSION
 
 _RUN = "# gpufilt "
 _ASKED = "# asked: "
+_SHAPING = (
+    "axes",
+    "series",
+    "dataset",
+    "voxel_size",
+    "frame_interval",
+    "shape",
+    "input_dtype",
+    "offset",
+    "crop",
+)
 _DIGEST = "# sha256 "
 # What ends a line, steers a terminal or is no text. Other odd characters stay, so that a name still replays.
 _UNSAFE = re.compile("[\0-\x08\n-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -43,8 +54,10 @@ def extended(metadata: Metadata, command: str, steps: Sequence[Step], measured: 
     return "\n".join([*recorded(metadata), _heading(VERSION, command), *map(_one_line, run)])
 
 
-def records_other_steps(metadata: Metadata, steps: Sequence[Step]) -> bool:
-    """Whether the steps of its last run are known, and they or their weights differ from these."""
+def records_other_steps(metadata: Metadata, steps: Sequence[Step], command: str) -> bool:
+    """Whether its last run is known, and had other steps, other weights, or another crop or voxel size."""
+    if any(_shaping(last) != _shaping(printable(command)) for last in _commands(metadata)[-1:]):
+        return True
     records: list[list[str]] = [[]]  # each step's comments and line
     for line in recorded(metadata):
         if line.startswith(_RUN):
@@ -82,11 +95,40 @@ def _heading(version: str, command: str) -> str:
 
 
 def _steps_in(command: str) -> list[str]:
+    return [_one_line(step.line()) for step in _words_of(command).steps]
+
+
+def _words_of(command: str) -> Chain:
     with contextlib.suppress(GpufiltError, ValueError):  # then the heading says all that is known
         _, name, *words = shlex.split(command)
-        chain = read_chain(name, words, (*JobOptions.options, THEN), Context(Path(), lambda warning: None))
-        return [_one_line(step.line()) for step in chain.steps]
-    return []
+        options = (*JobOptions.options, THEN, Option(None, "FILE", "", flags=("--recipe",)))
+        return read_chain(
+            None if name == "run" else name, words, options, Context(Path(), lambda warning: None)
+        )
+    return Chain([], {}, [])
+
+
+def _shaping(command: str) -> str:
+    """Those of its job's options that voxels depend on."""
+    return shlex.join(
+        spelled((each for each in JobOptions.options if each.keyword in _SHAPING), _words_of(command).job)
+    )
+
+
+def _commands(metadata: Metadata) -> list[str]:
+    return [line.partition(": ")[2] for line in recorded(metadata) if line.startswith(_RUN)]
+
+
+def replay_warnings(metadata: Metadata) -> list[str]:
+    """What a recipe cannot say: the options of each run's job."""
+    needs = list(map(_shaping, _commands(metadata)))
+    if len(needs) == 1:
+        return [f"To get the same voxels, run this recipe with {needs[0]}"] * bool(needs[0])
+    return [
+        f"Run {number} of {len(needs)} had {options}. For the same voxels, replay it alone, with that"
+        for number, options in enumerate(needs, 1)
+        if options
+    ]
 
 
 def _lines(step: Step, measured: Mapping[str, str]) -> Iterator[str]:

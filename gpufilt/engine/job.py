@@ -49,8 +49,8 @@ def run_job(
             write = replace(settings.write, command=command, history=recipe, threads=threads)
             if journal:
                 write = replace(write, history=f"{recipe}\n{journal.mark}", kept_folder=journal.folder)
-            dtype, keeps_scale = pipeline.output_dtype, pipeline.keeps_scale
-            return formats.plan_output(part, destination, write, dtype=dtype, keeps_scale=keeps_scale)
+            values = {"keeps_scale": pipeline.keeps_scale, "is_calibrated": pipeline.is_calibrated}
+            return formats.plan_output(part, destination, write, dtype=pipeline.output_dtype, **values)
 
         # Before any pass, so that an output that cannot be written costs none.
         output = plan_output(destination) if destination else None

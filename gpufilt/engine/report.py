@@ -74,7 +74,7 @@ class Report:
         for number, step in enumerate(steps):
             where = f"In step {number + 1}, " * (len(steps) > 1)
             if count := self.counts[number, "clipped"]:
-                remedy = " (they were NaN)" if step.name == "rescale" else ". To keep them all, use rescale"
+                remedy = " (they were NaN)" if step.saturates else ". To keep them all, use rescale"
                 self.warn(f"{where}{count:,} of the voxels did not fit {step.dtype} and were clipped{remedy}")
             if count := self.counts[number, "divided"]:
                 self.warn(f"{where}{count:,} of the voxels were divided by zero, which gives infinity or NaN")

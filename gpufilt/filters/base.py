@@ -124,6 +124,10 @@ class Filter(Declared):
         yield from ()
         return {}
 
+    def for_alpha(self, source: DType, result: DType) -> Filter | None:
+        """What alpha goes through between those types, if it is not just copied."""
+        return None
+
     def any_axes(self) -> WindowAxes:
         """With voxels too large for any length to span two, so that only faults of an extent itself show."""
         from gpufilt.stencils.extents import WindowAxes

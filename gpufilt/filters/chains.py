@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpufilt.errors import InputError
+from gpufilt.errors import InputError, located
 from gpufilt.filters.base import Filter, Lowered
 from gpufilt.filters.channels import by_channel
 from gpufilt.filters.convert import Convert
@@ -15,7 +15,7 @@ from gpufilt.stencils.extents import WindowAxes
 from gpufilt.stencils.formulas import Formula
 from gpufilt.stencils.plans import Node, Plan
 from gpufilt.stencils.stages import COPY
-from gpufilt.stencils.types import output_type
+from gpufilt.stencils.types import compute_type, output_type
 
 Settled = Mapping[tuple[int, int], Filter]
 """By step and channel: the step with what was measured in place of what was asked."""
@@ -27,7 +27,9 @@ _RESULTS: dict[str, Formula] = {
 }
 _PASS_ON = Convert()
 
-_Route = tuple[Filter | None, ...]  # what each step does to some channels, if anything
+_Route = tuple[Filter | str | None, ...]
+"""What each step does to some channels: its filter with their values, `_ALPHA`, or None to pass them on."""
+_ALPHA = "alpha"
 
 
 @dataclass
@@ -39,29 +41,38 @@ class _Chain:
     dtype: np.dtype
     value_scale: tuple[float, float] | None
     keeps_scale: bool = True
+    is_calibrated: bool = False
     steps: list[StepSummary] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def add(self, step: Filter, passes_channels: bool, is_last: bool) -> None:
         number, axes = len(self.steps), _window_axes(step, self.kind)
-        routes = [route for route in self.nodes if route[number]]
-        # A step's type is known once it is lowered, and decides whether the calibration comes first.
-        trial, made, own_dtype = self._lower([], routes[0][number] or step, axes, False)
+        # A filter's type and scale are known only once it is lowered, and decide how it is lowered for good.
+        some = next(own for route in self.nodes if isinstance(own := route[number], Filter))
+        made = some.lower(trial := self._lowering([], some, axes))
+        own_dtype = _type_of(step, made, self.dtype)
         dtype = np.result_type(own_dtype, self.dtype) if passes_channels else own_dtype
         calibrates = bool(self.value_scale) and dtype.kind == "f"  # no format keeps a calibration of floats
-        may_clip = step.dtype is not None or (own_dtype.kind != "f" and own_dtype.itemsize == 8)
-        is_counted = self.dtype.kind == "f" if step.saturates else is_last or may_clip
+        may_clip = is_last or step.dtype is not None or (own_dtype.kind != "f" and own_dtype.itemsize == 8)
+
         for route, nodes in self.nodes.items():
-            if variant := route[number]:
-                self._lower(nodes, variant, axes, calibrates)[0].store(own_dtype, is_counted)
+            own = route[number]
+            if isinstance(own, Filter):
+                plan = self._lowering(nodes, own, axes)
+                _lower_step(own, plan, made.keeps_scale, calibrates and not step.takes_calibrated_options)
+                plan.store(own_dtype, is_counted=self.dtype.kind == "f" if step.saturates else may_clip)
+            elif own == _ALPHA and (on_alpha := step.for_alpha(self.dtype, dtype)):
+                on_alpha.lower(plan := self._lowering(nodes, on_alpha, axes))
+                plan.store(dtype, is_counted=False)
             elif calibrates:
-                self._lower(nodes, _PASS_ON, axes, calibrates)
+                _lower_step(_PASS_ON, self._lowering(nodes, _PASS_ON, axes), True, calibrates)
             if (nodes[-1].dtype if nodes else self.kind.dtype) != dtype:
                 nodes.append(Node(COPY, (len(nodes),), dtype, step=number))
 
         keeps_scale = made.keeps_scale and step.result == "filtered"
-        self.keeps_scale &= keeps_scale and not (calibrates and not is_last)
-        if not keeps_scale or dtype.kind != self.dtype.kind:
+        self.keeps_scale &= keeps_scale
+        self.is_calibrated |= calibrates or bool(self.value_scale and step.takes_calibrated_options)
+        if not keeps_scale or dtype.kind != self.dtype.kind or dtype.itemsize > 2:  # as in a file
             self.value_scale = None
         self.dtype = dtype
         self.warnings += axes.warnings
@@ -71,21 +82,35 @@ class _Chain:
         details = (*made.details, *[step.result] * (step.result != "filtered"))
         if passes_channels:
             details += (f"channel {','.join(map(str, step.channels))}",)
-        self.steps.append(StepSummary(step.name, trial.window, border, details, own_dtype, trial.counted))
+        self.steps.append(
+            StepSummary(step.name, trial.window, border, details, own_dtype, trial.counted, step.saturates)
+        )
 
-    def _lower(
-        self, nodes: list[Node], step: Filter, axes: WindowAxes, calibrates: bool
-    ) -> tuple[Lowering, Lowered, np.dtype]:
-        plan = Lowering(nodes, self.dtype, self.value_scale, self.kind.axes, axes, step, len(self.steps))
-        if calibrates and not step.takes_calibrated_options:
-            plan.calibrate()
-        made = step.lower(plan)
-        natural = made.dtype if made.dtype is not None else self.dtype if made.keeps_scale else plan.compute
-        if step.result != "filtered":
-            natural, flags = plan.compute, None if step.result == "subtract" else "divided"
-            plan.pointwise(_RESULTS[step.result], plan.source, made.image, flags=flags)
-        plan.mark_margin(plan.source)
-        return plan, made, natural if step.dtype is None else output_type(step.dtype)
+    def _lowering(self, nodes: list[Node], step: Filter, axes: WindowAxes) -> Lowering:
+        return Lowering(nodes, self.dtype, self.value_scale, self.kind.axes, axes, step, len(self.steps))
+
+
+def _type_of(step: Filter, made: Lowered, source: np.dtype) -> np.dtype:
+    if step.dtype is not None:
+        return output_type(step.dtype)
+    if step.result == "filtered" and made.dtype is not None:
+        return made.dtype
+    return source if made.keeps_scale and step.result == "filtered" else compute_type(source)
+
+
+def _lower_step(step: Filter, plan: Lowering, keeps_scale: bool, calibrates: bool) -> None:
+    """The filter, its `--result` and its margin. A filter that keeps the scale works on stored values."""
+    if calibrates and not keeps_scale:
+        plan.calibrate_source()
+    source, filtered = plan.source, step.lower(plan).image
+    if calibrates and keeps_scale:
+        if step.result != "filtered" or step.margin == "keep":
+            source = plan.calibrated(source)
+        filtered = plan.calibrated(filtered)
+    if step.result != "filtered":
+        flags = None if step.result == "subtract" else "divided"
+        plan.pointwise(_RESULTS[step.result], source, filtered, flags=flags)
+    plan.mark_margin(source)
 
 
 def lower(steps: Sequence[Filter], kind: ImageKind, settled: Settled | None = None) -> Pipeline:
@@ -95,12 +120,13 @@ def lower(steps: Sequence[Filter], kind: ImageKind, settled: Settled | None = No
         if number < len(steps):
             chosen[number][channel] = step
     strands = [
-        (tuple(None if channel is None else each.get(channel) for each in chosen), spans)
+        (tuple(_ALPHA if channel is None else each.get(channel) for each in chosen), spans)
         for channel, spans in kind.strands()
     ]
     chain = _Chain(kind, {route: [] for route, _ in strands}, kind.dtype, kind.value_scale)
     for number, step in enumerate(steps):
-        chain.add(step, len(chosen[number]) < kind.choosable[0], is_last=number == len(steps) - 1)
+        with located(f"step {number + 1}" * (len(steps) > 1)):
+            chain.add(step, len(chosen[number]) < kind.choosable[0], is_last=number == len(steps) - 1)
     copy = (Node(COPY, (0,), kind.dtype, is_counted=False),)
     plans = {route: Plan(kind.axes, kind.dtype, tuple(nodes) or copy) for route, nodes in chain.nodes.items()}
     by_route = [tuple(each.get(channel) for each in chosen) for channel in range(kind.channels)]
@@ -108,7 +134,15 @@ def lower(steps: Sequence[Filter], kind: ImageKind, settled: Settled | None = No
         raise InputError("one step mixes the channels, and one treats them differently", "Run them apart")
     branches = _joined([Branch(plans[route], spans) for route, spans in strands], kind)
     warnings = tuple(dict.fromkeys(chain.warnings))
-    return Pipeline(kind, branches, tuple(chain.steps), chain.keeps_scale, chain.value_scale, warnings)
+    return Pipeline(
+        kind,
+        branches,
+        tuple(chain.steps),
+        chain.keeps_scale,
+        chain.value_scale,
+        chain.is_calibrated,
+        warnings,
+    )
 
 
 def _joined(strands: list[Branch], kind: ImageKind) -> tuple[Branch, ...]:
@@ -138,7 +172,7 @@ def _window_axes(step: Filter, kind: ImageKind) -> WindowAxes:
             relabel = f", or if {leading} is really {absent}, pass --axes {absent}{kind.axes[1:]}"
             raise InputError(
                 f"it has no axis {absent}: its axes are {kind.axes}",
-                f"Choose --along among those{relabel * (leading not in 'YX')}",
+                f"Name only those{relabel * (leading not in 'YX')}",
             )
         return WindowAxes(step.along.upper(), spacing)
     if "Z" in kind.axes:

@@ -1,7 +1,6 @@
 """What a filter adds its nodes through. It gives each the step's axes, border, margin and rule for NaN."""
 
 import functools
-import math
 import operator
 from dataclasses import replace
 from typing import Any
@@ -13,6 +12,7 @@ from gpufilt.stencils.formulas import Formula, pointwise_stage
 from gpufilt.stencils.masks import Mask
 from gpufilt.stencils.means import Likeness, mean_stage
 from gpufilt.stencils.plans import Margin, Node
+from gpufilt.stencils.regions import Shape
 from gpufilt.stencils.stages import COPY, Extremum, Linear, Rank, Stage
 from gpufilt.stencils.sums import linear_stage
 from gpufilt.stencils.types import as_threshold, border_value, compute_type
@@ -34,7 +34,7 @@ class Lowering:
         self.source, self.dtype, self.axes = len(nodes), dtype, axes
         self.value_scale = value_scale  # from the source's stored values to calibrated ones
         self.compute = compute_type(dtype)
-        self._gain: float | None = None
+        self._widths: tuple[Shape, Shape] | None = None  # of the margin
         self.omits_nan = step.nan == "omit" and dtype.kind == "f"
         self._nodes, self._image_axes, self._margin, self._number = nodes, image_axes, step.margin, number
         # Under a margin no stored voxel reads the border, and blocks need not wrap.
@@ -46,11 +46,14 @@ class Lowering:
         self._bordered = functools.cache(lambda stage, **changes: replace(stage, **self._border, **changes))
         self._pointwise_stage = functools.cache(pointwise_stage)
 
-    def calibrate(self) -> None:
-        """Make the source the calibrated values. The border and thresholds were given in stored ones."""
+    def calibrated(self, image: int) -> int:
         gain, offset = self.value_scale or (1, 0)
-        self.source = self.pointwise(lambda stored: stored * gain + offset, self.source)
-        self.dtype, self._gain = self.compute, gain
+        return self.pointwise(lambda stored: stored * gain + offset, image)
+
+    def calibrate_source(self) -> None:
+        """Make the source the calibrated values. The border value was given as a stored one."""
+        gain, offset = self.value_scale or (1, 0)
+        self.source, self.dtype = self.calibrated(self.source), self.compute
         self._border["cval"] = float(self.compute.type(self._border["cval"] * gain + offset))
 
     def dtype_of(self, image: int) -> np.dtype:
@@ -87,9 +90,6 @@ class Lowering:
         outliers: str = "both",
     ) -> int:
         self.axes.check(footprint.shape, "the footprint")
-        if self._gain and threshold is not None:
-            # Halfway between stored values, where rounding tips no comparison.
-            threshold = (math.floor(min(threshold, 1e9)) + 0.5) * abs(self._gain)
         dtype, limit = self.dtype_of(image), threshold and as_threshold(threshold, self.dtype_of(image))
         stage = Rank(footprint, percent, omit_nan=self.omits_nan, threshold=limit, outliers=outliers)
         return self.add(
@@ -106,7 +106,6 @@ class Lowering:
         return self.add(self._bordered(stage), image, dtype=self.dtype_of(image))
 
     def weighted_mean(self, image: int, likeness: Likeness) -> int:
-        likeness = likeness._replace(width=likeness.width * abs(self._gain or 1))
         stage = self._bordered(mean_stage(likeness, self.dtype_of(image)), omit_nan=self.omits_nan)
         return self.add(stage, image, dtype=stage.biases.dtype)
 
@@ -119,17 +118,21 @@ class Lowering:
     def copy(self, image: int) -> int:
         return self.add(COPY, image, dtype=self.dtype_of(image))
 
-    def mark_margin(self, since: int) -> None:
-        """Give the last node the step's margin: as wide as all that it has read of the image `since`."""
-        if not self._margin or self._nodes[-1].margin:
-            return
-        reaches = {since: np.zeros((2, 3), int)}
-        for image, node in enumerate(self._nodes[since:], since + 1):
+    def mark_margin(self, kept: int) -> None:
+        """Give the last node the step's margin, in which the image `kept` is copied if that was asked."""
+        if self._margin and not self._nodes[-1].margin:
+            self._widths = self._widths or self._reach()  # iterations mark one each, all as wide as the first
+            margin = Margin(*self._widths, kept if self._margin == "keep" else None)
+            self._nodes[-1] = replace(self._nodes[-1], margin=margin)
+
+    def _reach(self) -> tuple[Shape, Shape]:
+        """How far the last node reads the source, before and after each voxel."""
+        reaches = {self.source: np.zeros((2, 3), int)}
+        for image, node in enumerate(self._nodes[self.source :], self.source + 1):
             own = np.array([node.stage.anchor, np.subtract(node.stage.window, node.stage.anchor) - 1])
-            reaches[image] = own + np.max([reaches.get(each, reaches[since]) for each in node.inputs], axis=0)
+            reaches[image] = own + np.max([reaches[each] for each in node.inputs], axis=0)
         before, after = map(self._along_image, reaches[len(self._nodes)].tolist())
-        margin = Margin(before, after, since if self._margin == "keep" else None)
-        self._nodes[-1] = replace(self._nodes[-1], margin=margin)
+        return before, after
 
     def store(self, dtype: np.dtype, is_counted: bool) -> None:
         """End the step: its last node is rounded to that type."""

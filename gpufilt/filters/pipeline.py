@@ -12,7 +12,7 @@ from gpufilt.stencils.plans import Plan
 from gpufilt.stencils.regions import Block, Region, Shape, hull
 from gpufilt.stencils.stages import Linear, WeightedMean
 
-_COLOURS = ("red", "green", "blue")
+COLOURS = ("red", "green", "blue")
 
 
 class ImageKind(NamedTuple):
@@ -38,7 +38,7 @@ class ImageKind(NamedTuple):
         if self.channel_axis == "C":
             return self.channels, self.channel_names
         colours = self.samples - len(self.alpha)
-        return colours, _COLOURS * (colours == len(_COLOURS))
+        return colours, COLOURS * (colours == len(COLOURS))
 
     def strands(self) -> Iterator[tuple[int | None, dict[str, range]]]:
         """The parts that a chain may treat differently, each with its channel, which is None for alpha."""
@@ -60,6 +60,7 @@ class StepSummary(NamedTuple):
     details: tuple[str, ...]
     dtype: np.dtype
     counted: frozenset[str]  # what it counts beside clipped voxels
+    saturates: bool  # on purpose, so that only NaN counts as clipped
 
 
 class Branch(NamedTuple):
@@ -84,6 +85,7 @@ class Pipeline:
     steps: tuple[StepSummary, ...]
     keeps_scale: bool  # the result's values mean what the input's did
     value_scale: tuple[float, float] | None  # the calibration that the result's values still need
+    is_calibrated: bool  # a step has applied the input's calibration
     warnings: tuple[str, ...]
 
     @property

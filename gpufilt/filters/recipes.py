@@ -2,19 +2,20 @@
 
 import functools
 import io
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gpufilt.errors import LimitError, OptionError
+from gpufilt.errors import LimitError, OptionError, located
 from gpufilt.filters.options import Context, Option
-from gpufilt.filters.steps import THEN, Step, Written, located, read_chain
+from gpufilt.filters.steps import THEN, Step, Written, read_chain
 from gpufilt.stencils.limits import RECIPE_BYTES, RECIPE_STEPS
 
-# What editors and web pages make of spaces, quotes and two hyphens.
-_TYPOGRAPHY = str.maketrans(
-    {"\ufeff": "", "\xa0": " ", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
-)
+_QUOTED = re.compile(r"""('[^']*'|"[^"]*")""")
+# What editors and web pages make of spaces, quotes, and the two hyphens that start a word.
+_TYPOGRAPHY = str.maketrans("\ufeff\xa0\u2018\u2019\u201c\u201d", "  ''\"\"")
+_DASH = re.compile(r"(?<=\s)[\u2013\u2014](?=[a-z2])")
 
 
 def recipe_text(path: Path) -> str:
@@ -49,6 +50,8 @@ def written_steps(
         with located(where := f"{title}, line {number}"):
             if words := _split(line):
                 own = context._replace(warn=functools.partial(_warn_at, context, where))
+                if re.search(r"\w\\\w", _QUOTED.sub("", line).partition(" #")[0]):
+                    own.warn("a backslash outside quotes is dropped: quote the path, or write it with /")
                 yield _step(words, job_options, own)._replace(where=where)
 
 
@@ -76,8 +79,9 @@ def _step(words: list[str], job_options: Sequence[Option], context: Context) -> 
 
 def _split(line: str) -> list[str]:
     """As a POSIX shell does, for which `#` starts a comment only at the start of a word."""
-    # Within straight quotes, curly ones are part of a name.
-    line = line.lstrip("\ufeff") if "'" in line or '"' in line else line.translate(_TYPOGRAPHY)
+    parts = _QUOTED.split(line)  # what stands within straight quotes is meant as it is
+    parts[::2] = (_DASH.sub("--", part.translate(_TYPOGRAPHY)) for part in parts[::2])
+    line = "".join(parts)
     lexer = shlex.shlex(stream := io.StringIO(line), posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     words = []

@@ -75,8 +75,8 @@ class Rescale(Filter):
     def lower(self, plan: Lowering) -> Lowered:
         import numpy as np
 
-        dtype: Any = np.dtype("uint8" if self.dtype is None else self.dtype)
-        top = 1 if dtype.kind == "f" else np.iinfo(dtype).max
+        dtype = np.dtype("uint8" if self.dtype is None else self.dtype)
+        top = _largest(dtype)
         gain, offset = plan.value_scale or (1, 0)
         low, high = (end.number for end in self._ends())
         # In stored values, and in float64, where integers that lie halfway are exactly so.
@@ -90,7 +90,10 @@ class Rescale(Filter):
             plan.source,
             compute=np.dtype(float),
         )
-        return Lowered(scaled, False, (), dtype)
+        return Lowered(scaled, False, ("the range is empty, so all is 0",) * (low >= high), dtype)
+
+    def for_alpha(self, source: DType, result: DType) -> Filter | None:
+        return Rescale(range=(0, _largest(source)), dtype=result) if source != result else None
 
     def _ends(self) -> tuple[_End, _End]:
         typed = self.range.value if isinstance(self.range, Measured) else self.range
@@ -103,5 +106,11 @@ class Rescale(Filter):
             pass
         raise OptionError(
             f"the range '{typed}' is not LOW:HIGH",
-            "Write two numbers, or percentiles from 0% to 100%, as in 100:900 or 0.1%:99.9%",
+            "Write numbers or percentiles up to 100%, as in 100:900 or 0.1%:99.9%. Commas part channels",
         )
+
+
+def _largest(dtype: Any) -> int:
+    import numpy as np
+
+    return 1 if dtype.kind == "f" else np.iinfo(dtype).max

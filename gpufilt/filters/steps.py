@@ -1,6 +1,5 @@
 """Steps as words: on a command line, in a recipe, or in a history. Reading words loads no NumPy."""
 
-import contextlib
 import difflib
 import os
 import shlex
@@ -8,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpufilt import filters
-from gpufilt.errors import GpufiltError, OptionError
+from gpufilt.errors import OptionError, located
 from gpufilt.filters.base import Filter
 from gpufilt.filters.options import Context, Option, UnknownOptionError, build, scan
 from gpufilt.filters.weights import WeightsFile
@@ -38,6 +37,7 @@ _OTHER_PROGRAMS_NAMES = {
     ("nlm", "non-local means", "denoise_nl_means"): "nlmeans",
     ("denoise",): "nlmeans, or bilateral, which is quicker",
     ("normalize", "contrast", "8bit"): "rescale --range 0.1%:99.9%",
+    ("help",): "gpufilt --help, or gpufilt COMMAND --help",
     ("crop", "copy"): "convert, with --crop for a part",
 }
 
@@ -110,6 +110,7 @@ def read_chain(
     try:
         for option, word in scan(words, allowed):
             if option is THEN:
+                chain.steps[0] = chain.steps[0]._replace(where="step 1")
                 chain.steps.append(Written(check_name(word), {}, f"step {len(chain.steps) + 1}"))
             elif option:
                 given = chain.job if option in job_options else chain.steps[-1].words
@@ -143,14 +144,3 @@ def _misplaced(error: UnknownOptionError, step: str | None) -> OptionError:
         f"{step} has no option {error.flag}",
         f"It belongs to {', '.join(owners)}: put it after that step's name",
     )
-
-
-@contextlib.contextmanager
-def located(where: str) -> Iterator[None]:
-    """Errors within it start with the place that they are about."""
-    try:
-        yield
-    except GpufiltError as error:
-        if not where:
-            raise
-        raise type(error)(f"{where}: {error.cause}", error.hint) from None

@@ -24,10 +24,12 @@ def plan_output(
     *,
     dtype: np.dtype,
     keeps_scale: bool = True,
+    is_calibrated: bool = False,
 ) -> OutputPlan:
     """Check, writing nothing, that the result can go there. Raises OutputError or LimitError (disk).
 
-    `keeps_scale` says that a result's values mean what the input's did (a median, an averaging mask).
+    `keeps_scale` says that a result's values mean what the input's did (a median, an averaging mask), and
+    `is_calibrated` that the input's value calibration has been applied to them.
     """
     path, format = destination.path, destination.format or _slice_format(info)
     refuse_writing_to_inputs(path, info.files)
@@ -41,7 +43,7 @@ def plan_output(
     result = replace(info, dtype=np.dtype(dtype))
     plan_file = format.load(format.writer, path, OutputError)
     output = plan_file(path, slice_info(result, format) if destination.is_slices else result, options)
-    result, warnings = adapt_values(result, info.dtype, output.options.format, keeps_scale)
+    result, warnings = adapt_values(result, info.dtype, output.options.format, keeps_scale, is_calibrated)
     warnings += output.warnings
     if (placement := info.metadata.placement) and not (placement.is_upright or format.holds_placement):
         warnings.append("The directions of the axes in space are dropped: only NIfTI and NRRD can hold them")

@@ -60,12 +60,12 @@ def _numbers(values: Sequence[Any]) -> np.ndarray:
 
 
 def adapt_values(
-    result: ImageInfo, input_dtype: np.dtype, file_format: str, keeps_scale: bool
+    result: ImageInfo, input_dtype: np.dtype, file_format: str, keeps_scale: bool, is_calibrated: bool
 ) -> tuple[ImageInfo, list[str]]:
     """The result with the calibration and display range that fit its values, and a warning of a loss."""
     header = dict(result.metadata.imagej)
     line = None if "S" in result.axes else _line(header, input_dtype)
-    applied = line if result.dtype.kind == "f" else None  # the engine gives floats calibrated values
+    applied = line if is_calibrated or (line == _IDENTITY and result.dtype.kind == "f") else None
 
     gain, offset = applied or _IDENTITY
     shown = {key: header.pop(key) for key in DISPLAY_RANGE if key in header}
@@ -88,8 +88,8 @@ def adapt_values(
         unit = f" ({header['vunit']})" if "vunit" in header else ""
         way_out = ". --dtype float32 gives calibrated values" if result.value_scale else ""
         warnings.append(f"The value calibration{unit} is dropped: {reason}{way_out}")
-    if reason:
-        kept = {"vunit": header["vunit"]} if applied else {}
+    if reason or applied:
+        kept = {"vunit": header["vunit"]} if applied and result.dtype.kind == "f" else {}
         header = {key: value for key, value in header.items() if not VALUE_CALIBRATION.fullmatch(key)} | kept
         result = replace(result, value_scale=None)
     return replace(result, metadata=replace(result.metadata, imagej=header)), warnings

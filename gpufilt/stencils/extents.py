@@ -164,8 +164,8 @@ def _in_voxels(value: float, kind: str, axis: str, spacing: float | None) -> flo
         return value
     if axis not in ("T" if kind == TIME else "ZYX"):
         raise OptionError(
-            f"a {kind} was given along {axis}",
-            "Give each part its own unit, or none for voxels, as in --along TYX --size 2sx1umx1um",
+            f"a {kind} was given, but the window spans {axis if kind == LENGTH else 'axes other than T'}",
+            "For a time use --along T. Along TYX give each part its own unit, as in 2sx1umx1um",
         )
     if kind == TIME and not spacing:
         raise InputError(

@@ -38,6 +38,11 @@ class Term:
     def __truediv__(self, other: "Term | float") -> "Term":
         return self.apply("divide", other)
 
+    def __rsub__(self, number: float) -> "Term":
+        return self * -1 + number
+
+    __radd__, __rmul__ = __add__, __mul__
+
 
 Formula = Callable[..., Any]
 """From a `Term` for each input to that of the value, or to the value's and one whose zeros are flagged."""

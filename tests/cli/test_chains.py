@@ -125,6 +125,7 @@ RECIPE = "# hot pixels, µm\nmedian --threshold 9000  # first\n\n  convolve --ma
         RECIPE.replace("\n", "\r\n").encode("utf-16"),
         RECIPE.replace("\n", "\r").rstrip().encode("cp1252"),
         RECIPE.replace("'my #1.txt'", "\u201cmy #1.txt\u201d").replace(" 9000", "\xa09000").encode(),
+        RECIPE.replace(" --mask", "\xa0\u2013mask").encode(),
         RECIPE.replace("'my #1.txt'", r"my\ #1.txt").replace("d 9", "d=9").replace(" --n", "\t--n").encode(),
     ],
 )

@@ -162,7 +162,7 @@ def test_clipping_suggests_rescale(gpufilt):
         ("median in.npy --along TT", 2, "TYX"),
         ("median in.npy --along T --2d", 2, "contradicts"),
         ("median in.npy --along T --size 3x3", 2, "one for each"),
-        ("median in.npy --size 3s", 2, "--along TYX"),
+        ("median in.npy --size 3s", 2, "--along T"),
         ("median in.npy --along T --size 1um", 2, "its own unit"),
         ("median in.npy --axes TYX --along T --size 3s", 1, "--frame-interval"),
         ("median in.npy --frame-interval 33", 2, "33ms"),
@@ -221,3 +221,12 @@ def test_a_preview_shows_each_channel_in_its_colour(gpufilt):
     tifffile.imwrite("in.tif", halves, imagej=True, metadata={"axes": "CYX", "LUTs": luts})
     gpufilt("convert in.tif --preview look.png")
     assert picture("look.png")[100, [100, 400]].tolist() == [[255, 0, 0], [0, 255, 255]]
+
+
+def test_rescale_keeps_what_alpha_means(gpufilt):
+    image = np.uint16([[[0, 514, 65535, 32896], [9, 9, 9, 65535]]])
+    tifffile.imwrite("in.tif", image, photometric="rgb", extrasamples=["unassalpha"])
+    assert not gpufilt("rescale in.tif --range 0:1028 -o out.png -q").stderr
+    assert np.asarray(Image.open("out.png")).tolist() == [[[0, 128, 255, 128], [2, 2, 2, 255]]]
+    gpufilt("convert in.tif --crop c=green -o green.npy")
+    assert np.load("green.npy").tolist() == [[514, 9]]

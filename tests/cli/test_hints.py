@@ -99,3 +99,29 @@ def test_on_windows_a_pattern_is_a_batch_with_a_folder_and_a_volume_with_one_out
     assert len(gpufilt("median raw/*.tif -d clean --json").lines) == 3
     assert_array_equal(tifffile.imread("clean/1.tif"), oracle.median(planes[1], (3, 3)))
     assert gpufilt("median raw/*.tif -o volume.tif --json").lines[0]["shape"] == [3, 8, 9]
+
+
+@pytest.mark.parametrize("options", ["--threshold 50 --outliers bright", "--margin keep", "--size 2"])
+def test_a_float_result_of_a_rank_is_the_integer_one_calibrated(gpufilt, options):
+    save_ct("ct.tif", -0.5)
+    gpufilt(f"median ct.tif {options} -o stored.tif")
+    gpufilt(f"median ct.tif {options} --dtype float32 -o units.tif")
+    assert_array_equal(tifffile.imread("units.tif"), (tifffile.imread("stored.tif") - 32768.0) * -0.5)
+
+
+def test_a_calibration_is_said_to_be_dropped_only_if_no_step_applied_it(gpufilt):
+    save_ct("ct.tif")
+    assert not gpufilt("rescale ct.tif --range -1000:1000 -o out.tif -q").stderr
+    assert (
+        "dropped" in gpufilt("convert ct.tif --dtype uint32 --then convert --dtype float32 -o out.tif").stderr
+    )
+
+
+def test_a_history_says_which_options_of_the_job_it_needs(gpufilt):
+    save_noise("in.tif")
+    gpufilt("convert in.tif --crop z=2:5 -o a.tif")
+    gpufilt("median a.tif -o b.tif")
+    assert "with --crop z=2:5" in gpufilt("info --history a.tif").stderr
+    assert "Run 1 of 2 had --crop z=2:5" in gpufilt("info --history b.tif").stderr
+    assert not gpufilt("convert in.tif --crop z=2:5 -o a.tif --skip-existing -q").stderr
+    assert "other steps" in gpufilt("convert in.tif --crop z=1:4 -o a.tif --skip-existing -q").stderr

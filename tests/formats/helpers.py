@@ -44,10 +44,17 @@ def assert_any_region_reads(source, image, seed=0):
         assert_array_equal(out, expected)
 
 
-def plan(info, output, dtype=None, keeps_scale=True, **options):
+def plan(info, output, dtype=None, keeps_scale=True, is_calibrated=False, **options):
     options = WriteOptions(output=str(output), **options)
     (target,) = locate_outputs([info.name], options)
-    return plan_output(info, target, options, dtype=np.dtype(dtype or info.dtype), keeps_scale=keeps_scale)
+    return plan_output(
+        info,
+        target,
+        options,
+        dtype=np.dtype(dtype or info.dtype),
+        keeps_scale=keeps_scale,
+        is_calibrated=is_calibrated,
+    )
 
 
 def write(output, voxels, block):

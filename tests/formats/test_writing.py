@@ -190,13 +190,13 @@ def test_value_calibration_survives_or_warns(tmp_path):
         ("int16", -65536 - 7, 2, (2, -7), (-65533, -65363)),
     ],
 )
-def test_a_float_result_is_taken_to_hold_calibrated_values(tmp_path, dtype, c0, c1, scale, shown):
+def test_a_calibrated_result_loses_its_calibration_silently(tmp_path, dtype, c0, c1, scale, shown):
     path = layouts.imagej(
         tmp_path / "ct.tif", STACK.astype(dtype), cf=0, c0=c0, c1=c1, vunit="HU", min=5, max=90
     )
     assert read(path)[1].value_scale == scale
     for name in "out.ome.tif", "out.tif":
-        assert copy(path, tmp_path / name, dtype="float32").warnings == ()
+        assert copy(path, tmp_path / name, dtype="float32", is_calibrated=True).warnings == ()
     header = read(tmp_path / "out.tif")[1].metadata.imagej
     assert (header["vunit"], header["min"], header["max"]) == ("HU", *shown)
     assert not {"cf", "c0", "c1"} & set(header)

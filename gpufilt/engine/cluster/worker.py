@@ -5,8 +5,6 @@ import functools
 import os
 import pickle
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,7 +15,7 @@ from gpufilt.backends.choice import shared_backend
 from gpufilt.engine.blocks import Done, Sweep, run_block
 from gpufilt.engine.memory import memory_allowance
 from gpufilt.engine.planner import Cut, Planner, Work
-from gpufilt.errors import BackendError, GpufiltError, InputError, OutputError
+from gpufilt.errors import BackendError, InputError, OutputError, located
 from gpufilt.formats import ReadOptions, Source, open_source
 from gpufilt.stencils.regions import Region, Shape
 from gpufilt.version import VERSION
@@ -62,7 +60,7 @@ async def get_ready(order: Order, work: Work, budget: Budget, dask_worker: Worke
 
 
 def _get_ready(order: Order, work: Work, budget: Budget, worker: Worker) -> Readiness:
-    with _naming(worker):
+    with located(f"worker {worker.address}"):
         source, backend = _open(order, worker)
         work = replace(work, source_memory=source.extra_memory)
         planner = Planner(work, backend, worker.state.nthreads * budget.sharers, budget.cluster_lanes)
@@ -75,7 +73,7 @@ def _get_ready(order: Order, work: Work, budget: Budget, worker: Worker) -> Read
 def filter_block(parcel: bytes, region: Region) -> Done:
     """`parcel` is a pickled order and its sweep."""
     worker = get_worker()
-    with _naming(worker):
+    with located(f"worker {worker.address}"):
         with _unpacking:
             sweep, source, backend = _unpacked(parcel, worker)
         return run_block(sweep, source, backend, region)
@@ -107,11 +105,3 @@ def _open(order: Order, worker: Worker) -> tuple[Source, Backend]:
         raise InputError(f"it sees another image at {order.input}", SHARE_FILES)
     tuning = replace(order.tuning, threads=order.tuning.threads or worker.state.nthreads)
     return source, shared_backend(order.backend, tuning)
-
-
-@contextmanager
-def _naming(worker: Worker) -> Iterator[None]:
-    try:
-        yield
-    except GpufiltError as error:
-        raise type(error)(f"worker {worker.address}: {error.cause}", error.hint) from None

@@ -46,7 +46,7 @@ class Preview:
         for axis, span, crop in zip(
             info.axes, self._at.region_in(info) if self._at else wanted, wanted, strict=True
         ):
-            if self._at and axis in self._at.parts:
+            if self._at and axis in self._at.parts_in(info):
                 at[axis] = span.start
                 if span.start not in crop:
                     limits = f"{axis.lower()}={crop.start}:{crop.stop}"
@@ -60,7 +60,7 @@ class Preview:
         """The file is opened first, so that a preview that cannot be written is known before the work."""
         from gpufilt.engine.preview.picture import draw_preview
 
-        shares_scale = pipeline.keeps_scale and pipeline.value_scale == pipeline.kind.value_scale
+        shares_scale = pipeline.keeps_scale and not pipeline.is_calibrated
         with formats.atomic_file(self.path) as file:
             yield sections.tap()
             draw_preview(sections, title, shares_scale).save(file, "PNG")
