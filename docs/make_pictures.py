@@ -86,7 +86,24 @@ def denoising() -> None:
     save_row("denoising.png", {name: grey(volume[12], -1400, 2000, 2) for name, volume in volumes.items()})
 
 
+def deconvolution() -> None:
+    cleaned = gpufilt.median(sample("cells.tif"), threshold=1000, outliers="bright")
+    # Every second voxel of the bead's image has the stack's spacing.
+    sharp = gpufilt.deconvolve(
+        cleaned, sample("psf.tif")[::2, ::2, ::2], psf_background="auto", background=100, iterations=10
+    )
+
+    def sections(volume: np.ndarray) -> Image.Image:
+        side_view = volume[:, 60].repeat(5, 0)[::2]  # at the same scale
+        return grey(np.vstack([volume[11], np.full((3, volume.shape[2]), np.inf), side_view]), 0, 2400, 2)
+
+    save_row(
+        "deconvolution.png", {"before": sections(cleaned - 100.0), "after 10 iterations": sections(sharp)}
+    )
+
+
 if __name__ == "__main__":
+    deconvolution()
     tophat()
     baseline()
     denoising()

@@ -9,6 +9,7 @@ import tifffile
 SEED = 26
 SHAPE = (24, 160, 192)
 VOXEL_SIZE = (0.5, 0.2, 0.2)  # micrometres
+FOCUS, HAZE = (0.45, 0.16, 0.16), (2, 1.5, 1.5)  # the sigmas of the blur
 NUCLEI = 11
 HOT_PIXELS = 14
 MOVIE_SHAPE = (150, 40, 40)
@@ -48,7 +49,7 @@ def fluorescence(rng: np.random.Generator) -> np.ndarray:
         dye += rng.uniform(25, 55) * ((radius < 1) * chromatin * (1 - 0.8 * nucleolus) + 1.2 * envelope)
         for focus in centre + rng.uniform(-1.7, 1.7, (4, 3)):
             dye += 220 * np.exp(-np.sum((place - focus) ** 2, axis=-1) / 0.18)
-    in_focus, haze = blurred(dye, (0.45, 0.16, 0.16)), blurred(dye, (2, 1.5, 1.5))
+    in_focus, haze = blurred(dye, FOCUS), blurred(dye, HAZE)
     return np.clip(in_focus + 0.25 * haze, 0, None) + 3
 
 
@@ -58,6 +59,25 @@ def camera(photons: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     for plane in counts:
         plane.flat[rng.choice(plane.size, HOT_PIXELS, replace=False)] = rng.uniform(3000, 4095, HOT_PIXELS)
     return counts.clip(0, 4095).round().astype(np.uint16)
+
+
+def bead(rng: np.random.Generator) -> np.ndarray:
+    """The blur of `fluorescence`, on voxels half as large, as the camera would show it."""
+    place = np.ix_(
+        *(np.arange(-far, far + 1) * step / 2 for far, step in zip((12, 16, 16), VOXEL_SIZE, strict=True))
+    )
+
+    def cloud(sigma: tuple[float, ...]) -> np.ndarray:
+        return np.exp(-sum((at / width) ** 2 for at, width in zip(place, sigma, strict=True)) / 2) / np.prod(
+            sigma
+        )
+
+    light = cloud(FOCUS) + 0.25 * cloud(HAZE)
+    return (
+        (100 + rng.poisson(30_000 * light / light.max()) + rng.normal(0, 2, light.shape))
+        .round()
+        .astype(np.uint16)
+    )
 
 
 def salt_and_pepper(rng: np.random.Generator) -> np.ndarray:
@@ -107,6 +127,13 @@ def make_samples(folder: Path) -> None:
         imagej=True,
         resolution=(1 / width, 1 / height),
         metadata={"axes": "ZYX", "spacing": depth, "unit": "um", "min": 100, "max": 1800},
+    )
+    tifffile.imwrite(
+        folder / "psf.tif",
+        bead(np.random.default_rng(SEED)),
+        imagej=True,
+        resolution=(2 / width, 2 / height),
+        metadata={"axes": "ZYX", "spacing": depth / 2, "unit": "um"},
     )
     (folder / "slices").mkdir(exist_ok=True)
     for number, plane in enumerate(cells[6:18], start=1):

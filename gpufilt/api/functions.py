@@ -75,7 +75,7 @@ def _fingerprint(value: Any) -> Any:
     """Equal only for equal options, or None where that is not cheap to tell."""
     if value is None or type(value) in (str, int, bool):
         return type(value), value
-    if type(value) is np.ndarray and value.size <= 2**16 and value.dtype.kind in "biuf":
+    if type(value) is np.ndarray and value.size <= 2**18 and value.dtype.kind in "biuf":
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, tuple):
         parts = tuple(map(_fingerprint, value))

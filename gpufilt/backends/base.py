@@ -12,6 +12,8 @@ from gpufilt.stencils.plans import Counts, Plan
 from gpufilt.stencils.regions import Block, Shape
 from gpufilt.stencils.types import Triple
 
+IN_BLOCKS = "deconvolved in blocks that overlap by four PSF radii, not in whole volumes"
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -36,6 +38,7 @@ class Outcome:
     methods: dict[int, str] = field(default_factory=dict)  # by step, where it is not `direct`
     warnings: tuple[str, ...] = ()
     saturated: dict[int, int] = field(default_factory=dict)  # `ImageInfo.saturated`, so far
+    notes: tuple[str, ...] = ()
 
 
 class Backend(ABC):
@@ -50,6 +53,7 @@ class Backend(ABC):
     def __init__(self, tuning: Tuning) -> None:
         self.tuning = tuning
         self.on_compile: Callable[[], None] = lambda: None  # called when a kernel is not in the cache
+        self.on_iteration: Callable[[int], None] = lambda voxels: None  # that were deconvolved once more
         self._cancelled = threading.Event()
 
     @abstractmethod
@@ -77,6 +81,10 @@ class Backend(ABC):
     def cancel(self) -> None:
         """Make running and later calls of `filter` end promptly, with an error."""
         self._cancelled.set()
+
+    def iterated(self, voxels: int) -> None:
+        self.check_cancelled()
+        self.on_iteration(voxels)
 
     def check_cancelled(self) -> None:
         if self._cancelled.is_set():

@@ -66,6 +66,7 @@ class LocalRunner(Runner):
     def start(self, sweep: Sweep) -> Callable[[Region], Future[Done]]:
         filtering = threading.Semaphore(self._backend.concurrency)
         last: Future[Done] | None = None
+        self.iterated, self._backend.on_iteration = 0, self._count_iteration
 
         def run(region: Region, before: Future[Done] | None) -> Done:
             try:
@@ -84,6 +85,9 @@ class LocalRunner(Runner):
             return last
 
         return start_block
+
+    def _count_iteration(self, voxels: int) -> None:
+        self.iterated += voxels
 
     def submit(self, task: Callable[[], Done]) -> Future[Done]:
         future = self._pool.submit(task)

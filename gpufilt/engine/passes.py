@@ -1,10 +1,12 @@
 """Passes over one open input: each has a runner take every block of a region to some taps."""
 
 import functools
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
+from gpufilt.backends.base import Outcome
 from gpufilt.engine.blocks import Done, Sweep, Tap, run_task
 from gpufilt.engine.planner import Cut, Work
 from gpufilt.engine.report import Listener, Report
@@ -22,6 +24,8 @@ class Passes:
     listener: Listener
     _done: int = 0
     _total: int = 0
+    _iterations: int = 1  # into which the progress of a block is divided
+    _block_voxels: float = 1  # on average
 
     def scan(self, regions: Sequence[Region], pipeline: Pipeline, tap: Tap) -> None:
         """A pass that stores nothing, and whose voxels are therefore not counted."""
@@ -39,8 +43,7 @@ class Passes:
         cut = self.runner.prepare(
             Work(pipeline, source.info.shape, shape, grains, ordered, source.grain, source.extra_memory)
         )
-        if cut.note and cut.note not in self.report.notes:
-            self.report.notes.append(cut.note)
+        self.report.add(Outcome(notes=cut.notes))
         return cut
 
     def sweep(
@@ -54,7 +57,10 @@ class Passes:
     ) -> None:
         """All blocks but the `finished` ones, and then the sink's `rounds`, one after the other."""
         self._done = len(finished)
-        self._total = tile_count(shape_of(region), block) + sum(count for count, _ in rounds)
+        blocks = tile_count(shape_of(region), block)
+        self._total = blocks + sum(count for count, _ in rounds)
+        self._iterations = max(1, sweep.pipeline.iterations)
+        self._block_voxels = math.prod(shape_of(region)) / blocks
         start = self.runner.start(sweep)
         self._drain(
             (start(each) for each in tiles(region, block, from_corner=True) if each not in finished), accept
@@ -70,6 +76,7 @@ class Passes:
                 self._done += 1
                 self.report.add(*done.outcomes)
                 accept(done)
-            self.listener.advanced(self._done, self._total)
+            total, iterated = self._total * self._iterations, int(self.runner.iterated / self._block_voxels)
+            self.listener.advanced(max(self._done * self._iterations, min(iterated, total)), total)
 
         drain(iter(futures), self.runner.window, ended)

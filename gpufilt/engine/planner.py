@@ -4,12 +4,13 @@ Streams, clusters and arrays all ask here. Nothing here touches a voxel.
 """
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpufilt.backends.base import Backend
+from gpufilt.backends.base import IN_BLOCKS, Backend
 from gpufilt.engine.memory import GIB, MIB, format_size
 from gpufilt.errors import LimitError
 from gpufilt.filters.pipeline import Pipeline
@@ -51,7 +52,7 @@ class Cut(NamedTuple):
     grain: Shape  # the sink's
     lanes: int  # blocks under way at once
     cache: int = 0  # bytes in which the source should keep what it has decoded
-    note: str = ""
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -73,17 +74,22 @@ class Planner:
             self._grown(best, best, None, 0, _BEARABLE, lambda block: True), best, fewest
         )
         default = max(DEFAULT_BUDGET, reasonable, _CLUSTER_LANE_BYTES * self.lanes * bool(self.cluster_lanes))
-        budget = _budget(asked, min(least.values()), default, allowance)
+        wants_volumes = work.pipeline.iterations and not self.cluster_lanes
+        budget = _budget(asked, min(least.values()), allowance if wants_volumes else default, allowance)
         grain = next(each for each in least if least[each] <= budget)
 
         # A source that has room to keep its grains decodes each once, however the blocks lie on them.
         shares = () if self.cluster_lanes else (budget, budget // 3)
         cuts = (self._cut(grain, share, fewest, None) for share in shares if share >= least[grain])
         kept = (cut for cut in cuts if self._revisited(cut) <= budget - self.memory(*cut[:3]))
-        cut = next(kept, None) or self._cut(grain, budget, fewest, work.source_grain)
+        volumes = (cut for cut in self._volumes(min(default, budget)) if self.memory(*cut[:3]) <= budget)
+        found = itertools.chain(volumes if wants_volumes else (), kept)
+        cut = next(found, None) or self._cut(grain, budget, fewest, work.source_grain)
         if budget < reasonable and self._reads_per_voxel(cut.block, None) > 2 * _BEARABLE:
             note = "blocks are thinner than their halo, so most work is repeated"
-            cut = cut._replace(note=f"{note}: --memory {format_size(reasonable)} or more is faster")
+            cut = cut._replace(notes=(f"{note}: --memory {format_size(reasonable)} or more is faster",))
+        if any(plan.cuts_deconvolution(cut.block, work.image) for plan in work.pipeline.plans):
+            cut = cut._replace(notes=(IN_BLOCKS, *cut.notes))
         return cut._replace(cache=min(budget - self.memory(*cut[:3]), self._revisited(cut)))
 
     def memory(self, block: Shape, grain: Shape, lanes: int) -> int:
@@ -95,6 +101,19 @@ class Planner:
         return (
             lanes * held + (lanes if self.cluster_lanes else min(lanes, self.backend.concurrency)) * scratch
         )
+
+    def _volumes(self, shared: int) -> Iterator[Cut]:
+        """Cuts that leave deconvolved volumes whole. Several are under way only within `shared` bytes."""
+        work, pipeline = self.work, self.work.pipeline
+        reaches = [plan.reach_of(node) for plan in pipeline.plans for node in plan.deconvolutions]
+        halos = pipeline.halo, tuple(map(max, zip(*reaches, strict=True)))  # other steps' too, if they fit
+        for halo, grain in itertools.product(halos, work.grains):
+            is_whole = [bool(far) or axis in "YX" for far, axis in zip(halo, pipeline.kind.axes, strict=True)]
+            if work.ordered:
+                is_whole = list(itertools.accumulate(is_whole, max))
+            block = tuple((work.wanted if whole else grain)[axis] for axis, whole in enumerate(is_whole))
+            lanes = min(self.lanes, tile_count(work.wanted, block), shared // self.memory(block, grain, 1))
+            yield Cut(block, grain, max(1, lanes))
 
     def _cut(self, grain: Shape, budget: int, fewest: int, source_grain: Shape | None) -> Cut:
         cuts = {}

@@ -61,6 +61,7 @@ class Report:
             self.tile = outcome.tile or self.tile
             self.warn(*outcome.warnings)
             self._saturated |= outcome.saturated
+            self.notes += [note for note in outcome.notes if note not in self.notes]
             for stage, seconds in outcome.seconds.items():
                 self.seconds[stage] += seconds
 
@@ -173,7 +174,7 @@ class Listener:
         """A kernel is not in the cache."""
 
     def advanced(self, done: int, total: int) -> None:
-        """So many of the input's blocks are done. Called several times a second."""
+        """So many of the input's blocks, or of their iterations, are done. Called several times a second."""
 
     def finished(self, report: Report) -> None:
         """An input is done, skipped or has failed."""

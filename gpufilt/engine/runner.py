@@ -27,6 +27,9 @@ class RunnerUnavailableError(BackendError):
 class Runner(ABC):
     """One serves a whole batch."""
 
+    iterated = 0
+    """The voxels deconvolved since `start`, each once for every iteration, where that is known."""
+
     @abstractmethod
     def working_on(self, source: Source, report: Report, listener: Listener) -> AbstractContextManager[int]:
         """Surrounds all else for one input, and gives the threads with which a block may be written."""

@@ -16,6 +16,7 @@ NAMES = (
     "tophat",
     "bilateral",
     "nlmeans",
+    "deconvolve",
     "rescale",
     "convert",
 )

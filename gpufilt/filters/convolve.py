@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from gpufilt.errors import OptionError
 from gpufilt.filters.base import Filter, Lowered
-from gpufilt.filters.options import REQUIRED, option, switch
-from gpufilt.filters.weights import read_mask
+from gpufilt.filters.options import REQUIRED, choice, option, switch
+from gpufilt.filters.weights import read_mask, unlike_voxels
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -52,6 +52,12 @@ class Convolve(Filter):
     )
     normalize: bool = switch("Divide the mask by its sum.")
     correlate: bool = switch("Do not flip the mask.")
+    method: str = choice(
+        "auto",
+        "auto|direct|fft",
+        "direct gives the same bytes everywhere, and fft is quicker for large masks. "
+        "Under auto only the CPU takes the FFT.",
+    )
 
     def check(self) -> None:
         self._mask(self.any_axes())
@@ -61,9 +67,18 @@ class Convolve(Filter):
 
         mask = self._mask(plan.axes)
         details = (f"sum {mask.total:.6g}",)
+        if sizes := unlike_voxels(self.mask, plan.axes)[1]:
+            plan.axes.warnings.append(
+                f"The mask's voxels differ from the image's ({sizes}). It is used as it is"
+            )
         if isinstance(mask, Mask):
-            return Lowered(plan.convolve(plan.source, mask, self.correlate), mask.averages, details)
-        terms = [plan.convolve(plan.source, each) if each else plan.source for each in mask.masks]
+            return Lowered(
+                plan.convolve(plan.source, mask, self.correlate, self.method), mask.averages, details
+            )
+        terms = [
+            plan.convolve(plan.source, each, method=self.method) if each else plan.source
+            for each in mask.masks
+        ]
         return Lowered(plan.pointwise(mask.formula, *terms), False, details)
 
     @cached_property

@@ -13,8 +13,8 @@ from gpufilt.stencils.masks import Mask
 from gpufilt.stencils.means import Likeness, mean_stage
 from gpufilt.stencils.plans import Margin, Node
 from gpufilt.stencils.regions import Shape
-from gpufilt.stencils.stages import COPY, Extremum, Linear, Rank, Stage
-from gpufilt.stencils.sums import linear_stage
+from gpufilt.stencils.stages import COPY, Deconvolution, Extremum, Linear, Rank, Stage
+from gpufilt.stencils.sums import with_method
 from gpufilt.stencils.types import as_threshold, border_value, compute_type
 
 
@@ -65,12 +65,16 @@ class Lowering:
         self._nodes.append(node)
         return len(self._nodes)
 
-    def convolve(self, image: int, mask: Mask, correlate: bool = False) -> int:
+    def convolve(self, image: int, mask: Mask, correlate: bool = False, method: str = "auto") -> int:
         self.axes.check(mask.shape, "the mask")
-        stage = linear_stage(
-            mask if correlate else mask.flipped(), self.dtype_of(image), flipped=not correlate
+        stage = with_method(
+            method, mask if correlate else mask.flipped(), self.dtype_of(image), not correlate
         )
         return self.sum(image, stage)
+
+    def deconvolve(self, image: int, psf: np.ndarray, iterations: int, background: float) -> int:
+        stage = Deconvolution((psf / psf.sum()).astype(self.compute, "C"), iterations, background)
+        return self.add(self._bordered(stage), image, dtype=self.compute)
 
     def sum(self, image: int, stage: Linear) -> int:
         """Omitting NaN, it is the sum over the other voxels divided by that of their weights."""

@@ -107,6 +107,11 @@ class Pipeline:
         return any(isinstance(stage, Linear | WeightedMean) for stage in stages)
 
     @cached_property
+    def iterations(self) -> int:
+        """The most that a voxel is deconvolved for."""
+        return max(sum(stage.iterations for stage in plan.deconvolutions.values()) for plan in self.plans)
+
+    @cached_property
     def halo(self) -> Shape:
         """How far from a voxel of the result its sources can lie."""
         return tuple(map(max, zip(*(plan.halos[0] for plan in self.plans), strict=True)))

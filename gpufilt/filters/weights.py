@@ -1,13 +1,17 @@
 """Masks and footprints as words: a name, or a file."""
 
+import math
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpufilt.errors import GpufiltError, OptionError
 from gpufilt.filters.options import Context
+
+if TYPE_CHECKING:
+    from gpufilt.stencils.extents import WindowAxes
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,9 +20,30 @@ class WeightsFile:
 
     path: Path
     weights: Any
+    voxel_size: dict[str, float] = field(default_factory=dict)  # micrometres, where the file says
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return self.weights
+
+
+def unlike_voxels(weights: Any, axes: "WindowAxes") -> tuple[dict[int, float], str]:
+    """By a stage's side, how many of a file's voxels make one of the image's; and both sizes in words."""
+    if not isinstance(weights, WeightsFile):
+        return {}, ""
+    shape = (1, 1, *weights.weights.shape)[-3:]
+    steps, words = {}, []
+    for side, (axis, place) in enumerate(zip(axes.sides, axes.order_for(shape), strict=True)):
+        own, wanted = weights.voxel_size.get("ZYX"[place]), axes.spacing.get(axis)
+        if (
+            shape[place] > 1
+            and axis in "ZYX"
+            and own
+            and wanted
+            and not math.isclose(own, wanted, rel_tol=0.01)
+        ):
+            steps[side] = wanted / own
+            words.append(f"{own:.4g} to {wanted:.4g} um along {axis}")
+    return steps, " and ".join(words)
 
 
 def read_mask(word: str, flag: str, context: Context) -> str | WeightsFile:
@@ -65,4 +90,4 @@ def _named(name: str, context: Context) -> str:
 def _read(path: Path) -> WeightsFile:
     from gpufilt import formats
 
-    return WeightsFile(path, formats.read_mask(path))
+    return WeightsFile(path, formats.read_mask(path), formats.mask_voxel_size(path))

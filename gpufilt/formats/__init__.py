@@ -29,7 +29,7 @@ from gpufilt.formats.image import (
     WriteOptions,
 )
 from gpufilt.formats.inputs import Source, batch_warning, open_source
-from gpufilt.formats.masks.read import read_mask
+from gpufilt.formats.masks.read import mask_voxel_size, read_mask
 from gpufilt.formats.outputs import plan_output
 from gpufilt.formats.registry import install_hint
 from gpufilt.formats.sink import OutputPlan, Sink, printable
@@ -51,6 +51,7 @@ __all__ = [
     "decoded",
     "install_hint",
     "locate_outputs",
+    "mask_voxel_size",
     "open_source",
     "plan_output",
     "printable",

@@ -4,6 +4,7 @@ from gpufilt.errors import LimitError
 
 WINDOW_AXIS = 2049
 DENSE_WEIGHTS = 2_097_152
+PSF_WEIGHTS = 16_777_216
 MEDIAN_VOXELS = 131_072
 EXTREMUM_VOXELS = 2_097_152  # but a box may hold any number
 MEAN_VOXELS = 131_072

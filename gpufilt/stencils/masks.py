@@ -69,6 +69,9 @@ class Mask:
         check_sum(self.total, self.magnitude)
         return Mask(tuple(factor / factor.sum() for factor in self.factors))
 
+    def dense(self) -> "Mask":
+        return Mask((functools.reduce(np.multiply, self.factors),))
+
     def flipped(self) -> "Mask":
         return Mask(tuple(np.flip(factor) for factor in self.factors))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufilt.stencils.regions import Region, Shape, hull, reached, shape_of, with_halo
-from gpufilt.stencils.stages import COPY, ZERO, Stage
+from gpufilt.stencils.stages import COPY, ZERO, Deconvolution, Stage
 
 ANY_AXIS = "_"
 """In place of a stage's Z, if it is flat: planes that never mix go as a stack along whichever axis suits."""
@@ -85,7 +85,17 @@ class Plan:
     def reach_of(self, node: Node) -> Shape:
         """How far the node's window reaches along each of the image's axes."""
         sides = dict(zip(node.axes, node.stage.window, strict=True))
-        return tuple([sides.get(axis, 1) // 2 for axis in self.axes])
+        radii = Deconvolution.RADII if isinstance(node.stage, Deconvolution) else 1
+        return tuple([sides.get(axis, 1) // 2 * radii for axis in self.axes])
+
+    @cached_property
+    def deconvolutions(self) -> dict[Node, Deconvolution]:
+        return {node: node.stage for node in self.nodes if isinstance(node.stage, Deconvolution)}
+
+    def cuts_deconvolution(self, part: Shape, image: Shape) -> bool:
+        """Whether a part of that shape is deconvolved without all of its volume."""
+        reaches = (zip(self.reach_of(node), part, image, strict=True) for node in self.deconvolutions)
+        return any(far and side < length for axes in reaches for far, side, length in axes)
 
     @cached_property
     def signatures(self) -> dict[Signature, Node]:

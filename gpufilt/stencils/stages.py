@@ -93,6 +93,7 @@ class Linear(_KnownByIdentity):
       64-bit integers flat up to 2^53.
     - `reads` says what a voxel of the padded source counts as: its `value`; `filled`, which is 0 for NaN;
       or its `presence`, which is 0 for NaN and 1 for the rest.
+    - With `any_method`, the CPU may treat a large dense pass as `Fourier`.
     """
 
     passes: tuple[Pass, ...]
@@ -103,6 +104,7 @@ class Linear(_KnownByIdentity):
     centre_weight: float | None = None
     centred: bool = False
     reads: str = "value"
+    any_method: bool = True
 
     @cached_property
     def window(self) -> Triple:
@@ -117,6 +119,38 @@ class Linear(_KnownByIdentity):
     @property
     def sum_type(self) -> np.dtype:
         return self.passes[0].weights.dtype
+
+
+class Fourier(Linear):
+    """One dense pass, by the FFT. Its last bits are not fixed, but it keeps the direct sum's tolerance."""
+
+
+@dataclass(frozen=True, eq=False)
+class Deconvolution:
+    """Richardson-Lucy by the FFT, in the type of the ZYX `psf`, which is also its output's. No bit is fixed.
+
+    With `d = max(source - background, 0)`, it starts from a flat image and repeats
+    `e *= correlate(d / convolve(e, psf), psf)`, with a ratio of 0 where the divisor is not positive.
+    """
+
+    psf: np.ndarray
+    iterations: int
+    background: float
+    mode: str = "nearest"
+    cval: float = 0
+
+    RADII = 4
+    """Each iteration reaches further, but so little comes from beyond this that blocks overlap no more."""
+
+    @property
+    def window(self) -> Triple:
+        depth, height, width = self.psf.shape
+        return depth, height, width
+
+    @property
+    def anchor(self) -> Triple:
+        depth, height, width = self.window
+        return depth // 2, height // 2, width // 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -269,7 +303,7 @@ class Pointwise:
     mode = "nearest"
 
 
-Stage = Linear | Rank | Extremum | WeightedMean | Pointwise
+Stage = Linear | Deconvolution | Rank | Extremum | WeightedMean | Pointwise
 
 COPY = Rank(np.ones((1, 1, 1), bool))
 ZERO = Linear((Pass(np.zeros((1, 1, 1), FLOAT32), (0, 0, 0)),), FLOAT32)

@@ -1,12 +1,14 @@
 """From masks to the linear stages that apply them."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from gpufilt.errors import InputError
+from gpufilt.stencils.limits import WINDOW_AXIS
 from gpufilt.stencils.masks import Mask
-from gpufilt.stencils.stages import Linear, Pass
+from gpufilt.stencils.stages import Fourier, Linear, Pass
 from gpufilt.stencils.types import Triple, compute_type, exact_sum_type
 
 
@@ -26,6 +28,20 @@ def linear_stage(mask: Mask, voxel: np.dtype, flipped: bool = False) -> Linear:
         sum_type = exact_sum_type(voxel, taps)
         return Linear(_passes(ones, sum_type, flipped), compute, gain=float(compute.type(weight)))
     return Linear(_passes(mask, compute, flipped), compute, centred=averages and voxel.itemsize == 8)
+
+
+def with_method(method: str, mask: Mask, voxel: np.dtype, flipped: bool) -> Linear:
+    """Likewise. Only direct sums keep 64-bit integers flat, and only passes suit the widest 3D Gaussians."""
+    stage = linear_stage(mask, voxel, flipped)
+    if method != "fft" or stage.centred or math.prod(mask.shape) > WINDOW_AXIS**2:
+        return replace(stage, any_method=method != "direct")
+    mask = mask.normalized() if mask.averages and voxel.kind != "f" else mask
+    return Fourier(_passes(mask.dense(), stage.compute, flipped), stage.compute)
+
+
+def padding_stage(compute: np.dtype, mode: str = "nearest", cval: float = 0) -> Linear:
+    """A copy, which gives the border where its output lies outside the source."""
+    return Linear((Pass(np.ones((1, 1, 1), compute), (0, 0, 0)),), compute, mode, cval)
 
 
 def relaxing_stage(window: Triple, share: float, blends: bool, voxel: np.dtype) -> Linear:

@@ -186,7 +186,7 @@ def peer_cases():
     for side, ratio in (3, 150), (5, 100), (7, 20):
         yield case(f"3D median {side} uint16", partial(median, VOLUME, "uint16", side), "DIPlib", ratio)
     yield case("3D ball 5 uint16", partial(median, VOLUME, "uint16", 5, "ball"), "DIPlib", 50)
-    for side, ratio in (3, 1), (7, 1), (85, 0.5):
+    for side, ratio in (3, 1), (7, 1), (85, 1):
         yield case(f"2D dense {side} float32", partial(dense, PLANE, side), "OpenCV", ratio)
     for side, ratio in (3, 1), (5, 2.5), (7, 50), (31, 1):
         yield case(f"2D median {side} uint8", partial(median, PLANE, "uint8", side), "OpenCV", ratio)

@@ -61,12 +61,12 @@ def test_a_budget_below_the_least_is_refused_with_the_figure():
         planner.cut(51 << 10, PLENTY)
     cut = planner.cut(52 << 10, PLENTY)
     assert (cut.block, cut.lanes) == ((1, 1, 1, 1024), 1)
-    assert "faster" in cut.note
+    assert "faster" in cut.notes[0]
 
 
 def test_by_default_hundreds_of_iterations_do_not_crawl_plane_by_plane():
     cut = planner_of(Smooth26(iterations=300), (2000, 1024, 1024)).cut(None, PLENTY)
-    assert min(cut.block) >= 200 and not cut.note
+    assert min(cut.block) >= 200 and not cut.notes
 
 
 def test_a_job_that_the_machine_cannot_hold_is_refused():

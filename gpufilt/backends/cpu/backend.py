@@ -12,7 +12,8 @@ from gpufilt.backends.cpu.allowance import cpu_allowance
 from gpufilt.backends.cpu.compiler.processor import host_processor
 from gpufilt.backends.cpu.extremum.methods import ExtremumStage
 from gpufilt.backends.cpu.family import CpuStage, Types
-from gpufilt.backends.cpu.fft.stage import fft_or_direct
+from gpufilt.backends.cpu.fft.deconvolution import DeconvolutionStage
+from gpufilt.backends.cpu.fft.stage import FourierStage, fft_or_direct
 from gpufilt.backends.cpu.means.method import mean_stage
 from gpufilt.backends.cpu.pointwise.stage import PointwiseStage
 from gpufilt.backends.cpu.rank.methods import rank_stage
@@ -20,11 +21,22 @@ from gpufilt.backends.cpu.workers import Workers
 from gpufilt.backends.evaluation import evaluate
 from gpufilt.stencils.plans import Plan, Signature
 from gpufilt.stencils.regions import Block, Shape, with_halo
-from gpufilt.stencils.stages import Extremum, Linear, Pointwise, Rank, Stage, WeightedMean
+from gpufilt.stencils.stages import (
+    Deconvolution,
+    Extremum,
+    Fourier,
+    Linear,
+    Pointwise,
+    Rank,
+    Stage,
+    WeightedMean,
+)
 from gpufilt.stencils.types import Triple
 
 FAMILIES: dict[type, Callable[[Any, Types, np.dtype, Workers], CpuStage]] = {
     Linear: fft_or_direct,
+    Fourier: FourierStage,
+    Deconvolution: DeconvolutionStage,
     Rank: rank_stage,
     Extremum: ExtremumStage,
     WeightedMean: mean_stage,
@@ -44,7 +56,7 @@ class CpuBackend(Backend):
         processor = host_processor()
         threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
         self.description = f"{processor.cpu}, {8 * processor.vector_bytes}-bit vectors, {threads}"
-        self._workers = Workers(self.threads)
+        self._workers = Workers(self.threads, self.iterated)
         self._unloaded = functools.lru_cache(_KEPT_PLANS)(self._stages)
         self._loaded = functools.lru_cache(_KEPT_PLANS)(self._load)
 

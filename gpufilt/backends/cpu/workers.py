@@ -40,8 +40,8 @@ class Signals(ctypes.Structure):
 
 
 class Workers:
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int, iterated: Callable[[int], None] = lambda voxels: None) -> None:
+        self.threads, self.iterated = threads, iterated  # as `Backend.iterated`
         self._pools: dict[int, ThreadPoolExecutor] = {}
         self._local = threading.local()
         self._running: list[Signals] = []

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpufilt.backends.base import Backend, Outcome, Tuning
+from gpufilt.backends.base import IN_BLOCKS, Backend, Outcome, Tuning
 from gpufilt.backends.cuda.driver import OutOfDeviceMemoryError
 from gpufilt.backends.cuda.families import LoadedStages
 from gpufilt.backends.cuda.loading import open_loader
@@ -19,9 +19,13 @@ from gpufilt.backends.cuda.staging import Lane, staging_bytes
 from gpufilt.backends.evaluation import evaluate
 from gpufilt.stencils.plans import Plan
 from gpufilt.stencils.regions import Block, Shape, shape_of, with_halo
+from gpufilt.stencils.stages import Deconvolution, Fourier, Linear
 
 # Pinning more takes longer than the faster copies win back.
 _MOST_PINNED_BYTES = 2**30
+
+# On an H100, direct sums of this many terms take about twice as long as the FFT.
+_SLOW_TAPS = 2000
 
 
 class CudaBackend(Backend):
@@ -63,6 +67,11 @@ class CudaBackend(Backend):
             outcome.variant, outcome.tile = stages[0].variant, stages[0].tile
         if any(loaded.variant != self.tuning.variant for loaded in stages):
             outcome.warnings = ("no tile of this window fits in shared memory, so the global kernels ran",)
+        for node in plan.signatures.values():
+            if isinstance(node.stage, Fourier | Deconvolution):
+                outcome.methods[node.step] = "fft"
+            elif isinstance(node.stage, Linear) and _is_slow(node.stage):
+                outcome.notes = ("--method fft would be much faster for a mask this large",)
         return outcome
 
     def filter(self, plan: Plan, source: Block, out: Block) -> Outcome:
@@ -88,7 +97,9 @@ class CudaBackend(Backend):
         """Fill `out`, and add to the outcome."""
         device, stream, events = self.device, lane.stream, lane.events
         needed = plan.regions(out.region, out.image)[0]
-        script = Script(self._loader, self._stages.of(plan), len(plan.counted), self.check_cancelled)
+        script = Script(
+            self._loader, self._stages.of(plan), len(plan.counted), self.check_cancelled, self.iterated
+        )
         uploaded = script.new_array(shape_of(needed), plan.input_dtype)
         result = script.new_array(shape_of(out.region), plan.output_dtype)
         evaluate(plan, Block(uploaded, needed, out.image), out._replace(voxels=result), script)
@@ -108,6 +119,13 @@ class CudaBackend(Backend):
         finally:
             device.free(scratch, stream)
             device.synchronize(stream)  # no copy may outlive the caller's arrays
+        if plan.cuts_deconvolution(shape_of(out.region), out.image):
+            outcome.notes = (IN_BLOCKS,)
         outcome.counts += plan.counts(counts.sum(axis=2))
         for phase, pair in zip(("upload", "kernel", "download"), itertools.pairwise(events), strict=True):
             outcome.seconds[phase] = outcome.seconds.get(phase, 0) + device.seconds_between(*pair)
+
+
+def _is_slow(stage: Linear) -> bool:
+    dense = stage.any_method and len(stage.passes) == 1 and stage.reads == "value" and not stage.centred
+    return dense and stage.sum_type.kind == "f" and stage.passes[0].weights.size > _SLOW_TAPS

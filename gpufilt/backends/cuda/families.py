@@ -5,6 +5,8 @@ import weakref
 from collections.abc import Callable
 
 from gpufilt.backends.cuda.extremum.tables import loaded_extremum
+from gpufilt.backends.cuda.fft.convolution import LoadedFourier
+from gpufilt.backends.cuda.fft.deconvolution import LoadedDeconvolution
 from gpufilt.backends.cuda.linear.schedule import LinearScheduler
 from gpufilt.backends.cuda.loading import Loader
 from gpufilt.backends.cuda.means.schedule import MeanScheduler
@@ -14,13 +16,15 @@ from gpufilt.backends.cuda.script import LoadedStage
 from gpufilt.backends.cuda.widening import Widening, WideningScheduler
 from gpufilt.backends.cuda.windows.launches import LoadedWindow
 from gpufilt.stencils.plans import Plan, Signature
-from gpufilt.stencils.stages import Extremum, Linear, Pointwise, Rank, WeightedMean
+from gpufilt.stencils.stages import Deconvolution, Extremum, Fourier, Linear, Pointwise, Rank, WeightedMean
 
 FAMILIES: dict[type, Callable[[Signature, Loader], LoadedStage]] = {
     Linear: functools.partial(LoadedWindow, LinearScheduler),
     Rank: functools.partial(LoadedWindow, RankScheduler),
     Extremum: loaded_extremum,
     WeightedMean: functools.partial(LoadedWindow, MeanScheduler),
+    Fourier: LoadedFourier,
+    Deconvolution: LoadedDeconvolution,
     Pointwise: LoadedPointwise,
     Widening: functools.partial(LoadedWindow, WideningScheduler),
 }

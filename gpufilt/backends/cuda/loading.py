@@ -4,7 +4,7 @@ import functools
 import struct
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,12 @@ class Loader:
                 self._load_seconds += time.perf_counter() - started
         layout = struct.Struct(_struct_codes(spec.argument_types()))
         return LoadedKernel(self.device.functions[spec], spec.shared_bytes, layout)
+
+    def launch(
+        self, kernel: LoadedKernel, grid: Any, block: Any, arguments: Sequence[Any], stream: int
+    ) -> None:
+        packed = kernel.arguments.pack(*arguments)
+        self.device.launch(kernel.function, grid, block, kernel.shared_bytes, packed, stream)
 
     def take_load_seconds(self) -> float:
         """The time spent on compiling and loading since the last call."""

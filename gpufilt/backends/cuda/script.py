@@ -6,6 +6,7 @@ script counts addresses from bases that are given only when it is played, and su
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -49,6 +50,11 @@ class _Launch(NamedTuple):
     operations: float
 
 
+class _Call(NamedTuple):
+    function: Callable[..., None]
+    arrays: tuple[DeviceView, ...]
+
+
 class Script:
     """The `Workspace` of this back end. All its buffers lie in one allocation of `scratch_bytes`."""
 
@@ -58,12 +64,14 @@ class Script:
         stages: dict[Signature, LoadedStage],
         counters: int = 0,
         check_cancelled: Callable[[], None] | None = None,
+        iterated: Callable[[int], None] = lambda voxels: None,
     ) -> None:
         """With no `counters`, counts are dropped. With `check_cancelled`, it never queues much ahead."""
-        self.launches: list[_Launch] = []
+        self.launches: list[_Launch | _Call] = []
+        self.iterated = iterated  # as `Backend.iterated`
         self.kept: set[Any] = set()  # owners of the device memory that the launches point to
         self.scratch_bytes = self._used_bytes = 0
-        self._device, self._stages, self._check_cancelled = loader.device, stages, check_cancelled
+        self._loader, self._stages, self._check_cancelled = loader, stages, check_cancelled
         self._unread_counts = DeviceView(loader.unread_counts.address, (), (), _COUNT)
         self.counts = self.new_array((counters, 2, COUNTERS), _COUNT)
 
@@ -97,17 +105,26 @@ class Script:
         values = [each.address if isinstance(each, DeviceView) else each for each in arguments]
         self.launches.append(_Launch(kernel, grid, block, values, bases, operations))
 
+    def call(self, function: Callable[..., None], *arrays: DeviceView) -> None:
+        """For libraries, and work that depends on voxels: `function(stream, *arrays)` runs in its turn."""
+        self.launches.append(_Call(function, arrays))
+
     def play(self, stream: int, scratch: int, source: int = 0, out: int = 0) -> None:
         """Queue the launches, with the bases at those addresses."""
         addresses, queued = (0, scratch, source, out), 0.0
-        for (function, shared_bytes, layout), grid, block, arguments, bases, operations in self.launches:
+        for step in self.launches:
+            if isinstance(step, _Call):
+                placed = (replace(each, address=each.address + addresses[each.base]) for each in step.arrays)
+                step.function(stream, *placed)
+                continue
+            kernel, grid, block, arguments, bases, operations = step
             values = arguments.copy()
             for place, base in bases:
                 values[place] += addresses[base]
-            self._device.launch(function, grid, block, shared_bytes, layout.pack(*values), stream)
+            self._loader.launch(kernel, grid, block, values, stream)
             if self._check_cancelled:
                 if (queued := queued + operations) > LAUNCH_OPERATIONS:
-                    self._device.synchronize(stream)
+                    self._loader.device.synchronize(stream)
                     queued = 0
                 self._check_cancelled()
 

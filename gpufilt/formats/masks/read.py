@@ -35,6 +35,14 @@ def read_mask(path: str | os.PathLike[str]) -> np.ndarray:
     return weights
 
 
+def mask_voxel_size(path: Path) -> dict[str, float]:
+    """That of a mask which `read_mask` has accepted."""
+    if not (format := named_format(path)) or format.name == "npy":
+        return {}
+    with open_source(path, ReadOptions()) as source:
+        return dict(source.info.voxel_size)
+
+
 def _read_text(file: StoredFile) -> np.ndarray:
     if file.size > _LARGEST_TEXT:
         raise LimitError(f"{file.path} has {file.size:,} bytes of text", "Crop the mask, or save it as .npy")

@@ -24,6 +24,7 @@ from gpufilt.backends.cuda import driver, specs, staging, toolchain
 from gpufilt.backends.cuda.backend import CudaBackend
 from gpufilt.backends.cuda.driver import Capacity, Constant, OutOfDeviceMemoryError
 from gpufilt.backends.cuda.extremum import schedule as extremum_schedule
+from gpufilt.backends.cuda.fft import cufft
 from gpufilt.backends.cuda.interop import DeviceArray, ResidentFilter
 from gpufilt.backends.cuda.linear import tuning as linear_tuning
 from gpufilt.backends.cuda.rank import schedule as rank_schedule
@@ -145,6 +146,26 @@ class SimulatedDevice:
     open = is_pinned = new_stream = new_event = record = synchronize = _nothing_to_do
 
 
+class NumpyTransform:
+    """Stands in for cuFFT's."""
+
+    def __init__(self, device, lengths, count, dtype, inverse):
+        real = (count, *lengths), dtype
+        spectral = (count, *lengths[:2], lengths[2] // 2 + 1), np.result_type(dtype, np.complex64)
+        self.device, self.lengths, self.inverse = device, lengths, inverse
+        self.layouts = (spectral, real) if inverse else (real, spectral)
+
+    def run(self, stream, *addresses):
+        source, out = (
+            self.device.bytes_at(address, np.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+            for address, (shape, dtype) in zip(addresses, self.layouts, strict=True)
+        )
+        if self.inverse:
+            out[...], source[...] = np.fft.irfftn(source, self.lengths, (1, 2, 3), "forward"), np.nan
+        else:
+            out[...] = np.fft.rfftn(source, axes=(1, 2, 3))
+
+
 def _load(spec, device, on_compile):
     from gpufilt.backends.cuda import compiler
 
@@ -163,6 +184,7 @@ def _simulating(capacity, memory, tuned):
     with contextlib.ExitStack() as patches:
         patches.enter_context(mock.patch.object(driver, "device", return_value=device))
         patches.enter_context(mock.patch.multiple(toolchain, load=_load, check_installed=mock.DEFAULT))
+        patches.enter_context(mock.patch.multiple(cufft, transform=NumpyTransform, library=mock.DEFAULT))
         patches.enter_context(mock.patch.multiple(staging, STAGING_BYTES=128, _LEAST_PINNED_BYTES=64))
         for owner, name in itertools.product(
             (stepping, linear_tuning, extremum_schedule, rank_schedule), tuned

@@ -1,1 +1,1 @@
-"""Linear stages with large dense masks, by the FFT."""
+"""Large masks and deconvolution, by SciPy's FFT, which is imported only when a stage is loaded."""

@@ -3,36 +3,36 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
 from gpufilt.backends.cpu import crossovers
 from gpufilt.backends.cpu.family import CpuStage, Types
-from gpufilt.backends.cpu.fft.spectra import Correlator
+from gpufilt.backends.cpu.fft.spectra import Correlator, fft
 from gpufilt.backends.cpu.linear.methods import linear_method
 from gpufilt.backends.cpu.tiles.stage import TiledStage
 from gpufilt.backends.cpu.workers import Tally, Workers, affordable_threads, parts
+from gpufilt.backends.fourier.lengths import block_lengths
+from gpufilt.backends.fourier.sums import FourierSums
 from gpufilt.stencils.regions import tile_count
-from gpufilt.stencils.stages import Linear, Pass
+from gpufilt.stencils.stages import Linear
+from gpufilt.stencils.sums import padding_stage
 from gpufilt.stencils.types import Triple
 
 _BLOCK_VOXELS = 1 << 18
 _NANOSECONDS = 20
-_QUICK_LENGTHS = sorted(odd << power for odd in (1, 3, 5, 9, 15) for power in range(14))
 
 
 def fft_or_direct(stage: Linear, inputs: Types, output: np.dtype, workers: Workers) -> CpuStage:
     if suits(stage):
-        return FourierStage(stage, inputs[0], output, workers)
+        return FourierStage(stage, inputs, output, workers)
     return TiledStage(linear_method(stage, inputs[0], output), workers)
 
 
 def suits(stage: Linear) -> bool:
-    """Sums that omit NaN never do: dividing by a small remaining weight would magnify the FFT's error."""
+    """Sums that omit NaN never do unasked, since they take several transforms."""
     weights = stage.passes[0].weights
-    dense = weights.size > max(weights.shape) and stage.reads == "value"
+    dense = stage.any_method and weights.size > max(weights.shape) and stage.reads == "value"
     return dense and int(np.count_nonzero(weights)) > crossovers.FFT_TAPS[len(weights) > 1]
 
 
@@ -41,40 +41,24 @@ def _moderate_size(window: Triple) -> int:
     return max(_BLOCK_VOXELS, min(16 * taps, 16 * _BLOCK_VOXELS), 3 * taps)
 
 
-def _lengths(window: Triple, region: Triple) -> Triple:
-    """The transform's lengths that need the least work, among those of moderate size."""
-    largest = _moderate_size(window)
-
-    def choices(side: int, size: int) -> list[tuple[int, int]]:
-        # Each is a length, and the length of all blocks along the axis together.
-        lengths = [n for n in _QUICK_LENGTHS if side <= n <= min(2 * (size + side), 16 * side)]
-        return [(n, n * -(-size // (n - side + 1))) for n in lengths] if side > 1 else [(1, size)]
-
-    def cost(choice: tuple[tuple[int, int], ...]) -> tuple[int, float]:
-        (z, all_z), (y, all_y), (x, all_x) = choice
-        size = z * y * x
-        return max(size, largest), all_z * all_y * all_x * (math.log2(size) + 1e5 / size)
-
-    (z, _), (y, _), (x, _) = min(product(*map(choices, window, region)), key=cost)
-    return z, y, x
-
-
 class FourierStage(CpuStage):
     method_name = "fft"
 
-    def __init__(self, stage: Linear, voxel: np.dtype, output: np.dtype, workers: Workers) -> None:
-        self.stage = stage
+    def __init__(self, stage: Linear, inputs: Types, output: np.dtype, workers: Workers) -> None:
+        self.stage, (voxel,) = stage, inputs
         self.workers = workers
-        copy = Linear((Pass(np.ones((1, 1, 1), stage.compute), (0, 0, 0)),), stage.compute)
-        padding = replace(copy, mode=stage.mode, cval=stage.cval)
+        copy, padding = padding_stage(stage.compute), padding_stage(stage.compute, stage.mode, stage.cval)
         self.read = TiledStage(linear_method(padding, voxel, stage.compute), workers, threads=1)
         self.store = TiledStage(linear_method(copy, stage.compute, output), workers, threads=1)
         # A thread holds several copies of its block, some in float64, and most for voxels that may be NaN.
         self.voxel_bytes = 32 if voxel.itemsize <= 2 else 48
-        self._lengths = functools.lru_cache(8)(functools.partial(_lengths, stage.window))
-        self._correlator = functools.lru_cache(1)(functools.partial(Correlator, stage))
+        self._lengths = functools.partial(
+            block_lengths, stage.window, most_voxels=_moderate_size(stage.window)
+        )
+        self._correlator = functools.lru_cache(1)(functools.partial(Correlator, FourierSums(stage)))
 
     def load(self, on_compile: Callable[[], None]) -> None:
+        fft()
         self.read.load(on_compile)
         self.store.load(on_compile)
 
@@ -105,7 +89,7 @@ class FourierStage(CpuStage):
         sizes = np.add(shape, self.stage.window) - 1
         inside = source[tuple(map(slice, starts, starts + sizes))]
         if min(starts) >= 0 and inside.size == sizes.prod():
-            return inside.astype(self.stage.compute, order="C")
+            return inside.astype(self.stage.compute, copy=False)
         padded = np.empty(sizes, self.stage.compute)
         self.read.run([source], padded, (z, y, x))
         return padded

@@ -1,0 +1,132 @@
+"""Deconvolution's transforms, in slices that stay in the cache and that the threads share."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpufilt.backends.cpu.family import CpuStage, Types
+from gpufilt.backends.cpu.fft.spectra import fft
+from gpufilt.backends.cpu.linear.methods import linear_method
+from gpufilt.backends.cpu.pointwise.stage import PointwiseStage
+from gpufilt.backends.cpu.tiles.stage import TiledStage
+from gpufilt.backends.cpu.workers import Tally, Workers
+from gpufilt.backends.fourier.deconvolution import RichardsonLucy, Space, check_finite
+from gpufilt.backends.fourier.lengths import spectrum_shape
+from gpufilt.stencils.plans import Signature
+from gpufilt.stencils.regions import Shape, cut
+from gpufilt.stencils.stages import Deconvolution, Pointwise, Stage
+from gpufilt.stencils.types import Triple
+
+_SLICE_VOXELS = 1 << 16
+_NANOSECONDS = 4
+_ARRAYS = 5  # three images and two spectra
+
+
+class DeconvolutionStage(CpuStage):
+    method_name = "fft"
+
+    def __init__(self, stage: Deconvolution, inputs: Types, output: np.dtype, workers: Workers) -> None:
+        self.algorithm, self.workers = RichardsonLucy(Signature(stage, inputs, output)), workers
+        self.stages = {each: _stage_for(workers, *each) for each in self.algorithm.signatures}
+
+    def load(self, on_compile: Callable[[], None]) -> None:
+        fft()
+        for stage in self.stages.values():
+            stage.load(on_compile)
+
+    def scratch(self, shape: Triple) -> int:
+        depth, height, width = lengths = self.algorithm.lengths(shape)
+        largest_slice = max(_SLICE_VOXELS, width * (max(depth, height) if depth > 1 else 1), height)
+        voxels = _ARRAYS * 2 * math.prod(spectrum_shape(lengths)) + 3 * self.workers.threads * largest_slice
+        tiles = max(stage.scratch(lengths) for stage in self.stages.values())
+        return voxels * self.algorithm.stage.psf.itemsize + tiles
+
+    def run(self, sources: list[np.ndarray], out: np.ndarray, origin: Triple) -> Tally:
+        (image,), (first, y, x) = sources, origin
+        volumes = [(image, out, origin)]
+        if self.algorithm.stage.window[0] == 1:
+            volumes = [(image[first + z][None], out[z][None], (0, y, x)) for z in range(len(out))]
+        for volume, result, corner in volumes:
+            self.algorithm.run(_HostSpace(self, volume.shape, result.size), volume, result, corner)
+        return np.zeros(2, np.int64)
+
+
+def _stage_for(workers: Workers, stage: Any, inputs: Types, output: np.dtype) -> CpuStage:
+    if isinstance(stage, Pointwise):
+        return PointwiseStage(stage, inputs, output, workers)
+    return TiledStage(linear_method(stage, inputs[0], output), workers)
+
+
+class _HostSpace(Space):
+    """A plane goes by its rows as a volume goes by its planes: the `outer` axis is transformed last."""
+
+    def __init__(self, owner: DeconvolutionStage, shape: Triple, wanted_voxels: int) -> None:
+        self._stages, self._workers, self._wanted_voxels = owner.stages, owner.workers, wanted_voxels
+        self._weights, self._shape = owner.algorithm.stage.psf, shape
+        self._lengths = lengths = owner.algorithm.lengths(shape)
+        self._outer = 0 if lengths[0] > 1 else 1
+        self._spectrum = np.empty(spectrum_shape(lengths), np.result_type(self._weights, np.complex64))
+
+    def zeros(self, shape: Shape) -> np.ndarray:
+        return np.zeros(shape, self._weights.dtype)
+
+    def psf(self) -> np.ndarray:
+        return self._weights
+
+    def apply(self, stage: Stage, sources: list[Any], out: Any, origin: Triple = (0, 0, 0)) -> None:
+        signature = Signature(stage, tuple(source.dtype for source in sources), out.dtype)
+        self._stages[signature].run(sources, out, origin)
+
+    def keep_psf(self, padded: np.ndarray) -> None:
+        self._psf = np.empty_like(self._spectrum)
+
+        def finish(part: Any) -> None:
+            self._psf[part] = fft().fft(self._spectrum[part], axis=self._outer)
+
+        self._transform_inner_axes(padded)
+        self._in_slices(self._outer + 1, finish)
+
+    def filter(self, padded: np.ndarray, out: np.ndarray, correlate: bool) -> None:
+        outer, (depth, height, _) = self._outer, self._shape
+
+        def along_outer_axis(part: Any) -> None:
+            lines = fft().fft(self._spectrum[part], axis=outer)
+            lines *= self._psf[part].conj() if correlate else self._psf[part]
+            self._spectrum[part] = fft().ifft(lines, axis=outer, overwrite_x=True)
+
+        def back(part: Any) -> None:
+            rows = self._spectrum[part]
+            if outer == 0:
+                rows = fft().ifft(rows, axis=1, overwrite_x=True)[:, :height]
+            out[part][:, : rows.shape[1]] = fft().irfft(rows, self._lengths[2])
+
+        self._transform_inner_axes(padded)
+        self._in_slices(outer + 1, along_outer_axis)
+        self._in_slices(outer, back, height if outer else depth)
+
+    def repeat(self, count: int, iterate: Callable[[], None], watched: np.ndarray) -> None:
+        for _ in range(count):
+            iterate()
+            self._workers.iterated(self._wanted_voxels)
+            check_finite(watched)
+
+    def _transform_inner_axes(self, padded: np.ndarray) -> None:
+        def forth(part: Any) -> None:
+            self._spectrum[part] = fft().rfftn(padded[part], axes=(1, 2)[self._outer :])
+
+        self._in_slices(self._outer, forth)
+
+    def _in_slices(self, axis: int, work: Callable[[Any], None], stop: int | None = None) -> None:
+        """Call `work` with the index of each slice of the spectrum along an axis."""
+        length, voxels = self._spectrum.shape[axis], 2 * self._spectrum.size
+        spans = cut(range(stop or length), max(1, _SLICE_VOXELS * length // voxels))
+
+        def take(span: range) -> Tally:
+            with np.errstate(all="ignore"):
+                work((slice(None),) * axis + (slice(span.start, span.stop),))
+            return np.zeros(2, np.int64)
+
+        threads = min(self._workers.threads, len(spans))
+        self._workers.share_parts(take, zip(spans), threads, _NANOSECONDS * voxels)

@@ -1,0 +1,209 @@
+"""Large masks, by the FFT of many overlapping blocks at once."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpufilt.backends.cuda.fft import cufft, specs
+from gpufilt.backends.cuda.fft.specs import FINDINGS, ROWS, WARP, Mosaic
+from gpufilt.backends.cuda.fft.spectra import Spectra
+from gpufilt.backends.cuda.loading import TABLE_REACH, Loader
+from gpufilt.backends.cuda.pointwise.launches import LoadedPointwise
+from gpufilt.backends.cuda.script import Script
+from gpufilt.backends.cuda.specs import Spec
+from gpufilt.backends.cuda.views import DeviceView
+from gpufilt.backends.fourier.lengths import block_lengths
+from gpufilt.backends.fourier.sums import Extremes, FourierSums, Reading
+from gpufilt.stencils.formulas import pointwise_stage
+from gpufilt.stencils.plans import Signature
+from gpufilt.stencils.regions import Region, Shape, grid_shape, tiles, whole, within
+from gpufilt.stencils.types import FLOAT64, Triple
+
+BLOCK_VOXELS = 1 << 20, 1 << 24  # under flat masks, and deep ones
+BATCH_VOXELS = 1 << 26  # enough to hide the wait for each batch's findings
+
+
+class LoadedFourier:
+    variant: str | None = None
+    tile: Triple | None = None
+
+    def __init__(self, signature: Signature, loader: Loader) -> None:
+        cufft.library()
+        stage: Any = signature.stage
+        self.loader, self.sums, compute = loader, FourierSums(stage), stage.compute
+        self.weights = loader.device.constant(self.sums.weights)
+        self.samples = loader.device.constant(np.append(self.sums.samples, 0).astype(np.int32))
+        # The kernels that only unusual voxels need are loaded when those turn up.
+        work = compute.name
+        for spec in specs.Gather(signature.inputs[0].name, work, stage.reads), specs.Scatter(work, work):
+            loader.kernel(spec)
+        self._round = None
+        if signature.output != compute:
+            same = pointwise_stage(lambda value: value + 0, 1, compute)
+            self._round = LoadedPointwise(Signature(same, (compute,), signature.output), loader)
+
+    def add_to(
+        self, script: Script, sources: list[DeviceView], out: DeviceView, origin: Triple, counts: DeviceView
+    ) -> None:
+        sums = script.new_array(out.shape, self.sums.stage.compute) if self._round else out
+        script.call(functools.partial(self._run, origin), sources[0], sums)
+        if self._round:
+            self._round.add_to(script, [sums], out, (0, 0, 0), counts)
+
+    def _run(self, origin: Triple, stream: int, source: DeviceView, out: DeviceView) -> None:
+        with contextlib.ExitStack() as memory:
+            batches = _Batches(self, stream, memory, source, out, origin)
+            for box in tiles(whole(out.shape), batches.shape):
+                batches.move_to(box)
+                self.sums.make(batches)
+
+
+class _Batches:
+    """The `Blocks` of one box of the output after another. They share memory and the mask's spectrum."""
+
+    def __init__(
+        self,
+        loaded: LoadedFourier,
+        stream: int,
+        memory: contextlib.ExitStack,
+        source: DeviceView,
+        out: DeviceView,
+        origin: Triple,
+    ) -> None:
+        self._loaded, self._loader, self._stream, self._memory = loaded, loaded.loader, stream, memory
+        self._source, self._out, self._origin = source, out, origin
+        self._stage = stage = loaded.sums.stage
+        most = max(BLOCK_VOXELS[stage.window[0] > 1], 8 * math.prod(stage.window))
+        self._lengths = block_lengths(stage.window, out.shape, most)
+        self._steps = tuple(
+            length - side + 1 for length, side in zip(self._lengths, stage.window, strict=True)
+        )
+        counts = _even_box(grid_shape(out.shape, self._steps), BATCH_VOXELS // math.prod(self._lengths))
+        self.shape = tuple(count * step for count, step in zip(counts, self._steps, strict=True))
+        self._most_blocks = math.prod(counts)
+        # As many thread blocks as run at once, each of which reports what it has found.
+        resident = self._loader.device.capacity.multiprocessors * 65536 // (specs.REGISTERS * WARP * ROWS)
+        self._found = np.empty(
+            (2, FINDINGS, min(resident, -(-math.prod(self._lengths[:2]) * self._most_blocks // ROWS)))
+        )
+        self._found_address = self._allocate(self._found.nbytes)
+        self._tables: list[Any] = []
+        self._buffers: dict[np.dtype, tuple[Spectra, int, int, int]] = {}
+        self._masks: dict[np.dtype, Reading] = {}  # what the mask's spectrum in each type is of
+        self._needs_bands = False  # once one box did, the rest are not tried without
+
+    def move_to(self, box: Region) -> None:
+        stage, self._target = self._stage, self._out[within(box, whole(self._out.shape))]
+        starts = [
+            first + span.start - anchor
+            for first, span, anchor in zip(self._origin, box, stage.anchor, strict=True)
+        ]
+        self._input = self._kernel_input(self._source, starts, stage.mode, stage.cval)
+        self._counts, shape = grid_shape(self._target.shape, self._steps), self._target.shape
+        self._sums = self._mosaic(self._counts, shape)
+        self._windows = self._mosaic(
+            self._counts, [size + side - 1 for size, side in zip(shape, stage.window, strict=True)]
+        )
+
+    def transform(self) -> tuple[Extremes, float, float]:
+        sums, work = self._loaded.sums, self._stage.compute
+        self._gather(work, None, sums.all_weights)
+        if self._needs_bands and any(found := Extremes(*self._findings()[0])):
+            return found, 0, math.inf
+        self._filter(work)
+        self._scatter(work, False, -math.inf, 0, sums.magnitude, 1)
+        extremes, (negated_least, most, *_) = self._findings()
+        found = Extremes(*extremes)
+        if negated_least > 0 and sums.is_positive and not found.below:
+            self._scatter(work, False, 0, 0, sums.magnitude, 1)
+        return found, -negated_least, most
+
+    def windows_hold(self, level: float) -> bool:
+        sums, target = self._loaded.sums, self._target
+        if self._needs_bands:
+            return False
+        spec = specs.Inspect(self._source.dtype.name, target.dtype.name)
+        samples, levels = (self._loaded.samples.address, len(sums.samples)), (level * sums.magnitude, level)
+        self._launch(spec, 1, *self._input, target.address, *target.strides, *samples, *levels, *self._sums)
+        return not self._findings()[1][0]
+
+    def clear(self) -> None:
+        self._needs_bands = True
+        self._scatter(self._stage.compute, False, math.inf, 0, 0, 0)
+
+    def add(self, voxels: Reading, weights: Reading, least: float, gains: tuple[float, float]) -> Extremes:
+        self._gather(FLOAT64, voxels, weights)
+        self._filter(FLOAT64)
+        self._scatter(FLOAT64, True, 0, least, *gains)
+        return Extremes(*self._findings()[0])
+
+    def _gather(self, work: np.dtype, voxels: Reading | None, weights: Reading) -> None:
+        """Fill the blocks, once the spectrum of those weights is there."""
+        if work not in self._buffers:
+            spectra = Spectra(self._loader, self._lengths, work)
+            sizes = (count * spectra.spectrum_bytes for count in (self._most_blocks, self._most_blocks, 1))
+            real, spectrum, mask = map(self._allocate, sizes)
+            self._buffers[work] = spectra, real, spectrum, mask
+        (spectra, real, _, mask), stage = self._buffers[work], self._stage
+        if self._masks.get(work) != weights:
+            array = DeviceView.contiguous(self._loaded.weights.address, stage.window, stage.compute)
+            reads = self._kernel_input(array, (0, 0, 0), "nearest", 0), self._mosaic((1, 1, 1), stage.window)
+            spec = specs.Gather(stage.compute.name, work.name, selects=True)
+            self._launch(spec, 0, *reads[0], real, *weights, *reads[1])
+            spectra.forward(self._stream, real, mask)
+            self._masks[work] = weights
+        spec = specs.Gather(self._source.dtype.name, work.name, stage.reads, selects=bool(voxels))
+        reading = voxels or Reading(float(np.finfo(work).max), 0)
+        self._launch(spec, 0, *self._input, real, *reading, *self._windows)
+
+    def _filter(self, work: np.dtype) -> None:
+        spectra, real, spectrum, mask = self._buffers[work]
+        spectra.filter(self._stream, real, spectrum, mask, real, math.prod(self._counts), correlate=True)
+
+    def _scatter(self, work: np.dtype, adds: bool, *numbers: float) -> None:
+        target, real = self._target, self._buffers[work][1]
+        spec = specs.Scatter(work.name, target.dtype.name)
+        self._launch(spec, 1, real, target.address, *target.strides, adds, *numbers, *self._sums)
+
+    def _launch(self, spec: Spec, finding: int, *arguments: Any) -> None:
+        kernel, found = self._loader.kernel(spec), self._found_address + finding * self._found[0].nbytes
+        grid = self._found.shape[2], 1, 1
+        self._loader.launch(kernel, grid, (WARP, ROWS, 1), (*arguments, found), self._stream)
+
+    def _findings(self) -> list[list[float]]:
+        """What the last kernel that read the source found, and the last that looked at the sums."""
+        self._loader.device.download(self._found, self._found_address, self._stream)
+        self._loader.device.synchronize(self._stream)
+        return self._found.max(axis=2).tolist()
+
+    def _kernel_input(
+        self, array: DeviceView, starts: Sequence[int], mode: str, cval: float
+    ) -> tuple[Any, ...]:
+        tables = [self._loader.border_table(length, mode) for length in array.shape]
+        self._tables += tables  # which keeps them on the GPU
+        indices = (
+            table.address + 4 * (TABLE_REACH + start) for table, start in zip(tables, starts, strict=True)
+        )
+        return array.address, *indices, *array.strides, cval
+
+    def _mosaic(self, counts: Shape, box: Sequence[int]) -> Mosaic:
+        rows = math.prod(counts) * math.prod(self._lengths[:2])
+        return Mosaic._make((rows, *self._lengths, *counts[1:], *self._steps, *box))
+
+    def _allocate(self, size: int) -> int:
+        address = self._loader.device.allocate(size, self._stream)
+        self._memory.callback(self._loader.device.free, address, self._stream)
+        return address
+
+
+def _even_box(counts: Shape, most: int) -> Shape:
+    """At most so many of a grid's blocks, in a box that cuts the grid into even parts."""
+    box: Shape = ()
+    for count in reversed(counts):
+        parts = -(-count // max(1, most // math.prod(box)))
+        box = -(-count // parts), *box
+    return box

@@ -1,0 +1,169 @@
+"""The kernels around the transforms. Each warp takes rows of a `Mosaic` in turn."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpufilt.backends.cuda.compiler import cuda, device_function
+from gpufilt.backends.cuda.fft import specs
+from gpufilt.backends.cuda.fft.specs import FINDINGS, ROWS, WARP, Mosaic
+from gpufilt.backends.cuda.kernels.primitives import advance, split
+from gpufilt.backends.cuda.kernels.voxels import read
+from gpufilt.backends.cuda.linear.specs import Sums
+from gpufilt.backends.cuda.linear.sums import loader
+from gpufilt.backends.cuda.pointwise.launches import Strided
+from gpufilt.backends.cuda.pointwise.runs import movers
+from gpufilt.backends.cuda.windows.specs import KernelInput
+
+_THREADS = WARP * ROWS
+_SHARED = FINDINGS * _THREADS
+_LOADS = 8  # that a thread has under way at once
+
+
+@device_function
+def _place(mosaic: Mosaic, row: int) -> tuple[int, int, int, bool]:
+    """Where in the box a row begins, and whether it has sums that do not wrap around."""
+    plane, y = split(row, mosaic.length_y)
+    block, z = split(plane, mosaic.length_z)
+    line, across = split(block, mosaic.across)
+    deep, down = split(line, mosaic.down)
+    has_sums = z < mosaic.step_z and y < mosaic.step_y
+    return deep * mosaic.step_z + z, down * mosaic.step_y + y, across * mosaic.step_x, has_sums
+
+
+@device_function
+def _report(found: Any, first: Any, second: Any, third: Any, fourth: Any) -> None:
+    """The largest of each among the thread block's."""
+    shared, thread = cuda.shared.array(_SHARED, np.float64), cuda.threadIdx.y * WARP + cuda.threadIdx.x
+    own = FINDINGS * thread
+    shared[own], shared[own + 1], shared[own + 2], shared[own + 3] = first, second, third, fourth
+    cuda.syncthreads()
+    if thread < FINDINGS:
+        largest = shared[thread]
+        for other in range(_THREADS):
+            largest = max(largest, shared[FINDINGS * other + thread])
+        found[thread * cuda.gridDim.x + cuda.blockIdx.x] = largest
+
+
+def build_gather(spec: specs.Gather) -> Callable[..., None]:
+    work, term = np.dtype(spec.work).type, loader(Sums(spec.source, spec.work, spec.work, reads=spec.reads))
+    selects = spec.selects
+
+    def gather(source: KernelInput, blocks: Any, reading: Any, mosaic: Mosaic, found: Any) -> None:
+        """Fills the blocks, with zeros beyond the box, and finds the `Extremes`."""
+        low, high, unit = reading
+        above, below, finite, has_nan = work(0), work(0), work(0), False
+        voxels = cuda.local.array(_LOADS, work)
+        for row in range(cuda.blockIdx.x * ROWS + cuda.threadIdx.y, mosaic.rows, cuda.gridDim.x * ROWS):
+            z, y, left, _ = _place(mosaic, row)
+            in_box = z < mosaic.depth and y < mosaic.height
+            stop = np.int32(min(mosaic.length_x, mosaic.width - left) if in_box else 0)
+            plane, line = source.z_index[z if in_box else 0], source.y_index[y if in_box else 0]
+            start = advance(source.data, plane * source.z_stride + line * source.y_stride)
+            columns, out = advance(source.x_index, left), advance(blocks, row * mosaic.length_x)
+            for first in range(cuda.threadIdx.x, mosaic.length_x, WARP * _LOADS):
+                for i in range(_LOADS):
+                    voxels[i] = 0
+                    if first + WARP * i < stop:
+                        column = columns[first + WARP * i]
+                        voxels[i] = (
+                            source.cval if (plane | line | column) < 0 else start[column * source.x_stride]
+                        )
+                for i in range(_LOADS):
+                    has_nan |= voxels[i] != voxels[i]
+                    value = term(voxels[i]) if first + WARP * i < stop else work(0)
+                    size = abs(value)
+                    above = value if value > above else above
+                    below = -value if -value > below else below
+                    finite = size if finite < size <= low else finite
+                    if selects and unit:
+                        value = value / unit if low < size <= high else work(0)
+                    elif selects:
+                        value = (
+                            work(1) if low <= value <= high or (low != low and value != value) else work(0)
+                        )
+                    if first + WARP * i < mosaic.length_x:
+                        out[first + WARP * i] = value
+        _report(found, above, below, finite, 1 if has_nan else 0)
+
+    return gather
+
+
+def build_multiply(spec: specs.Multiply) -> Callable[..., None]:
+    work, (_, load, store) = np.dtype(spec.work).type, movers(2, spec.work)
+
+    def multiply(spectra: Any, mask: Any, size: int, count: int, real_gain: Any, imaginary_gain: Any) -> None:
+        """`count` spectra by the mask's, whose parts have those gains. Neighbouring blocks share it."""
+        part, spectrum = split(cuda.blockIdx.x, count)
+        place = np.int64(part) * _THREADS + cuda.threadIdx.x
+        if place < size:
+            own, product = advance(spectra, 2 * (spectrum * size + place)), cuda.local.array(2, work)
+            a, b = load(own)
+            c, d = load(advance(mask, 2 * place))
+            c, d = c * real_gain, d * imaginary_gain
+            product[0], product[1] = a * c - b * d, a * d + b * c
+            store(own, product)
+
+    return multiply
+
+
+def build_scatter(spec: specs.Scatter) -> Callable[..., None]:
+    work = np.dtype(spec.work).type
+    infinity = work(np.inf)
+
+    def scatter(blocks: Any, target: Strided, adds: int, numbers: Any, mosaic: Mosaic, found: Any) -> None:
+        """Stores the sums, or adds those above `least`. Finds the smallest, and the peak of all."""
+        floor, least, gain, other_gain = numbers
+        smallest, largest = infinity, work(0)
+        sums = cuda.local.array(_LOADS, work)
+        for row in range(cuda.blockIdx.x * ROWS + cuda.threadIdx.y, mosaic.rows, cuda.gridDim.x * ROWS):
+            z, y, left, has_sums = _place(mosaic, row)
+            in_box = has_sums and z < mosaic.depth and y < mosaic.height
+            stop = np.int32(min(mosaic.step_x, mosaic.width - left) if in_box else 0)
+            start = advance(blocks, row * mosaic.length_x)
+            out = advance(target.data, z * target.z_stride + y * target.y_stride + left * target.x_stride)
+            for first in range(cuda.threadIdx.x, mosaic.length_x, WARP * _LOADS):
+                for i in range(_LOADS):
+                    sums[i] = start[first + WARP * i] if first + WARP * i < mosaic.length_x else work(0)
+                for i in range(_LOADS):
+                    value, place = sums[i], (first + WARP * i) * target.x_stride
+                    largest = abs(value) if abs(value) > largest else largest
+                    if first + WARP * i < stop:
+                        smallest = value if value < smallest else smallest
+                        if not adds:
+                            out[place] = value * gain if value > floor else work(0)
+                        elif abs(value) > least:
+                            out[place] = out[place] + value * gain * other_gain
+        _report(found, -smallest, largest, 0, 0)
+
+    return scatter
+
+
+def build_inspect(spec: specs.Inspect) -> Callable[..., None]:
+    work = np.dtype(spec.work).type
+
+    def inspect(
+        source: KernelInput, sums: Strided, samples: Any, count: int, levels: Any, mosaic: Mosaic, found: Any
+    ) -> None:
+        """Finds 1 if a window has neither a sum nor a sample that reaches its level."""
+        sum_level, voxel_level = levels
+        lacks = False
+        for row in range(cuda.blockIdx.x * ROWS + cuda.threadIdx.y, mosaic.rows, cuda.gridDim.x * ROWS):
+            z, y, left, has_sums = _place(mosaic, row)
+            if lacks or not (has_sums and z < mosaic.depth and y < mosaic.height):
+                continue
+            for x in range(left + cuda.threadIdx.x, min(left + mosaic.step_x, mosaic.width), WARP):
+                if (
+                    not lacks
+                    and abs(sums.data[z * sums.z_stride + y * sums.y_stride + x * sums.x_stride]) < sum_level
+                ):
+                    lacks = True
+                    for at in range(0, 3 * count, 3):
+                        voxel = read(source, z + samples[at], y + samples[at + 1], x + samples[at + 2])
+                        if abs(work(voxel)) >= voxel_level:
+                            lacks = False
+                            break
+        _report(found, 1 if lacks else 0, 0, 0, 0)
+
+    return inspect

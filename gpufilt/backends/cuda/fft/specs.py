@@ -1,0 +1,92 @@
+"""The kernels around the transforms, as data."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gpufilt.backends.cuda.pointwise.launches import Strided
+from gpufilt.backends.cuda.specs import Pointer, Spec
+from gpufilt.backends.cuda.windows.specs import KernelInput
+
+WARP, ROWS = 32, 8  # a thread block has a warp for each of so many rows
+REGISTERS = 64
+FINDINGS = 4  # the maxima that each thread block reports
+
+
+class Mosaic(NamedTuple):
+    """Blocks of one shape, one after the other in memory, and their places in a box of the image."""
+
+    rows: Any  # of all blocks
+    length_z: Any
+    length_y: Any
+    length_x: Any
+    down: Any  # blocks along Y
+    across: Any
+    step_z: Any  # from one block to the next
+    step_y: Any
+    step_x: Any
+    depth: Any  # of the box
+    height: Any
+    width: Any
+
+
+_MOSAIC, _FOUND = Mosaic(*["int32"] * len(Mosaic._fields)), Pointer("float64")
+
+
+def _input(dtype: str) -> KernelInput:
+    index = Pointer("int32")
+    return KernelInput(Pointer(dtype), index, index, index, "int64", "int64", "int64", dtype)
+
+
+def _strided(dtype: str) -> Strided:
+    return Strided(Pointer(dtype), "int64", "int64", "int64")
+
+
+@dataclass(frozen=True)
+class _Streaming(Spec):
+    registers: int = field(default=REGISTERS, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Gather(_Streaming):
+    builder = "fft.kernels:build_gather"
+
+    source: str
+    work: str
+    reads: str = "value"  # as in `Linear`
+    selects: bool = False  # by a `Reading`
+
+    def argument_types(self) -> tuple[Any, ...]:
+        return _input(self.source), Pointer(self.work), (self.work,) * 3, _MOSAIC, _FOUND
+
+
+@dataclass(frozen=True)
+class Multiply(_Streaming):
+    builder = "fft.kernels:build_multiply"
+
+    work: str
+
+    def argument_types(self) -> tuple[Any, ...]:
+        return Pointer(self.work), Pointer(self.work), "int64", "int32", self.work, self.work
+
+
+@dataclass(frozen=True)
+class Scatter(_Streaming):
+    builder = "fft.kernels:build_scatter"
+
+    work: str
+    target: str
+
+    def argument_types(self) -> tuple[Any, ...]:
+        return Pointer(self.work), _strided(self.target), "int32", (self.work,) * 4, _MOSAIC, _FOUND
+
+
+@dataclass(frozen=True)
+class Inspect(_Streaming):
+    builder = "fft.kernels:build_inspect"
+
+    source: str
+    work: str
+
+    def argument_types(self) -> tuple[Any, ...]:
+        levels = (self.work,) * 2
+        return _input(self.source), _strided(self.work), Pointer("int32"), "int32", levels, _MOSAIC, _FOUND

@@ -1,0 +1,145 @@
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from gpufilt.errors import LimitError, OptionError
+from gpufilt.filters.base import Filter, Lowered, Measured
+from gpufilt.filters.options import REQUIRED, count, number, option
+from gpufilt.filters.weights import read_mask, unlike_voxels
+
+if TYPE_CHECKING:
+    from numpy import dtype as DType
+    from numpy import ndarray
+    from numpy.typing import ArrayLike
+
+    from gpufilt.filters.lowering import Lowering
+    from gpufilt.stencils.extents import WindowAxes
+    from gpufilt.stencils.masks import Mask
+    from gpufilt.stencils.percentiles import Survey
+
+
+class Deconvolve(Filter):
+    """Undo a known blur, by Richardson-Lucy's iteration.
+
+    The result is float, and has no negative value.
+
+    >>> deconvolve([[0, 0, 1, 2, 1, 0, 0]], [[1, 2, 1]], iterations=200).round(1)
+    array([[0., 0., 0., 4., 0., 0., 0.]])
+    """
+
+    heading = "Restoring"
+    examples = (
+        "cells.tif --psf bead.tif --psf-background auto --background 100 -o sharp.tif",
+        "cells.tif --psf gauss:0.4x0.1x0.1um --iterations 40 -o sharp.tif",
+        "two.tif --channel 0 --psf green.tif --then deconvolve --channel 1 --psf red.tif -o sharp.tif",
+    )
+
+    psf: str | ArrayLike = option(
+        REQUIRED,
+        "NAME|FILE",
+        "The point spread function: a bead's image, or a name such as gauss:0.4x0.1x0.1um.",
+        read=read_mask,
+        positional=True,
+    )
+    iterations: int = option(20, "N", "More give a sharper and noisier result.", read=number)
+    background: Any = option(
+        0, "NUMBER", "Subtracted from the image. With commas, one for each channel.", per_channel=True
+    )
+    psf_background: Any = option(
+        0, "NUMBER|auto", "Subtracted from the PSF; auto is the median of its faces.", per_channel=True
+    )
+
+    def check(self) -> None:
+        from gpufilt.stencils import limits, psfs
+
+        if count(self.iterations, "--iterations") > limits.ITERATIONS:
+            raise LimitError(f"--iterations is over the limit of {limits.ITERATIONS:,}", "Use fewer")
+        if self.nan == "omit":
+            raise OptionError("deconvolve cannot omit NaN", "Replace them first, and leave out --nan")
+        _finite(self.background, "--background")
+        if not isinstance(self.psf, str):
+            psfs.without_background(weights := self._weights(self.any_axes()), self._psf_background(weights))
+            return
+        self._named(self.psf, self.any_axes())
+        if self.psf_background == "auto" or _finite(self.psf_background, "--psf-background"):
+            raise OptionError(f"the PSF '{self.psf}' has no background", "Leave out --psf-background")
+
+    def survey(self, dtype: DType, value_scale: tuple[float, float] | None) -> Survey[dict[str, Measured]]:
+        yield from ()  # only the PSF is looked at
+        if self.psf_background != "auto":
+            return {}
+        level = self._psf_background(self._weights(self.any_axes()))
+        return {"psf_background": Measured(level, repr(level))}
+
+    def lower(self, plan: Lowering) -> Lowered:
+        from gpufilt.stencils import psfs
+
+        psf = self._weights(plan.axes)
+        psf = psfs.without_background(psf, self._psf_background(psf))
+        plan.axes.check(psf.shape, "the PSF")
+        if offset := psfs.peak_offset(psf):
+            places = (
+                f"{far:+} along {axis}" for axis, far in zip(plan.axes.sides, offset, strict=True) if far
+            )
+            plan.axes.warnings.append(
+                f"The PSF's peak is not at its centre but at {', '.join(places)}, which shifts the result. "
+                "Crop the PSF around its peak"
+            )
+        details = [f"{self.iterations} iteration{'s' * (self.iterations > 1)}"]
+        steps, sizes = unlike_voxels(self.psf, plan.axes)
+        for side, step in steps.items():
+            _check_size(psf.size / step)
+            psf = psfs.resampled(psf, side, step)
+        details += [f"PSF resampled from {sizes}"] * bool(steps)
+        background = _finite(self.background, "--background")
+        image = plan.deconvolve(plan.source, psf, int(self.iterations), background)
+        if self.dtype is not None:  # the stage itself cannot round
+            image = plan.pointwise(lambda value: value + 0, image)
+        return Lowered(image, False, tuple(details))
+
+    def _weights(self, axes: WindowAxes) -> ndarray:
+        from gpufilt.stencils.masks import window_array
+
+        if isinstance(self.psf, str):
+            mask = self._named(self.psf, axes)
+            _check_size(math.prod(mask.shape))
+            return mask.dense().factors[0]
+        weights = window_array(self.psf, "PSF").astype(float)
+        return weights.transpose(axes.order_for(weights.shape))
+
+    @staticmethod
+    def _named(name: str, axes: WindowAxes) -> Mask:
+        from gpufilt.stencils.masks import Mask
+        from gpufilt.stencils.named_masks import named_mask
+
+        mask = named_mask(name)(axes)
+        if not (isinstance(mask, Mask) and mask.averages):
+            raise OptionError(f"'{name}' is no PSF, since it does not average", "Use gauss:SIGMA, or a file")
+        return mask
+
+    def _psf_background(self, weights: ndarray) -> float:
+        from gpufilt.stencils.psfs import median_of_faces
+
+        if self.psf_background == "auto":
+            return median_of_faces(weights)
+        return _finite(self.psf_background, "--psf-background")
+
+
+def _finite(typed: Any, flag: str) -> float:
+    try:
+        if math.isfinite(value := float(typed.value if isinstance(typed, Measured) else typed)):
+            return value
+    except (TypeError, ValueError):
+        pass
+    raise OptionError(f"{flag} must be a finite number, not '{typed}'", "Write it as in 100")
+
+
+def _check_size(weights: float) -> None:
+    from gpufilt.stencils.limits import PSF_WEIGHTS
+
+    if weights > PSF_WEIGHTS:
+        raise LimitError(
+            f"the PSF would have {weights:,.0f} weights; the limit is {PSF_WEIGHTS:,}",
+            "Use a narrower one, and check the voxel sizes",
+        )

@@ -1,0 +1,151 @@
+"""The FFT and deconvolution, on the CPU, in the simulator and on a GPU."""
+
+import numpy as np
+import pytest
+
+from gpufilt.backends.base import IN_BLOCKS, Tuning
+from gpufilt.backends.choice import open_backend
+from gpufilt.errors import InputError
+from gpufilt.filters.convolve import Convolve
+from gpufilt.filters.deconvolve import Deconvolve
+from gpufilt.stencils.regions import Block
+from tests import oracle
+from tests.backends.cuda.simulator import HOPPER, Simulator, needs_numba_cuda
+from tests.plans import plan_of
+
+SMALL_GPU = HOPPER._replace(multiprocessors=1)
+SIMULATOR, CUDA = (
+    pytest.param("simulator", marks=needs_numba_cuda),
+    pytest.param("cuda", marks=pytest.mark.gpu),
+)
+anywhere = pytest.mark.parametrize("backend", ["cpu", SIMULATOR, CUDA])
+on_hardware = pytest.mark.parametrize("backend", ["cpu", CUDA])
+
+
+def run(backend, step, image, **limits):
+    plan = plan_of(step, image.dtype, "ZYX"[-image.ndim :])
+    opened = (
+        Simulator(Tuning(), SMALL_GPU, **limits)
+        if backend == "simulator"
+        else open_backend(backend, Tuning())
+    )
+    result = np.empty(image.shape, plan.output_dtype)
+    outcome = opened.filter(plan, Block.of_whole(image), Block.of_whole(result))
+    assert outcome.methods == {0: "fft"}
+    return result, outcome
+
+
+def check(backend, image, mask, mode="reflect", cval=0, **options):
+    """Only voxels under a weight that is not 0 widen a window's tolerance."""
+    result, _ = run(backend, Convolve(mask=mask, mode=mode, cval=cval, method="fft", **options), image)
+    under = oracle.windows(image, mask.shape, mode, cval, True)[..., np.flip(mask) != 0].astype(float)
+    allowed = 1e-5 * abs(mask).sum() * np.fmax.reduce(abs(under), axis=-1)
+    expected = oracle.convolve(image, mask, mode, cval, omit_nan="nan" in options)
+    oracle.assert_close(result, expected, allowed)
+    return result
+
+
+def gaussian(sigma, radius):
+    weights = np.exp(-(np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1]) ** 2) / (2 * sigma**2))
+    return weights / weights.sum()
+
+
+def scene(backend, dtype="float32"):
+    shape = (9, 14) if backend == "simulator" else (150, 330)
+    return (np.random.default_rng(0).random(shape) * 100).astype(dtype)
+
+
+@anywhere
+def test_each_kind_of_fft_on_ordinary_voxels(backend):
+    rng = np.random.default_rng(1)
+    check(
+        backend, oracle.random_image(rng, (3, 5, 9), "float32"), rng.standard_normal((2, 3, 4)), "constant", 7
+    )
+    check(backend, scene(backend, "uint16") + 500, gaussian(1, 2), "wrap")
+
+
+@anywhere
+def test_each_kind_of_fft_on_voxels_that_would_spread(backend):
+    image = scene(backend)
+    image[:, 10:] = 0
+    image[1, 1], image[7, 2], image[4, 5] = -3.4e38, np.nan, np.inf
+    result = check(backend, image, np.array([[0.5, -0.2, 0], [0.1, 0.1, 0.1]]))
+    assert not result[:, 12:].any()
+
+
+@on_hardware
+@pytest.mark.parametrize("mode", oracle.MODES)
+@pytest.mark.parametrize("window", [(1, 1, 9), (1, 8, 1), (7, 1, 1), (1, 6, 7), (4, 13, 30)])
+def test_any_window_and_border(backend, window, mode):
+    rng = np.random.default_rng(2)
+    check(backend, oracle.random_image(rng, (5, 11, 21), "float32"), rng.standard_normal(window), mode, 3)
+
+
+@on_hardware
+@pytest.mark.parametrize(
+    "mask", [gaussian(1.5, 6), gaussian(9, 6), np.pad([[1.0]], (0, 12), constant_values=1e-6)]
+)
+@pytest.mark.parametrize(
+    ("background", "spots"), [(100, 900), (100, 3000), (100, 60_000), (0, 60_000), (1, 1e30)]
+)
+def test_spots_spoil_nothing_around_them(backend, mask, background, spots):
+    image = np.full_like(scene(backend), background)
+    image[20::57, 31::64] = image[90:100, 200:204] = spots
+    result = check(backend, image, mask)
+    assert result.min() >= 0
+
+
+@on_hardware
+def test_omitting_nan_keeps_the_tolerance_where_only_the_least_weights_are_left(backend):
+    image = scene(backend)
+    image[20:70, 30:90], image[100, 200], image[19, 29] = np.nan, 1e9, 1e-3
+    check(backend, image, gaussian(1.5, 8), nan="omit")
+
+
+def richardson_lucy(image, psf, iterations, mode):
+    estimate, psf = np.ones(image.shape), psf / psf.sum()
+    for _ in range(iterations):
+        blurred = oracle.convolve(estimate, psf, mode)
+        ratio = np.divide(image, blurred, out=np.zeros(image.shape), where=blurred > 0)
+        estimate *= oracle.convolve(ratio, psf, mode, correlate=True)
+    return estimate
+
+
+def check_deconvolution(backend, shape, window, dtype, mode, iterations):
+    rng = np.random.default_rng(3)
+    image, psf = (rng.random(shape) * 200).astype(dtype), rng.random(window)
+    result, _ = run(backend, Deconvolve(psf=psf, iterations=iterations, background=20, mode=mode), image)
+    expected = richardson_lucy(np.maximum(image - 20.0, 0), psf, iterations, mode)
+    np.testing.assert_allclose(result, expected, rtol=0, atol=2e-5 * expected.max())
+
+
+@anywhere
+def test_each_kind_of_deconvolution(backend):
+    check_deconvolution(backend, (3, 4, 7), (2, 3, 4), "uint16", "reflect", 2)
+
+
+@on_hardware
+@pytest.mark.parametrize("mode", oracle.MODES)
+@pytest.mark.parametrize(
+    ("window", "dtype"),
+    [((1, 5, 4), "float32"), ((4, 5, 6), "float64"), ((15, 1, 1), "float32"), ((1, 1, 1), "float32")],
+)
+def test_deconvolution_follows_its_definition(backend, window, dtype, mode):
+    check_deconvolution(backend, (6, 17, 23), window, dtype, mode, 5)
+
+
+@on_hardware
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf, 3e38])
+def test_deconvolution_refuses_what_is_not_finite(backend, odd):
+    image = np.ones((3, 20, 30), np.float32)
+    image[2, 11:13, 17] = odd
+    with pytest.raises(InputError, match="holds NaN, infinity"):
+        run(backend, Deconvolve(psf=gaussian(1, 2)), image)
+
+
+@needs_numba_cuda
+def test_a_gpu_short_of_memory_deconvolves_in_blocks():
+    image, step = scene("cpu")[:1, :100], Deconvolve(psf=[[1, 2, 1]], iterations=1)
+    result, outcome = run("simulator", step, image, memory=9000)
+    assert outcome.notes == (IN_BLOCKS,)
+    np.testing.assert_allclose(result, run("cpu", step, image)[0], rtol=1e-4)

@@ -1,0 +1,157 @@
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_allclose
+from scipy import ndimage, signal
+
+import gpufilt as library
+from gpufilt.backends.base import IN_BLOCKS
+from gpufilt.cli.display import Display
+from gpufilt.engine import planner
+from tests.cli.support import files_here
+
+SIGMA = 1.5, 1.2, 1.2
+
+
+def bead(sigma=SIGMA, radius=(4, 4, 4)):
+    offsets = np.ogrid[tuple(slice(-far, far + 1) for far in radius)]
+    weights = np.exp(-sum((offset / width) ** 2 for offset, width in zip(offsets, sigma, strict=True)) / 2)
+    return weights / weights.sum()
+
+
+def save(name, voxels, spacing=None, axes="ZYX"):
+    size = {"spacing": spacing, "unit": "um"} if spacing else {}
+    resolution = spacing and (1 / spacing,) * 2
+    tifffile.imwrite(
+        name, np.float32(voxels), imagej=True, resolution=resolution, metadata={"axes": axes, **size}
+    )
+
+
+def dense_phantom(shape):
+    rng = np.random.default_rng(0)
+    return np.float32(rng.poisson(ndimage.gaussian_filter(rng.random(shape) ** 8 * 3000, SIGMA)))
+
+
+def test_a_border_of_zeros_gives_what_scikit_image_does():
+    """Its iteration is written out, so that it need not be installed."""
+    image, psf = dense_phantom((12, 20, 22)), bead() * np.linspace(1, 2, 9) / 1.5
+    expected = np.full(image.shape, 0.5)
+    for _ in range(20):
+        expected *= signal.convolve(
+            image / (signal.convolve(expected, psf, "same") + 1e-12), np.flip(psf), "same"
+        )
+    assert_allclose(library.deconvolve(image, psf, mode="constant"), expected, atol=1e-4 * expected.max())
+
+
+def test_noisy_beads_narrow_and_keep_their_light():
+    truth = np.zeros((32, 64, 64))
+    truth[16, 16::32, 16::32] = 2e5
+    image = np.random.default_rng(1).poisson(ndimage.convolve(truth, bead()) + 2).astype(np.uint16) + 100
+    result = library.deconvolve(image, bead(), background=100, iterations=30)
+
+    def width(volume):
+        profile = volume[10:23, 10:23, 10:23].sum(axis=(1, 2))
+        return np.sqrt(np.average(np.arange(-6, 7) ** 2, weights=profile))
+
+    assert result.dtype == np.float32 and result.min() >= 0
+    assert width(result) < 0.5 * width(image - 100.0)
+    assert result.sum() == pytest.approx((image - 100.0).sum(), rel=1e-3)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "mirror", "nearest", "wrap", "constant"])
+def test_a_flat_image_does_not_ring_at_its_borders(mode):
+    options = {"mode": mode, "cval": 500 * (mode == "constant"), "background": 100}
+    assert_allclose(
+        library.deconvolve(np.full((7, 30, 33), 500, np.uint16), bead(), **options), 400, rtol=1e-4
+    )
+
+
+def test_blocks_and_crops_stay_near_the_whole_and_say_so(gpufilt):
+    np.save("in.npy", dense_phantom((20, 150, 160)))
+    np.save("psf.npy", bead())
+    line = "deconvolve in.npy --psf psf.npy --iterations 30 --backend cpu --threads 1 --json -o"
+    assert IN_BLOCKS not in gpufilt(f"{line} whole.npy").lines[0]["notes"]
+    assert IN_BLOCKS in gpufilt(f"{line} blocks.npy --memory 12M").lines[0]["notes"]
+    assert IN_BLOCKS in gpufilt(f"{line} crop.npy --crop y=60:80").lines[0]["notes"]
+    whole = np.load("whole.npy")
+    assert_allclose(np.load("blocks.npy"), whole, atol=0.01 * whole.max())
+    assert_allclose(np.load("crop.npy"), whole[:, 60:80], atol=0.01 * whole.max())
+
+
+def test_volumes_outgrow_the_default_budget_and_show_each_iteration(gpufilt, monkeypatch):
+    monkeypatch.setattr(planner, "DEFAULT_BUDGET", 1 << 20)
+    monkeypatch.setattr(Display, "show_progress", lambda self, *progress: seen.append(progress))
+    seen, image = [], dense_phantom((12, 90, 90))
+    save("in.tif", np.stack([image, 2 * image]), axes="TZYX")
+    (report,) = gpufilt("deconvolve in.tif --psf gauss:1 --iterations 7 -q --json -o out.tif").lines
+    assert not report["notes"] and report["steps"][0]["method"] == "fft"
+    assert (report["window"], report["reach"]["Z"]) == ([9, 9, 9], 16)
+    assert seen[-1] == (14, 14) and seen == sorted(seen)
+    first, second = tifffile.imread("out.tif")
+    assert_allclose(second, 2 * first, atol=1e-4 * second.max())
+
+
+def test_each_channel_takes_its_own_psf_and_background(gpufilt):
+    image = dense_phantom((6, 30, 30))
+    save("in.tif", np.stack([image, image], 1), axes="ZCYX")
+    gpufilt(
+        "deconvolve in.tif --channel 0 --psf gauss:1 "
+        "--then deconvolve --channel 1 --psf box3 --background 9 -o o.tif"
+    )
+    expected = library.deconvolve(image, "gauss:1"), library.deconvolve(image, "box3", background=9)
+    assert_allclose(tifffile.imread("o.tif"), np.stack(expected, 1), atol=0.1)
+
+
+def test_a_psf_is_resampled_after_its_background_is_measured(gpufilt):
+    image = dense_phantom((12, 30, 30))
+    save("in.tif", image, 0.2)
+    save("psf.tif", 1e6 * bead(np.multiply(SIGMA, 2), (14, 12, 12)) + 100, 0.1)
+    done = gpufilt("deconvolve in.tif --psf psf.tif --psf-background auto --iterations 5 --json -o out.tif")
+    assert "resampled from 0.1 to 0.2 um along Z" in done.stderr and not done.lines[0]["warnings"]
+    assert done.lines[0]["steps"][0]["measured"] == {"psf_background": [pytest.approx(100, abs=0.01)]}
+    assert "--psf-background 100." in gpufilt("info --history out.tif").stdout
+    expected = library.deconvolve(image, bead(radius=(7, 6, 6)), iterations=5)
+    assert_allclose(tifffile.imread("out.tif"), expected, atol=0.02 * expected.max())
+    assert "voxels differ from the image's" in gpufilt("convolve in.tif --mask psf.tif -o blurred.tif").stderr
+
+
+def test_a_peak_away_from_the_centre_gets_a_warning(caplog):
+    library.deconvolve(np.ones((9, 9, 9)), bead()[:8, :8, :8], iterations=1)
+    assert not caplog.text
+    library.deconvolve(np.ones((9, 9, 9)), bead()[:, :, 4:], iterations=1)
+    assert "-2 along X" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("psf", "words", "status", "cause"),
+    [
+        (np.zeros((3, 3)), "", 2, "PSF is empty"),
+        (np.full((3, 3), 7), "--psf-background auto", 2, "all background"),
+        (np.eye(3), "--psf-background 1", 2, "all background"),
+        ([[1, np.nan]], "", 2, "must be finite"),
+        (np.eye(3), "--psf laplace", 2, "does not average"),
+        (np.eye(3), "--background nan", 2, "finite number"),
+        (np.eye(3), "--iterations 0", 2, "1 or more"),
+        (np.eye(3), "--nan omit", 2, "cannot omit"),
+        (np.eye(3), "--psf gauss:200", 1, "the limit is"),
+        (np.eye(3), "", 1, "holds NaN"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(gpufilt, psf, words, status, cause):
+    np.save("psf.npy", psf)
+    np.save("in.npy", np.pad(np.float32([[[np.nan]]]), 4, constant_values=1))
+    assert cause in gpufilt(f"deconvolve in.npy --psf psf.npy {words} -o out.tif", status=status).stderr
+    assert files_here() == ["in.npy", "psf.npy"]
+
+
+@pytest.mark.parametrize(
+    ("method", "mask", "used"),
+    [("direct", "mask.npy", "direct"), ("auto", "mask.npy", "fft"), ("fft", "gauss:9", "fft")],
+)
+def test_convolve_reports_its_method(gpufilt, method, mask, used):
+    np.save("in.npy", dense_phantom((1, 40, 50))[0])
+    np.save("mask.npy", np.random.default_rng(0).random((27, 27)))
+    (report,) = gpufilt(
+        f"convolve in.npy --mask {mask} --method {method} --backend cpu --json -o out.npy"
+    ).lines
+    assert report["steps"][0]["method"] == used
