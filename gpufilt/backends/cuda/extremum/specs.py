@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpufilt.backends.cuda.specs import Inline, Pointer
+from gpufilt.backends.cuda.specs import Pointer
 from gpufilt.backends.cuda.windows.specs import Ends, WindowSpec
 from gpufilt.backends.cuda.windows.stepping import March, Reader
 from gpufilt.stencils.chords import Unrolled, chords
@@ -44,13 +44,6 @@ class Extremes(Ends):
 
 @dataclass(frozen=True)
 class ExtremumMarch(March):
-    @property
-    def operand(self) -> Inline:
-        return Inline(self.ends.work, 1)  # which it does not read
-
-    def operand_values(self, part: Extremum, axes: Triple) -> np.ndarray:
-        return np.zeros(1, self.ends.work)
-
     def operations(self, part: Extremum) -> float:
         return 20 + 4 * self.window[1] * self.window[2]
 

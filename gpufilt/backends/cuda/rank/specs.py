@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufilt.backends.cuda.specs import Inline, Pointer, round_up
+from gpufilt.backends.cuda.specs import Pointer, round_up
 from gpufilt.backends.cuda.windows.specs import Ends, HeldTile, WindowSpec, odd_multiple
 from gpufilt.backends.cuda.windows.stepping import March
 from gpufilt.stencils import networks
@@ -68,13 +68,6 @@ class PlainMedian(WindowSpec):
 @dataclass(frozen=True)
 class MedianMarch(March):
     ranks: tuple[int, ...] = field(kw_only=True)  # `Rank.possible_ranks`
-
-    @property
-    def operand(self) -> Inline:
-        return Inline(self.ends.work, 1)  # which it does not read
-
-    def operand_values(self, part: Rank, axes: Triple) -> np.ndarray:
-        return np.zeros(1, self.ends.work)
 
     def operations(self, part: Rank) -> float:
         return 8 * part.count

@@ -4,11 +4,11 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpufilt.backends.cuda.specs import round_up
+from gpufilt.backends.cuda.specs import Inline, round_up
 from gpufilt.backends.cuda.windows.layers import Layers, quickest_layers
 from gpufilt.backends.cuda.windows.specs import Tiled, odd_multiple
 from gpufilt.stencils.graph import Graph, Program, Value, marching
@@ -102,6 +102,13 @@ class March(Stepping):
     columns: int  # in this many columns spread over the tile
     run: int = 0  # if set, the block shares the pass along X, in runs of this many outputs
     stacked: bool = False
+
+    @property
+    def operand(self) -> Inline:
+        return Inline(self.ends.work, 1)  # which only a sum reads
+
+    def operand_values(self, part: Any, axes: Triple) -> np.ndarray:
+        return np.zeros(1, self.ends.work)
 
     @property
     def threads(self) -> int:
