@@ -196,6 +196,7 @@ class Routine:
         signature = ir.FunctionType(ir.VoidType(), [llvm_type(INDEX)] * len(ARGUMENTS))
         function = ir.Function(module, signature, symbol)
         function.attributes.add("nounwind")
+        function.attributes.alignstack = self.vector_bytes  # else a spilled vector straddles two cache lines
         self.builder = ir.IRBuilder(function.append_basic_block())
         arguments = (Value(self.builder, argument, INDEX) for argument in function.args)
         self.task, self.table, self.planes, self.pitch, *rest = arguments

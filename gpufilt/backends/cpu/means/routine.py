@@ -25,7 +25,7 @@ _OPERATIONS: Operations = ARITHMETIC | {
 
 def weighted_means(code: Routine, shared: MeanBlock, block: RegisterBlock, final: FinalStep) -> None:
     """`first_table` has the z, y and x of each of `count` offsets, and `table` has their numbers."""
-    work, count = final.value, code.field("count")
+    work, count, step = final.value, code.field("count"), shared.step()
     zero = code.constant(0, work, block.lanes)
 
     def cells(offset: Value, corner: Value) -> Callable[[int, int, int], Value]:
@@ -36,8 +36,11 @@ def weighted_means(code: Routine, shared: MeanBlock, block: RegisterBlock, final
 
     def body(y: Value, x: Value) -> Iterator[Result]:
         corner = y * code.pitch + x * work.itemsize
+        # Read once, they wait in registers or on the stack, where no load straddles two cache lines.
+        own_cell = cells(count >> 1, corner)
+        own = {node.place: own_cell(*node.place) for node in step.nodes if node.op == "cell"}
         leaves: dict[str, Callable[..., Value]] = {
-            "cell": cells(count >> 1, corner),
+            "cell": lambda *place: own[place],
             "ratio": lambda numerator, denominator: zero.like(numerator / denominator),
         }
 
@@ -55,7 +58,7 @@ def weighted_means(code: Routine, shared: MeanBlock, block: RegisterBlock, final
                 leaves["partner"] = cells(offset, corner)
                 leaves["weight"] = lambda place: zero.like((numbers + place * work.itemsize).load(work))
                 leaves["state"] = lambda slot: chains[slot].value
-                next(lowered(code, shared.step(), _OPERATIONS, read, carry), None)
+                next(lowered(code, step, _OPERATIONS, read, carry), None)
             for total, chain in zip(totals, chains, strict=True):
                 total.value += chain.value
             code.return_if_stopped()
