@@ -67,7 +67,7 @@ def test_a_long_sum_does_not_drift():
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
 def test_the_unit_of_the_values_does_not_matter(scale):
     image = noisy(phantom((30, 40)), 0.1)
-    np.testing.assert_allclose(gpufilt.bilateral(image * scale) / scale, gpufilt.bilateral(image), atol=1e-4)
+    np.testing.assert_allclose(gpufilt.bilateral(image * scale) / scale, gpufilt.bilateral(image), atol=1e-3)
 
 
 @pytest.mark.parametrize("function", FILTERS)

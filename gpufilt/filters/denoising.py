@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
     from gpufilt.filters.lowering import Lowering
     from gpufilt.stencils.extents import Extent, WindowAxes
-    from gpufilt.stencils.formulas import Term
     from gpufilt.stencils.means import Likeness
     from gpufilt.stencils.percentiles import Survey
 
@@ -49,9 +48,7 @@ class Denoising(Filter):
 
     def gauge(self, lengths: Mapping[str, int]) -> Filter:
         axes = "".join(axis for axis, length in lengths.items() if length > 1)
-        return Roughness(
-            along=self.along, planewise=self.planewise, nan=self.nan, mode="mirror", long_axes=axes
-        )
+        return Roughness(along=self.along, planewise=self.planewise, long_axes=axes)
 
     def survey(self, dtype: DType, value_scale: tuple[float, float] | None) -> Survey[dict[str, Measured]]:
         from gpufilt.stencils.noise import noise
@@ -107,34 +104,9 @@ class Roughness(Filter):
     long_axes: str = option("", "AXES", "Those along which a voxel has neighbours.")
 
     def lower(self, plan: Lowering) -> Lowered:
-        from gpufilt.stencils.masks import Mask
-        from gpufilt.stencils.noise import SIDES
-        from gpufilt.stencils.sums import linear_stage
-        from gpufilt.stencils.types import FLOAT64
+        from gpufilt.stencils.noise import roughness_stage
 
-        def mask(line: list[float], sides: list[int]) -> Mask:
-            return Mask.from_lines(*(line if side in sides else [1] for side in range(3)))
-
-        around = [side for side, axis in enumerate(plan.axes.sides) if axis in self.long_axes]
-        along = [side for side in around if plan.axes.spans[side]]
-        if not along:
-            return Lowered(plan.pointwise(lambda v: v - v, plan.source), keeps_scale=False)
-        side = SIDES[len(around)]
-        box, voxels = mask([1 / side] * side, around), side ** len(around)
-        # A difference with a NaN is NaN under either rule.
-        omits_nan, plan.omits_nan = plan.omits_nan, False
-        steps = [plan.convolve(plan.source, mask([1, -1], [each])) for each in along]
-        plan.omits_nan = omits_nan
-        squares = plan.pointwise(_sum_of_squares, *steps, compute=FLOAT64)
-        means = [plan.sum(image, linear_stage(box, plan.dtype_of(image))) for image in (squares, *steps)]
-
-        def roughness(square: Term, *slopes: Term) -> Term:
-            # On an edge the square of the differences' sum is above the sum of their squares.
-            excess = _sum_of_squares(*slopes) * voxels / (square + 1e-300) - 1.05
-            return (square / (2 * len(along))).apply("sqrt") * (excess * -1e30).apply("clamp", -1, 1)
-
-        return Lowered(plan.pointwise(roughness, *means, compute=FLOAT64), keeps_scale=False)
-
-
-def _sum_of_squares(first: Term, *others: Term) -> Term:
-    return sum((each * each for each in others), first * first)
+        around = tuple(side for side, axis in enumerate(plan.axes.sides) if axis in self.long_axes)
+        along = tuple(side for side in around if plan.axes.spans[side])
+        stage = roughness_stage(around, along, plan.dtype)
+        return Lowered(plan.add(stage, plan.source, dtype=plan.compute), keeps_scale=False)

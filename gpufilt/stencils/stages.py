@@ -283,6 +283,22 @@ class WeightedMean:
 
 
 @dataclass(frozen=True, eq=False)
+class Local:
+    """Any arithmetic on a small window, in the float type `compute`. It serves statistics, and is not tuned.
+
+    The program's `cell`s count from the window's corner. Its operations are those of `stencils/means.py`.
+    """
+
+    program: Program
+    compute: np.dtype
+    window: Triple
+    anchor: Triple
+    mode: str = "mirror"
+
+    cval = 0
+
+
+@dataclass(frozen=True, eq=False)
 class Pointwise:
     """Arithmetic on the voxels that its inputs have at one place, in the type `compute`.
 
@@ -303,7 +319,7 @@ class Pointwise:
     mode = "nearest"
 
 
-Stage = Linear | Deconvolution | Rank | Extremum | WeightedMean | Pointwise
+Stage = Linear | Deconvolution | Rank | Extremum | WeightedMean | Local | Pointwise
 
 COPY = Rank(np.ones((1, 1, 1), bool))
 ZERO = Linear((Pass(np.zeros((1, 1, 1), FLOAT32), (0, 0, 0)),), FLOAT32)

@@ -10,6 +10,7 @@ from gpufilt.backends.choice import open_backend
 from gpufilt.filters import filter_named
 from gpufilt.filters.bilateral import Bilateral
 from gpufilt.filters.convolve import Convolve
+from gpufilt.filters.denoising import Roughness
 from gpufilt.filters.median import Median
 from gpufilt.filters.nlmeans import Nlmeans
 from gpufilt.filters.percentile import Percentile
@@ -120,6 +121,17 @@ def denoising(image, *, dtype=None, nan="propagate", **options):
         oracle.assert_close(result, reference(image, omit_nan=nan == "omit", **options), 1e-4 * largest)
 
     return Scenario(plan_of(kind(dtype=dtype, nan=nan, **options), image.dtype), image, verify)
+
+
+def roughness(image):
+    """What is counted to measure the noise in a volume. Its sign is left to the tests of that value."""
+
+    def verify(result):
+        around = oracle.windows(image.astype(np.float64), (4, 4, 4), "mirror", flipped=True)
+        steps = np.stack([np.diff(around, axis=axis)[..., :3, :3, :3] for axis in (3, 4, 5)], -1)
+        np.testing.assert_allclose(abs(result), np.sqrt(np.nanmean(steps**2, (3, 4, 5, 6)) / 2), 1e-5)
+
+    return Scenario(plan_of(Roughness(long_axes="ZYX"), image.dtype), image, verify)
 
 
 def speckled(rng, shape, dtype):

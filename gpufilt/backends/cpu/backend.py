@@ -14,7 +14,7 @@ from gpufilt.backends.cpu.extremum.methods import ExtremumStage
 from gpufilt.backends.cpu.family import CpuStage, Types
 from gpufilt.backends.cpu.fft.deconvolution import DeconvolutionStage
 from gpufilt.backends.cpu.fft.stage import FourierStage, fft_or_direct
-from gpufilt.backends.cpu.means.method import mean_stage
+from gpufilt.backends.cpu.means.method import local_stage, mean_stage
 from gpufilt.backends.cpu.pointwise.stage import PointwiseStage
 from gpufilt.backends.cpu.rank.methods import rank_stage
 from gpufilt.backends.cpu.workers import Workers
@@ -26,6 +26,7 @@ from gpufilt.stencils.stages import (
     Extremum,
     Fourier,
     Linear,
+    Local,
     Pointwise,
     Rank,
     Stage,
@@ -40,6 +41,7 @@ FAMILIES: dict[type, Callable[[Any, Types, np.dtype, Workers], CpuStage]] = {
     Rank: rank_stage,
     Extremum: ExtremumStage,
     WeightedMean: mean_stage,
+    Local: local_stage,
     Pointwise: PointwiseStage,
 }
 """What runs each family of stages, given a `Signature` and the threads."""

@@ -9,14 +9,23 @@ from gpufilt.backends.cuda.fft.convolution import LoadedFourier
 from gpufilt.backends.cuda.fft.deconvolution import LoadedDeconvolution
 from gpufilt.backends.cuda.linear.schedule import LinearScheduler
 from gpufilt.backends.cuda.loading import Loader
-from gpufilt.backends.cuda.means.schedule import MeanScheduler
+from gpufilt.backends.cuda.means.schedule import LocalScheduler, MeanScheduler
 from gpufilt.backends.cuda.pointwise.launches import LoadedPointwise
 from gpufilt.backends.cuda.rank.schedule import RankScheduler
 from gpufilt.backends.cuda.script import LoadedStage
 from gpufilt.backends.cuda.widening import Widening, WideningScheduler
 from gpufilt.backends.cuda.windows.launches import LoadedWindow
 from gpufilt.stencils.plans import Plan, Signature
-from gpufilt.stencils.stages import Deconvolution, Extremum, Fourier, Linear, Pointwise, Rank, WeightedMean
+from gpufilt.stencils.stages import (
+    Deconvolution,
+    Extremum,
+    Fourier,
+    Linear,
+    Local,
+    Pointwise,
+    Rank,
+    WeightedMean,
+)
 
 FAMILIES: dict[type, Callable[[Signature, Loader], LoadedStage]] = {
     Linear: functools.partial(LoadedWindow, LinearScheduler),
@@ -25,6 +34,7 @@ FAMILIES: dict[type, Callable[[Signature, Loader], LoadedStage]] = {
     WeightedMean: functools.partial(LoadedWindow, MeanScheduler),
     Fourier: LoadedFourier,
     Deconvolution: LoadedDeconvolution,
+    Local: functools.partial(LoadedWindow, LocalScheduler),
     Pointwise: LoadedPointwise,
     Widening: functools.partial(LoadedWindow, WideningScheduler),
 }

@@ -8,9 +8,9 @@ from gpufilt.backends.cuda.extremum.specs import ExtremumMarch
 from gpufilt.backends.cuda.families import LoadedStages
 from gpufilt.backends.cuda.linear.march import SumMarch
 from gpufilt.backends.cuda.linear.specs import Rows
-from gpufilt.backends.cuda.means.schedule import TiledMean
+from gpufilt.backends.cuda.means.schedule import PlainLocal, TiledMean
 from gpufilt.backends.cuda.rank.specs import MedianMarch, Search, SortedTile
-from tests.backends.scenarios import denoising, linear, morphing, ranking, smoothing, speckled
+from tests.backends.scenarios import denoising, linear, morphing, ranking, roughness, smoothing, speckled
 
 
 def kernels_of(plan, tuning, capacity):
@@ -78,6 +78,7 @@ KINDS = {
     "float median": (MedianMarch, _ranking("float32", (3, 3, 3), fill=0.8, nan="omit", percent=30)),
     "packed erosion by a box": (ExtremumMarch, _morphing("erode", "int16", (2, 8, 9), mode="wrap")),
     "float dilation by chords": (ExtremumMarch, _morphing("dilate", "float32", (3, 4, 9), 0.8, nan="omit")),
+    "roughness": (PlainLocal, lambda rng, shape: roughness(speckled(rng, shape, "float32"))),
     "bilateral": (TiledMean, _denoising("uint16", sigma=(0.5, 0.9, 0.4), sigma_value=2e4, dtype="int16")),
     "non-local means": (TiledMean, _denoising("float32", patch=(3, 3, 3), search=(3, 1, 3), noise=80)),
     "flat non-local means without NaN": (

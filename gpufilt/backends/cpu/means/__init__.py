@@ -1,1 +1,1 @@
-"""Weighted means: the bilateral filter and non-local means."""
+"""Weighted means, and the `Local` stages that measure the noise for them."""

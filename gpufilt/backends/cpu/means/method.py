@@ -10,26 +10,45 @@ from gpufilt.backends.cpu.tiles.methods import Fields, Ring
 from gpufilt.backends.cpu.tiles.stage import TiledStage
 from gpufilt.backends.cpu.workers import Workers
 from gpufilt.stencils.means import MeanBlock, numbers_of
-from gpufilt.stencils.stages import WeightedMean
+from gpufilt.stencils.stages import Local, WeightedMean
 
 _MOST_CELLS = 400  # of a block: a longer routine leaves the cache of decoded instructions
-_OPERATION_NANOSECONDS = 0.15
+_OPERATION_NANOSECONDS = 0.2
 
 
 def mean_stage(stage: WeightedMean, inputs: Types, output: np.dtype, workers: Workers) -> TiledStage:
-    (voxel,), work = inputs, stage.biases.dtype
     planes = MAX_BLOCK_SIDE if stage.patch[0] > 1 else 1
     shared = MeanBlock.of(stage, planes, MAX_BLOCK_SIDE).within(_MOST_CELLS)
-    block = RegisterBlock(shared.planes, shared.rows, host_processor().vector_bytes // work.itemsize)
-    final = FinalStep("copy", work, output, voxel.itemsize)
-    kernels = {
-        "load": CpuKernel("tiles.copies:load", (voxel, "value", work)),
-        "finish": CpuKernel("means.routine:weighted_means", (shared, block, final)),
-    }
     offsets = np.indices(stage.biases.shape, np.int64).reshape(3, -1).T.copy()
     constants: Fields = {"table": numbers_of(stage), "first_table": offsets, "count": len(offsets)}
-    nanoseconds = _OPERATION_NANOSECONDS * shared.operations * len(offsets) / block.lanes
+    final = FinalStep("copy", stage.biases.dtype, output, inputs[0].itemsize)
+    block = _block(shared.planes, shared.rows, final)
+    routine = CpuKernel("means.routine:weighted_means", (shared, block, final))
+    operations = shared.operations * len(offsets)
+    return TiledStage(_ring(stage, inputs[0], block, final, routine, constants, operations), workers)
+
+
+def local_stage(stage: Local, inputs: Types, output: np.dtype, workers: Workers) -> TiledStage:
+    final = FinalStep("copy", stage.compute, output, inputs[0].itemsize)
+    block = _block(1, 1, final)
+    routine = CpuKernel("means.routine:local", (stage.program, block, final))
+    return TiledStage(_ring(stage, inputs[0], block, final, routine, {}, len(stage.program.nodes)), workers)
+
+
+def _block(planes: int, rows: int, final: FinalStep) -> RegisterBlock:
+    return RegisterBlock(planes, rows, host_processor().vector_bytes // final.value.itemsize)
+
+
+def _ring(
+    stage: WeightedMean | Local,
+    voxel: np.dtype,
+    block: RegisterBlock,
+    final: FinalStep,
+    routine: CpuKernel,
+    constants: Fields,
+    operations: float,
+) -> Ring:
+    kernels = {"load": CpuKernel("tiles.copies:load", (voxel, "value", final.value)), "finish": routine}
+    nanoseconds = _OPERATION_NANOSECONDS * operations / block.lanes
     share = min(1, 0.1 / nanoseconds)
-    return TiledStage(
-        Ring(stage, voxel, work, block, final, kernels, constants, nanoseconds, (share,) * 3), workers
-    )
+    return Ring(stage, voxel, final.value, block, final, kernels, constants, nanoseconds, (share,) * 3)

@@ -1,4 +1,4 @@
-"""The loop over a box's offsets. It serves boxes of every size."""
+"""The programs of weighted means and of `Local` stages, for a vector of neighbouring voxels."""
 
 from collections.abc import Callable, Iterator
 
@@ -7,11 +7,10 @@ import numpy as np
 from gpufilt.backends.cpu.compiler.code import Routine, Value, Variable
 from gpufilt.backends.cpu.compiler.numbers import plain_nan
 from gpufilt.backends.cpu.compiler.task import FinalStep, RegisterBlock
-from gpufilt.backends.cpu.linear.correlate import finish_sum
 from gpufilt.backends.cpu.pointwise.routine import ARITHMETIC
 from gpufilt.backends.cpu.tiles.programs import Operations, lowered
 from gpufilt.backends.cpu.tiles.sweep import Result, sweep
-from gpufilt.stencils.graph import Instruction
+from gpufilt.stencils.graph import Instruction, Program
 from gpufilt.stencils.means import MeanBlock
 from gpufilt.stencils.stages import MEAN_CHAIN
 
@@ -21,6 +20,10 @@ _OPERATIONS: Operations = ARITHMETIC | {
     "if_nan": lambda x, then, otherwise: then.where(x.differs(x), otherwise),
     "as_exponent": lambda x: (x.view(f"i{x.dtype.itemsize}") << np.finfo(x.dtype).nmant).view(x.dtype),
 }
+
+
+def _finish(code: Routine, final: FinalStep, result: Result) -> tuple[Value, None]:
+    return plain_nan(result.value), None
 
 
 def weighted_means(code: Routine, shared: MeanBlock, block: RegisterBlock, final: FinalStep) -> None:
@@ -40,7 +43,7 @@ def weighted_means(code: Routine, shared: MeanBlock, block: RegisterBlock, final
         own_cell = cells(count >> 1, corner)
         own = {node.place: own_cell(*node.place) for node in step.nodes if node.op == "cell"}
         leaves: dict[str, Callable[..., Value]] = {
-            "cell": lambda *place: own[place],
+            "cell": lambda z, y, x: own[z, y, x],
             "ratio": lambda numerator, denominator: zero.like(numerator / denominator),
         }
 
@@ -64,6 +67,23 @@ def weighted_means(code: Routine, shared: MeanBlock, block: RegisterBlock, final
             code.return_if_stopped()
         leaves["state"] = lambda slot: totals[slot].value
         for mean in lowered(code, shared.means(), _OPERATIONS, read):
-            yield Result(plain_nan(mean))
+            yield Result(mean)
 
-    sweep(code, block, final, body, finish_sum)
+    sweep(code, block, final, body, _finish)
+
+
+def local(code: Routine, program: Program, block: RegisterBlock, final: FinalStep) -> None:
+    work = final.value
+
+    def body(y: Value, x: Value) -> Iterator[Result]:
+        def read(leaf: Instruction) -> Value:
+            if leaf.op == "ratio":
+                return code.constant(leaf.place[0] / leaf.place[1], work, block.lanes)
+            z, dy, dx = leaf.place
+            return (code.planes.item(z) + (y + dy) * code.pitch + (x + dx) * work.itemsize).load(
+                work, block.lanes
+            )
+
+        yield Result(next(lowered(code, program, _OPERATIONS, read)))
+
+    sweep(code, block, final, body, _finish)

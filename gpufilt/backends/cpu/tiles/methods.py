@@ -19,7 +19,7 @@ from gpufilt.backends.cpu.compiler.task import (
 )
 from gpufilt.backends.cpu.crossovers import CACHE_BYTES, SCRATCH_BYTES
 from gpufilt.stencils.borders import OUTSIDE
-from gpufilt.stencils.stages import Extremum, Linear, Rank, WeightedMean
+from gpufilt.stencils.stages import Extremum, Linear, Local, Rank, WeightedMean
 from gpufilt.stencils.types import Triple
 
 _ROW_NANOSECONDS = 120
@@ -68,7 +68,7 @@ class Method(ABC):
 
     skeleton: ClassVar[Skeleton]
 
-    stage: Linear | Rank | Extremum | WeightedMean
+    stage: Linear | Rank | Extremum | WeightedMean | Local
     voxel: np.dtype
     work: np.dtype
     block: RegisterBlock

@@ -11,7 +11,7 @@ from gpufilt.backends.cuda.kernels.primitives import advance, fma
 from gpufilt.backends.cuda.kernels.tiles import cell_reader, locator, placer
 from gpufilt.backends.cuda.kernels.unroll import unrolled
 from gpufilt.backends.cuda.kernels.voxels import read, report, storer
-from gpufilt.backends.cuda.means.schedule import PlainMean, TiledMean
+from gpufilt.backends.cuda.means.schedule import PlainLocal, PlainMean, TiledMean
 from gpufilt.backends.cuda.windows.specs import WEIGHT_VECTOR, KernelInput, KernelOutput
 from gpufilt.stencils.stages import MEAN_CHAIN
 
@@ -125,3 +125,21 @@ def build_tiled(spec: TiledMean) -> Callable[..., None]:
         report(target.counts, clipped, 0)
 
     return weighted_mean
+
+
+def build_local(spec: PlainLocal) -> Callable[..., None]:
+    (_, height, width), count, cell_type = spec.window, math.prod(spec.window), np.dtype(spec.ends.work)
+    run, store = unrolled(spec.program, spec.ends.work, height * width, width), storer(spec.ends)
+
+    def local(source: KernelInput, target: KernelOutput, unused: Any) -> None:
+        x, y, z = cuda.grid(3)
+        if x >= target.width or y >= target.height or z >= target.depth:
+            return
+        cells = cuda.local.array(count, cell_type)
+        for i in range(count):
+            cells[i] = read(source, z + i // width // height, y + i // width % height, x + i % width)
+        run(cells, 0, unused, cells, cells)
+        clipped, flagged = store(target, z, y, x, cells[0], cells[0])
+        report(target.counts, clipped, flagged)
+
+    return local

@@ -1,5 +1,6 @@
 """Which kernel runs a weighted mean, and on what tile. Measured on an H100 with tests/benchmarks."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,9 @@ from gpufilt.backends.cuda.linear.specs import Sums
 from gpufilt.backends.cuda.specs import round_up
 from gpufilt.backends.cuda.windows.scheduling import ZYX, Scheduler, Step
 from gpufilt.backends.cuda.windows.specs import WEIGHT_VECTOR, HeldTile, WindowSpec
+from gpufilt.stencils.graph import Program
 from gpufilt.stencils.means import MeanBlock, numbers_of
-from gpufilt.stencils.stages import WeightedMean
+from gpufilt.stencils.stages import Local, WeightedMean
 from gpufilt.stencils.types import Triple
 
 _MOST_CELLS = 700  # of a thread's block, which is unrolled
@@ -87,3 +89,25 @@ class MeanScheduler(Scheduler):
         block = MeanBlock.of(stage, min(planes, depth), min(rows, height)).within(_MOST_CELLS)
         sides = round_up(height, block.rows), width, round_up(depth, block.planes)
         return TiledMean(self.ends, stage.window, *sides, block, self._box, registers=_REGISTERS)
+
+
+@dataclass(frozen=True)
+class PlainLocal(WindowSpec):
+    builder = "means.kernels:build_local"
+
+    program: Program
+    window: Triple
+
+    def operand_values(self, part: Local, axes: Triple) -> np.ndarray:
+        return np.zeros(1, part.compute)  # its numbers are in the program
+
+    def operations(self, part: Local) -> float:
+        return len(self.program.nodes) + 20 * math.prod(self.window)
+
+
+class LocalScheduler(Scheduler):
+    def plain(self) -> list[Step]:
+        stage, ends = self.stage, Means(self.source, self.target, self.stage.compute.name)
+        return [Step(PlainLocal(ends, stage.program, stage.window), stage)]
+
+    tiled = plain

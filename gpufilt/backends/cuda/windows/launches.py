@@ -14,7 +14,7 @@ from gpufilt.backends.cuda.views import DeviceView
 from gpufilt.backends.cuda.windows.scheduling import ZYX, Scheduler, Step
 from gpufilt.stencils.plans import Signature
 from gpufilt.stencils.regions import Region, Shape, reached, shape_of, tile_count, tiles, whole, within
-from gpufilt.stencils.stages import COPY, ZERO
+from gpufilt.stencils.stages import COPY, ZERO, Local
 from gpufilt.stencils.types import Triple
 
 _GRID_LIMITS = (65535, 65535, 2**31 - 1)
@@ -26,11 +26,11 @@ class LoadedWindow:
         stage, (source,), target = signature
         self._loader, self._tuning = loader, loader.tuning
         self._scheduler = kind(stage, source.name, target.name, loader.device.capacity)
-        if is_margin := stage in (COPY, ZERO):  # which is too thin for a tile
+        if is_plain := stage in (COPY, ZERO) or isinstance(stage, Local):  # a margin is too thin for a tile
             self._tuning = replace(self._tuning, variant="global")
         self._near = self._load(self._scheduler)
         self.tile = self._near[0].step.tile
-        self.variant = None if is_margin else "tiled" if self.tile else "global"
+        self.variant = None if is_plain else "tiled" if self.tile else "global"
 
     def _load(self, scheduler: Scheduler) -> list["LoadedStep"]:
         return [LoadedStep(step, self._loader) for step in scheduler.schedule(self._tuning)]
