@@ -1,6 +1,6 @@
 """Where a volume lies in a scanner's space."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +8,12 @@ import numpy as np
 from gpufilt.stencils.units import Quantity
 
 RAS, LPS = "right-anterior-superior", "left-posterior-superior"
+
+
+def position_unit(steps: Iterable[Quantity]) -> str:
+    """The one of NIfTI's three that suits those steps; empty if none of them is a length."""
+    symbol = next((step.symbol for step in steps if step.micrometres), None)
+    return "" if symbol is None else symbol if symbol in ("m", "mm") else "um"
 
 
 @dataclass(frozen=True)

@@ -61,8 +61,8 @@ def read_mrc(file: StoredFile, options: ReadOptions) -> StoredImage:
     if sorted(stored_axes) != list("XYZ"):
         raise file.damaged("its header does not name each of the three axes once")
     if stored_axes != "XYZ":  # a plane may then be spread over the whole file
-        voxels = in_pieces(voxels, dtype)
-    voxels = TransposedVoxels(voxels, [0, *(3 - stored_axes.index(axis) for axis in "ZYX")])
+        order = [0, *(3 - stored_axes.index(axis) for axis in "ZYX")]
+        voxels = TransposedVoxels(in_pieces(voxels, dtype), order)
     is_volume = header.ispg != 0 or file.path.suffix.lower() != ".mrc"
     is_stack = file.path.suffix.lower() in STACK_SUFFIXES and shape[0] == 1
     axes, shape = "TZYX", voxels.shape

@@ -32,16 +32,16 @@ class MrcOutput(VolumeOutput):
     @contextmanager
     def encode(self, file: BinaryIO) -> Iterator[WriteRegion]:
         """Viewers take their contrast from the header's range, which is known last."""
-        ends: list[np.generic] = []
+        ends: list[float] = []
 
         def write_and_measure(region: Region, voxels: np.ndarray) -> None:
-            ends.extend((voxels.min(), voxels.max()))
+            ends.extend((float(voxels.min()), float(voxels.max())))
             write(region, voxels)
 
         with super().encode(file) as write:
             yield write_and_measure
         if np.isfinite(ends).all():
-            low, high = float(min(ends)), float(max(ends))
+            low, high = min(ends), max(ends)
             file.seek(HEADER_DTYPE.fields["dmin"][1])
             unknown_mean = max(low - max(1, abs(low)), float(np.finfo(np.float32).min))
             file.write(np.array([low, high, unknown_mean], f"{byte_order(self.header)}f4").tobytes())
@@ -91,13 +91,15 @@ def _set_geometry(info: ImageInfo, header: np.recarray, is_stack: bool, is_inher
         origin |= {axis: place.value_in("Å") for axis, place in metadata.origin.items() if place.micrometres}
     if not all(angle > 0 for angle in header.cellb.item()):
         header.cellb = 90, 90, 90
-    # A crystal's cell is not the box that the file holds, and a crop leaves it as it is.
     is_crystal = 1 < group < _VOLUMES or header.cellb.item() != (90, 90, 90)
+    # A cell that is not just the file's own box, such as a crystal's, outlasts a crop.
+    whole = lengths | dict(metadata.uncropped_shape)
+    keeps_cell = (is_crystal or (header.mx, header.my) != (whole["X"], whole["Y"])) and len(info.axes) < 4
     moves_on_grid = is_crystal or not steps or (any(start.values()) and not any(origin.values()))
     for axis, length in lengths.items():
         name, step = axis.lower(), steps.get(axis, 0)
         skipped = metadata.crop_start.get(axis, 0) if is_inherited else 0
-        if not is_crystal or len(info.axes) == 4:
+        if not keeps_cell or header[f"m{name}"] < 1:
             header[f"m{name}"] = 1 if axis not in info.axes and len(info.axes) < 4 else length
         header[f"n{name}"], header.cella[name] = length, step * int(header[f"m{name}"])
         header[f"n{name}start"] = start[axis] + skipped * moves_on_grid

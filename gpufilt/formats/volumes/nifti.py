@@ -134,9 +134,11 @@ def plan_nifti(path: Path, info: ImageInfo, options: WriteOptions) -> VolumeOutp
 
     inherited = info.metadata.header if isinstance(info.metadata.header, Nifti1Header) else None
     rank = max(places.find(axis) + 1 for axis in info.axes)
-    if inherited is not None and "T" not in set(info.metadata.crop_start) - set(info.axes):
-        rank = max(rank, min(4, int(inherited["dim"][0])))
-    sides = [info.size(axis) for axis in places[: max(rank, 3 * bool(info.metadata.placement))]]
+    if inherited is not None:  # its axes of length 1 stay, and so does a Z that is cropped to one plane
+        rank = max(rank, min(3 if "T" in info.metadata.crop_start else 4, int(inherited["dim"][0])))
+    elif info.metadata.placement:
+        rank = max(rank, 3)
+    sides = [info.size(axis) for axis in places[:rank]]
     if inherited is None:
         header = (Nifti2Header if max(sides) > np.iinfo(np.int16).max else Nifti1Header)()
     else:

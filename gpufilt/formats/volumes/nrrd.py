@@ -27,13 +27,13 @@ from gpufilt.formats.image import (
     WriteOptions,
     shape_text,
 )
-from gpufilt.formats.placement import Placement
+from gpufilt.formats.placement import Placement, position_unit
 from gpufilt.formats.volumes import notes
 from gpufilt.formats.volumes.gzipped import GzippedFile
 from gpufilt.formats.volumes.output import VolumeOutput, invented_sizes, losses, placement_of
 from gpufilt.formats.voxels import ChunkedVoxels, RawVoxels, StoredImage, Voxels, delivered_dtype
 from gpufilt.stencils.regions import Shape
-from gpufilt.stencils.units import quantities, spacings
+from gpufilt.stencils.units import Quantity, quantities, spacings
 
 _HOLDER = "An NRRD file"
 _HEADER_BYTES = 16 << 20
@@ -91,7 +91,7 @@ def _header_lines(file: StoredFile, handle: io.BufferedReader) -> tuple[list[str
         text = re.sub("\udcb5", "µ", line.decode(errors="surrogateescape"))  # also in Latin-1
         if re.match(r"data ?file: *(LIST|.*%[0-9]*d.* -?[0-9]+ -?[0-9]+)", text):
             raise InputError(f"{file.path} has its data in several files", "Join them with Teem's unu save")
-        if pair := re.fullmatch("([^:#][^:]*):=(.*)", text):
+        if pair := re.fullmatch("(?!#)((?:(?!: ).)+?):=(.*)", text):
             keys[pair[1]] = pair[2]
         else:
             lines.append(text)
@@ -144,25 +144,22 @@ def _calibration(fields: Mapping[str, Any], letters: str) -> Metadata:
     space_units = _per_axis(fields, "space units", 4)
     lengths = {axis: f"{np.linalg.norm(step):.15g}" for axis, step in directions.items()}
     spacing |= spacings(**{a: (lengths[a], space_units[np.abs(directions[a]).argmax()]) for a in directions})
-    unit = "um" if any(quantities(X=(1, name))["X"].micrometres for name in space_units) else ""
-    unit = space_units[0] if space_units[0] in ("m", "mm") else unit
-    columns: list[Any] = [
-        *(directions.get(axis, []) for axis in "XYZ"),
-        np.nan_to_num(fields.get("space origin", [])),
-    ]
-    affine = np.eye(4)
-    for column, vector in enumerate(columns):
-        for row, value in enumerate(vector[:3]):
-            affine[row, column] = quantities(X=(value, space_units[row]))["X"].value_in(unit)
-    if "Z" not in directions:
-        normal = np.cross(affine[:3, 0], affine[:3, 1])
-        affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
+    unit = position_unit(Quantity(1, name) for name in space_units)
+    affine = _affine(directions, np.nan_to_num(fields.get("space origin", [])))
+    affine[:3] *= [[Quantity(1, name).value_in(unit)] for name in space_units[:3]]
     if not np.linalg.det(affine):
         return Metadata(spacing, origin)
-    placement = Placement(
-        affine, unit, fields.get("space", "").removesuffix("-time").removesuffix("T"), spacing
-    )
+    space = re.sub("(-time|T)$", "", fields.get("space", ""))
+    placement = Placement(affine, unit, space, spacing)
     return Metadata(spacing, origin | placement.origin, placement)
+
+
+def _affine(directions: Mapping[str, np.ndarray], origin: np.ndarray) -> np.ndarray:
+    """In three dimensions, though the file's space may have two or four."""
+    x, y, corner = (np.pad(vector, (0, 3))[:3] for vector in (directions["X"], directions["Y"], origin))
+    normal = np.cross(x, y)
+    z = directions["Z"][:3] if "Z" in directions else normal / (np.linalg.norm(normal) or 1)
+    return np.vstack([np.transpose([x, y, z, corner]), [0.0, 0, 0, 1]])
 
 
 def _data_file(file: StoredFile, fields: Mapping[str, Any]) -> StoredFile:
@@ -221,7 +218,9 @@ def plan_nrrd(path: Path, info: ImageInfo, options: WriteOptions) -> VolumeOutpu
     def kind(axis: str) -> str:
         is_colour = axis == "S" and metadata.photometric == RGB
         usual = "domain" if axis in "XYZ" else _COLOUR_KINDS.get(info.size(axis) * is_colour, "list")
-        return own.kinds.get((axis, info.size(axis)), usual)
+        inherited = own.kinds.get((axis, info.size(axis)), "")
+        # ITK would count an axis of these kinds as one more in space.
+        return usual if inherited in (*_SPATIAL_KINDS, "time") else inherited
 
     fields = {
         "type": {"float32": "float", "float64": "double"}.get(info.dtype.name, info.dtype.name),

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpufilt.formats.files.atomic import BulkFile
 from gpufilt.formats.image import ImageInfo
-from gpufilt.formats.placement import Placement
+from gpufilt.formats.placement import Placement, position_unit
 from gpufilt.formats.sink import ENCODER_MEMORY, RawOutput, WriteRegion, display_losses, write_runs
 from gpufilt.formats.volumes.gzipped import STEP_BYTES, write_gzipped
 from gpufilt.formats.voxels import trailing_box
@@ -77,8 +77,7 @@ def placement_of(info: ImageInfo) -> Placement:
     if metadata.placement:
         return metadata.placement.following(metadata.spacing, metadata.crop_start)
     steps = [metadata.spacing.get(axis, Quantity(1, "")) for axis in "XYZ"]
-    symbol = next((step.symbol for step in steps if step.micrometres), None)
-    unit = "" if symbol is None else symbol if symbol in ("m", "mm") else "um"
+    unit = position_unit(steps)
     affine = np.diag([*(step.value_in(unit) for step in steps), 1.0])
     affine[:3, 3] = [metadata.origin.get(axis, Quantity(0, "")).value_in(unit) for axis in "XYZ"]
     return Placement(affine, unit, "", metadata.spacing)

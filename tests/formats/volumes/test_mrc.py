@@ -43,6 +43,13 @@ def test_permuted_axes_are_put_in_order_with_their_starts(gpufilt):
     assert (header.mx, header.my, header.mz, *size) == (7, 6, 5, 1.5, 2, 3)
 
 
+def test_a_boxed_map_keeps_the_cell_that_it_was_cut_from(gpufilt):
+    save("a.map", mx=70, my=60, mz=50, cella=(70, 60, 50), nxstart=5)
+    gpufilt("convert a.map -o b.map --crop x=2:")
+    header = valid("b.map")[1]
+    assert (header.nx, header.nxstart, header.mx, header.cella.item()) == (5, 7, 70, (70, 60, 50))
+
+
 @pytest.mark.parametrize("fields", [{}, {"origin": (10, 20, 30)}, {"nxstart": -2}])
 @pytest.mark.parametrize("way", ["a.mrc", "between.ome.tif"])
 def test_a_crop_stays_in_its_place(gpufilt, fields, way):

@@ -119,7 +119,7 @@ def detached(fields, content=b"", encoding="utf-8"):
     ("fields", "content"),
     [
         ("encoding: raw\nline skip: 1\nbyte skip: 2", b"one\n.." + VOLUME.tobytes()),
-        ("encoding: raw\nbyte skip: -1", b"..." + VOLUME.tobytes()),
+        ("a:b:=1\na:c:=2\nencoding: raw\nbyte skip: -1", b"..." + VOLUME.tobytes()),
         ("encoding: gz\nbyte skip: -1", gzip.compress(b"..." + VOLUME.tobytes())),
         ("encoding: gz\nline skip: 1\nbyte skip: 3", b"one\n" + gzip.compress(b"..." + VOLUME.tobytes())),
     ],
@@ -133,6 +133,15 @@ def test_skips(fields, content):
 def test_a_micro_sign_is_not_lost(encoding):
     fields = 'encoding: raw\nspace directions: (2,0,0) (0,2,0) (0,0,2)\nspace units: "µm" "µm" "µm"'
     assert read(detached(fields, VOLUME.tobytes(), encoding))[1].voxel_size == dict.fromkeys("ZYX", 2)
+
+
+def test_a_fourth_axis_in_space_is_time(gpufilt):
+    header = {"space dimension": 4, "space directions": np.diag([1, 2, 3, 4]), "kinds": ["domain"] * 4}
+    nrrd.write("a.nrrd", noise((2, 3, 4, 5)), header | {"space units": ["mm", "mm", "mm", "ms"]})
+    gpufilt("convert a.nrrd -o b.nrrd")
+    _, info = read("b.nrrd")
+    assert (info.axes, info.voxel_size["Z"], info.metadata.spacing["T"].seconds) == ("TZYX", 3000, 0.004)
+    assert nrrd.read_header("b.nrrd")["kinds"].count("domain") == 3  # ITK refuses more than the space has
 
 
 def test_a_detached_header_needs_its_data_and_protects_it(gpufilt):
@@ -151,11 +160,12 @@ def test_a_detached_header_needs_its_data_and_protects_it(gpufilt):
     [
         ("domain domain domain time", "TZYX"),
         ("domain domain list domain", "ZCYX"),
-        ("vector space space space", "ZYXS"),
+        ("vector domain domain domain", "ZYXS"),
     ],
 )
 def test_kinds_name_the_axes_and_survive(gpufilt, kinds, axes):
     nrrd.write("a.nrrd", noise((2, 3, 4, 5)), {"kinds": kinds.split()})
     assert gpufilt("convert a.nrrd -o b.nrrd --json").lines[0]["axes"] == axes
-    assert nrrd.read_header("b.nrrd")["kinds"] == kinds.split()
+    assert nrrd.read_header("b.nrrd")["kinds"] == kinds.replace("time", "list").split()
+    assert read("b.nrrd")[1].axes == axes
     assert_array_equal(nrrd.read("b.nrrd")[0], noise((2, 3, 4, 5)))
