@@ -29,8 +29,6 @@ _GROUPS = (
 )
 _DECOMPRESS = "Decompress it first, as with gdcmconv --raw"
 
-warnings.filterwarnings("ignore", module="pydicom")  # its warnings quote the values
-
 
 @dataclass(frozen=True)
 class Pixels:
@@ -80,7 +78,10 @@ class Frame:
 
 @contextmanager
 def _discreetly(file: StoredFile) -> Iterator[None]:
-    """pydicom's errors may quote a patient's data, so only their kind is passed on."""
+    """pydicom's warnings and errors may quote a patient's data, so only an error's kind is passed on."""
+    warnings.filterwarnings(
+        "ignore", module="pydicom"
+    )  # each time, since a caller may have reset the filters
     try:
         yield
     except (GpufiltError, MemoryError):

@@ -61,6 +61,10 @@ def read_nifti(file: StoredFile, options: ReadOptions) -> StoredImage:
     header = kind.from_fileobj(io.BytesIO(whole_header.data), check=False)
     header["vox_offset"] = 0
     header.check_fix(_UNHEARD, _FATAL)
+    try:
+        header.get_qform_quaternion()
+    except ValueError:  # it is no rotation, which matters little beside an sform
+        header["qform_code"] = 0
 
     delivered, (slope, intercept) = delivered_dtype(dtype, file.path), header.get_slope_inter()
     if slope is not None and (slope, intercept) != (1, 0) and "S" not in axes:

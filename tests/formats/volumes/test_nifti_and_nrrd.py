@@ -50,6 +50,17 @@ def test_a_part_of_a_file_without_an_affine_stays_in_its_place(gpufilt):
     assert_allclose(nibabel.load("b.nii").affine, moved(nibabel.load("a.nii").affine, 3, 0, 0))
 
 
+def test_a_spoilt_qform_is_dropped(gpufilt):
+    save_nifti("a.nii")
+    content = Path("a.nii").read_bytes()
+    Path("a.nii").write_bytes(
+        content[:252] + b"\1\0" + content[254:256] + np.float32(9).tobytes() + content[260:]
+    )
+    gpufilt("convert a.nii -o b.nii --crop x=3:")
+    assert nibabel.load("b.nii").header["qform_code"] == 0
+    assert_allclose(nibabel.load("b.nii").affine, moved(TURNED, 3, 0, 0), atol=1e-5)
+
+
 def test_a_voxel_size_from_the_user_stretches_the_affine(gpufilt):
     save_nifti("a.nii")
     gpufilt("convert a.nii -o b.nii --voxel-size 8x2x3mm")
