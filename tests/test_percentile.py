@@ -4,8 +4,10 @@ from scipy import ndimage
 
 import gpufilt
 from gpufilt.errors import OptionError
-from gpufilt.stencils.stages import Rank
+from gpufilt.filters.percentile import Percentile
+from gpufilt.stencils.stages import Extremum, Rank
 from tests import oracle
+from tests.plans import plan_of
 
 
 @pytest.mark.parametrize("percent", [0, 0.1, 10, 29, 33.3, 50, 57, 99.99999999999999, 100])
@@ -24,12 +26,19 @@ def test_percentiles_are_scipys(size, percents):
         np.testing.assert_array_equal(gpufilt.percentile(image, percent, size), expected)
 
 
-@pytest.mark.parametrize(("size", "percent"), [((3, 3), 80), ((21, 20), 10)])
+@pytest.mark.parametrize(("size", "percent"), [((3, 3), 80), ((21, 20), 10), ((2, 3), 90)])
 def test_omitting_nan_ranks_among_the_numbers(size, percent):
     rng = np.random.default_rng(1)
     image = np.where(rng.random((30, 40)) < np.linspace(-0.3, 1.5, 40), np.nan, rng.random((30, 40)))
     expected = oracle.median(image, size, omit_nan=True, percent=percent)
     np.testing.assert_array_equal(gpufilt.percentile(image, percent, size, nan="omit"), expected)
+
+
+@pytest.mark.parametrize(
+    ("percent", "kind"), [(0, Extremum), (3, Extremum), (4, Rank), (96, Rank), (97, Extremum)]
+)
+def test_first_and_last_ranks_are_extrema(percent, kind):
+    assert isinstance(plan_of(Percentile(percent=percent), "uint8").nodes[0].stage, kind)
 
 
 @pytest.mark.parametrize("percent", [-1, 100.5, np.nan, np.inf, "10"])

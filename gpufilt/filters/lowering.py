@@ -96,9 +96,8 @@ class Lowering:
         self.axes.check(footprint.shape, "the footprint")
         dtype, limit = self.dtype_of(image), threshold and as_threshold(threshold, self.dtype_of(image))
         stage = Rank(footprint, percent, omit_nan=self.omits_nan, threshold=limit, outliers=outliers)
-        return self.add(
-            self._bordered(stage), image, dtype=dtype, flags=None if threshold is None else "replaced"
-        )
+        flags = None if threshold is None else "replaced"
+        return self.add(self._bordered(stage.as_extremum() or stage), image, dtype=dtype, flags=flags)
 
     def extremum(self, image: int, footprint: np.ndarray, dilates: bool) -> int:
         """Dilation reflects the footprint, as convolution does a mask."""

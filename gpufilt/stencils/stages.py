@@ -198,6 +198,13 @@ class Rank(_KnownByIdentity):
         """The rank among all of the footprint's voxels or, with `omit_nan`, among 1, 2 and so on to all."""
         return tuple(self.ranks(self.count)[1 if self.omit_nan else -1 :].tolist())
 
+    def as_extremum(self) -> "Extremum | None":
+        """The quicker stage with the same result, if the rank is always the first or always the last."""
+        largest = self.possible_ranks[-1] == self.count - 1
+        if self.count <= 2 or self.threshold is not None or (self.possible_ranks[-1] and not largest):
+            return None
+        return Extremum(self.footprint, self.anchor, largest, self.mode, self.cval, self.omit_nan)
+
 
 @dataclass(frozen=True, eq=False)
 class Extremum:

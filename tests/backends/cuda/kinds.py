@@ -9,7 +9,8 @@ from gpufilt.backends.cuda.families import LoadedStages
 from gpufilt.backends.cuda.linear.march import SumMarch
 from gpufilt.backends.cuda.linear.specs import Rows
 from gpufilt.backends.cuda.means.schedule import PlainLocal, TiledMean
-from gpufilt.backends.cuda.rank.specs import MedianMarch, Search, SortedTile
+from gpufilt.backends.cuda.rank.digits_spec import Digits
+from gpufilt.backends.cuda.rank.specs import MedianMarch, SortedTile
 from tests.backends.scenarios import denoising, linear, morphing, ranking, roughness, smoothing, speckled
 
 
@@ -105,11 +106,12 @@ KINDS = {
         _ranking("float32", (1, 14, 14), fill=0.9, nan="omit", threshold=20),
     ),
     "footprint that meets NaN": (SortedTile, _ranking("float64", (1, 17, 17), fill=0.45, percent=1)),
-    "scattered footprint": (Search, _ranking("uint8", (1, 3, 140), fill=0.1, percent=70)),
+    "scattered footprint": (Digits, _ranking("int16", (1, 3, 1200), fill=0.03, percent=70, mode="constant")),
     "scattered float footprint": (
-        Search,
-        _ranking("float32", (1, 2, 130), fill=0.04, nan="omit", threshold=20),
+        Digits,
+        _ranking("float32", (30, 30, 30), fill=0.002, nan="omit", threshold=20),
     ),
+    "long percentile along Z": (Digits, _ranking("uint8", (1100, 1, 1), percent=10)),
 }
 
 # `Patches` runs only on its own tiles.

@@ -127,12 +127,14 @@ def test_long_work_is_cut_into_short_launches(monkeypatch):
     KINDS["large footprint"][1](np.random.default_rng(1), (9, 33, 131)).check(cuda(tile=(8,)), cuda("global"))
 
 
-def test_window_too_large_for_any_tile_runs_on_the_global_kernels():
-    image = scenarios.speckled(np.random.default_rng(0), (1, 9, 11), "uint8")
-    scenario = scenarios.ranking(image, np.ones((1, 301, 301)))
-    scenario.check(cuda())
-    outcome = cuda().prepare(scenario.plan)
-    assert outcome.variant == "global" and "global kernels" in outcome.warnings[0]
+@pytest.mark.parametrize("dtype", ["uint16", "float64"])
+@pytest.mark.parametrize(("size", "footprint"), [("1x362x362", "box"), (31, "ball"), ("3x2049x2", "box")])
+def test_largest_medians_of_noise_plateaus_and_slopes(dtype, size, footprint):
+    z, y, x = np.ogrid[:3, :141, :300]
+    image = np.clip(30 * (z - 9) ** 2 + 50 * y - 30 * x, 0, None).astype(dtype)
+    image[:, :40] = scenarios.speckled(np.random.default_rng(0), (3, 40, 300), dtype)
+    request = Median(size=size, footprint=footprint, nan="omit")
+    assert same_bytes(request, image, cuda(), open_backend("cpu", Tuning()))
 
 
 def test_total_of_many_chains_is_kept_in_float64():

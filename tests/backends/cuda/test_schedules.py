@@ -7,6 +7,7 @@ from gpufilt.backends.base import Tuning
 from gpufilt.backends.cuda.linear.march import SumMarch
 from gpufilt.backends.cuda.linear.specs import Patches, Rows
 from gpufilt.backends.cuda.pointwise.launches import _with_longest_rows
+from gpufilt.backends.cuda.rank.digits_spec import Digits
 from gpufilt.backends.cuda.rank.schedule import RankScheduler
 from gpufilt.backends.cuda.rank.specs import SortedTile
 from gpufilt.backends.cuda.views import DeviceView
@@ -16,6 +17,7 @@ from gpufilt.backends.cuda.windows.specs import Tiled
 from gpufilt.errors import OptionError
 from gpufilt.filters.convolve import Convolve
 from gpufilt.filters.median import Median
+from gpufilt.filters.percentile import Percentile
 from gpufilt.filters.smooth26 import Smooth26
 from gpufilt.stencils.regions import shape_of, whole, within
 from tests.backends.cuda.kinds import kernels_of
@@ -53,6 +55,7 @@ def test_largest_windows_get_kernels_that_fit(gpu, dtype):
 def test_weights_borders_and_thresholds_do_not_change_the_kernel():
     assert kernels(Convolve(mask="gauss:2")) == kernels(Convolve(mask="gauss:2.1", mode="constant", cval=3))
     assert kernels(Median(threshold=1)) == kernels(Median(threshold=9, outliers="dark", mode="wrap"))
+    assert kernels(Median(size=9)) == kernels(Percentile(percent=10, size=9))
     assert kernels(Smooth26()) == kernels(Smooth26(strength=0.2))
 
 
@@ -77,6 +80,17 @@ def test_separable_array_runs_as_lines():
 @pytest.mark.parametrize("footprint", ["box", "ball"])
 def test_large_medians_sort_whatever_their_type_and_footprint(dtype, footprint):
     assert isinstance(kernels(Median(size=9, footprint=footprint), dtype)[0], SortedTile)
+
+
+@pytest.mark.parametrize("gpu", [HOPPER, TURING])
+def test_one_kernel_serves_the_largest_windows_and_all_their_percentiles(gpu):
+    windows = [{"size": size} for size in (50, "1x101x101", "1x362x362", "2049x1x1")]
+    steps = (
+        Percentile(percent=10 + i, **each)
+        for i, each in enumerate([*windows, {"size": 63, "footprint": "ball"}])
+    )
+    (spec,) = {kernels(step, "float32", gpu)[0] for step in steps}
+    assert isinstance(spec, Digits)
 
 
 def test_weights_that_do_not_fit_a_launch_stay_in_memory():

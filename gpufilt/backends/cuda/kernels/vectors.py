@@ -100,3 +100,21 @@ def cell_at(context: Any, start: Any, offset: Any) -> Any:
         return builder.add(*(builder.sext(value, ir.IntType(64)) for value in values))
 
     return types.uint64(types.int32, types.int32), emit
+
+
+@primitive(lambda shared: shared)
+def held(context: Any, shared: Any) -> Any:
+    """A shared array whose address stays in a register. On Hopper, finding it again is slow."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array, word = context.make_array(shared)(context, builder, values[0]), ir.IntType(64)
+        in_shared_space = ir.PointerType(array.data.type.pointee, addrspace=3)
+        address = builder.ptrtoint(builder.addrspacecast(array.data, in_shared_space), _INT32)
+        # A shuffle, because the assembler sees through a plain move.
+        shuffle = ir.FunctionType(_INT32, [_INT32])
+        address = builder.asm(shuffle, "shfl.sync.idx.b32 $0, $1, 0, 31, -1;", "=r,r", [address], True)
+        pointer = builder.inttoptr(builder.zext(address, word), in_shared_space)
+        array.data = builder.addrspacecast(pointer, array.data.type)
+        return array._getvalue()
+
+    return shared(shared), emit

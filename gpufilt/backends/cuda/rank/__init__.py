@@ -1,1 +1,1 @@
-"""Medians. `schedule.py` chooses among the kernels `plain`, `march`, `sorted_tile` and `search`."""
+"""Ranks. `schedule.py` chooses among the kernels `plain`, `march`, `sorted_tile` and `digits`."""

@@ -2,10 +2,13 @@
 
 import functools
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from gpufilt.backends.cuda.rank.specs import MedianMarch, PlainMedian, Ranks, Search, SortedTile, WholeTile
+from gpufilt.backends.cuda.rank.digits_spec import BATCH, Digits
+from gpufilt.backends.cuda.rank.specs import MedianMarch, PlainMedian, Ranks, SortedTile
+from gpufilt.backends.cuda.specs import round_up
 from gpufilt.backends.cuda.windows.scheduling import (
     ZYX,
     Scheduler,
@@ -20,6 +23,9 @@ from gpufilt.stencils.types import Triple
 
 _SORTING_REGISTERS = 85
 _SORTED_CELLS = (512, 1024, 2048, 4096, 6144, 8192, 12288, 16384)
+_BUSY_THREADS = 384
+_DIGITS_LINES = (128, 64, 32)
+_LARGEST_DIGITS_TILE = 2**16  # outputs: a launch is never shorter than its tiles
 
 
 class RankScheduler(Scheduler):
@@ -34,8 +40,16 @@ class RankScheduler(Scheduler):
         return [Step(PlainMedian(self.ends, self.stage.window, self.stage.count), self.stage)]
 
     def tiled(self) -> list[Step] | None:
-        step = self._march() or self._whole_tile()
-        return [step] if step else None
+        if step := self._march():
+            return [step]
+        steps = [step for step in (self._sorted_tile(), self._digits()) if step]
+        return [min(steps, key=self._time)] if steps else None
+
+    def _time(self, step: Step) -> float:
+        """A kernel whose shared memory leaves room for few warps mostly waits."""
+        spec = step.spec
+        threads = spec.threads * (self.gpu.shared_bytes // spec.shared_bytes)
+        return spec.operations(self.stage) * max(1, _BUSY_THREADS / threads)
 
     def _march(self) -> Step | None:
         ends, footprint = self.ends, self.stage.footprint.transpose(march_axes(self.stage.window))
@@ -46,16 +60,25 @@ class RankScheduler(Scheduler):
         kind = functools.partial(MedianMarch, ranks=self.stage.possible_ranks)
         return self.march(kind, self.stage, ends, (taps,), shapes, lanes)
 
-    def _whole_tile(self) -> Step | None:
-        stage, ends = self.stage, self.ends
-        candidates: list[WholeTile] = [
-            SortedTile(ends, stage.window, y, x, z, stage.count, registers=_SORTING_REGISTERS)
+    def _sorted_tile(self) -> Step | None:
+        stage = self.stage
+        candidates = [
+            SortedTile(self.ends, stage.window, y, x, z, stage.count, registers=_SORTING_REGISTERS)
             for z, y, x in ([self.tile] if self.tile else _filling_tiles(stage.window))
         ]
-        z, y, x = self.tile or ((1, 32, 32) if stage.window[0] == 1 else (4, 8, 32))
-        candidates.append(Search(ends, stage.window, y, x, z, stage.count))
         spec = min(filter(self.fits, candidates), key=lambda spec: spec.operations(stage), default=None)
         return Step(spec, stage, ZYX, spec.depth) if spec else None
+
+    def _digits(self) -> Step | None:
+        if self.tile and math.prod(self.tile) > _LARGEST_DIGITS_TILE:
+            return None
+        for line in _DIGITS_LINES:
+            spec = Digits(self.ends, (1, 1, 1), 1, line, line, self.stepping["offset_type"], registers=64)
+            axes = spec.best_axes(self.stage)
+            z, y, x = along(self.tile, axes) if self.tile else (1, 1, line)
+            if self.fits(spec := replace(spec, height=y, width=x, line=min(round_up(x, BATCH), line))):
+                return Step(spec, self.stage, axes, z)
+        return None
 
 
 def march_shape(ends: Ranks, window: Triple, lanes: int) -> MarchShape:

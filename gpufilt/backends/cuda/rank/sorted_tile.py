@@ -13,6 +13,7 @@ import numpy as np
 from gpufilt.backends.cuda.compiler import cuda, device_function
 from gpufilt.backends.cuda.kernels.primitives import advance, split
 from gpufilt.backends.cuda.kernels.tiles import cell_reader, locator, placer
+from gpufilt.backends.cuda.kernels.vectors import cell_at
 from gpufilt.backends.cuda.kernels.voxels import infinity_key, report, storer
 from gpufilt.backends.cuda.rank.selection import selector
 from gpufilt.backends.cuda.rank.sorting import finder, slot, sorter
@@ -20,6 +21,7 @@ from gpufilt.backends.cuda.rank.specs import SortedTile
 from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
 
 LOADED_TOGETHER = 4
+WIDENED_TOGETHER = 8
 _WORD, _HALF = np.dtype(np.uint32), np.dtype(np.uint16)
 
 
@@ -136,22 +138,37 @@ def _widener(spec: SortedTile) -> Any:
     """A device function that turns sets of single planes, rows or columns into those of a window's."""
     at, pitch, threads, set_words = spec.layout, spec.pitch, spec.threads, spec.set_words
     firsts, sides, first_axis = at[:3], spec.window, int(spec.held[0] == 1)
-    windows = spec.depth, spec.height, spec.width
+    windows, together = (spec.depth, spec.height, spec.width), WIDENED_TOGETHER
 
     @device_function
     def widen(words: Any) -> None:
+        new, old = cuda.local.array(together, np.uint32), cuda.local.array(together, np.uint32)
         job = np.int32(first_axis * set_words + cuda.threadIdx.x)
         while job < 3 * set_words:
             axis, word = split(job, set_words)
-            leaving = entering = np.uint32(firsts[axis] + word)
-            complete = np.uint32(leaving + (sides[axis] - 1) * pitch)
-            stop, members = np.uint32(complete + windows[axis] * pitch), np.uint32(0)
-            while entering < stop:
-                members = np.uint32(members | words[entering])
-                if entering >= complete:
-                    words[leaving], members = members, np.uint32(members ^ words[leaving])
-                    leaving = np.uint32(leaving + pitch)
-                entering = np.uint32(entering + pitch)
+            leaving = entering = np.int32(firsts[axis] + word)
+            complete, members = np.int32(leaving + (sides[axis] - 1) * pitch), np.uint32(0)
+            while entering < complete:
+                members, entering = (
+                    np.uint32(members | words[np.uint32(entering)]),
+                    np.int32(entering + pitch),
+                )
+            stop = np.int32(leaving + windows[axis] * pitch)
+            while leaving < stop:
+                for i in range(together):  # before any is stored, so that the loads overlap
+                    if np.int32(leaving + i * pitch) < stop:
+                        new[i], old[i] = (
+                            words[cell_at(entering, i * pitch)],
+                            words[cell_at(leaving, i * pitch)],
+                        )
+                for i in range(together):
+                    if np.int32(leaving + i * pitch) < stop:
+                        members = words[cell_at(leaving, i * pitch)] = np.uint32(members | new[i])
+                        members = np.uint32(members ^ old[i])
+                leaving, entering = (
+                    np.int32(leaving + together * pitch),
+                    np.int32(entering + together * pitch),
+                )
             job = np.int32(job + threads)
 
     return widen

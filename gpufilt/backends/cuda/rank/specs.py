@@ -84,28 +84,6 @@ class MedianMarch(March):
         return self.step_of(graph, median, self.ends.threshold)
 
 
-@dataclass(frozen=True)
-class WholeTile(HeldTile):
-    """A median kernel that holds its whole tile and halo at once.
-
-    Its `operations` are the cycles in which a warp makes 32 outputs, on noise.
-    """
-
-    operand = Pointer("int32")
-
-    count: int  # of the footprint
-
-    def cells_of(self, footprint: np.ndarray) -> np.ndarray:
-        """Each member's distance from the window's corner."""
-        return np.array(np.ravel_multi_index(footprint.nonzero(), self.held), np.int32)
-
-    @property
-    def own_cell(self) -> int:
-        """The cells from a window's corner to its output's own voxel."""
-        (z, y, x), (_, height, width) = (side // 2 for side in self.window), self.held
-        return (z * height + y) * width + x
-
-
 class SharedLayout(NamedTuple):
     """The word of shared memory at which each array begins, after the sorted items."""
 
@@ -121,8 +99,23 @@ class SharedLayout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SortedTile(WholeTile):
+class SortedTile(HeldTile):
+    """Its `operations` are the cycles in which a warp makes 32 outputs, on noise."""
+
     builder = "rank.sorted_tile:build"
+    operand = Pointer("int32")
+
+    count: int  # of the footprint
+
+    def cells_of(self, footprint: np.ndarray) -> np.ndarray:
+        """Each member's distance from the window's corner."""
+        return np.array(np.ravel_multi_index(footprint.nonzero(), self.held), np.int32)
+
+    @property
+    def own_cell(self) -> int:
+        """The cells from a window's corner to its output's own voxel."""
+        (z, y, x), (_, height, width) = (side // 2 for side in self.window), self.held
+        return (z * height + y) * width + x
 
     @property
     def position_bits(self) -> int:
@@ -184,22 +177,3 @@ class SortedTile(WholeTile):
         select = self.cells * (0.14 if self.window[0] == 1 else 0.19)
         walk = 0 if self.is_box else 5 * self.listed + 30 * math.prod(self.window) / math.sqrt(self.count)
         return sort / self.outputs + select + walk
-
-
-@dataclass(frozen=True)
-class Search(WholeTile):
-    builder = "rank.search:build"
-
-    @property
-    def threads(self) -> int:
-        return min(256, self.outputs)
-
-    @property
-    def shared_bytes(self) -> int:
-        return self.cells * self.cell_bytes
-
-    def operand_values(self, part: Rank, axes: Triple) -> np.ndarray:
-        return np.concatenate([self.cells_of(part.footprint), part.ranks(self.count)])
-
-    def operations(self, part: Rank) -> float:
-        return 10 * self.count * self.ends.key_bits
