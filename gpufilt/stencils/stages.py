@@ -201,6 +201,7 @@ class Rank(_KnownByIdentity):
     def as_extremum(self) -> "Extremum | None":
         """The quicker stage with the same result, if the rank is always the first or always the last."""
         largest = self.possible_ranks[-1] == self.count - 1
+        # One or two voxels need no quicker stage.
         if self.count <= 2 or self.threshold is not None or (self.possible_ranks[-1] and not largest):
             return None
         return Extremum(self.footprint, self.anchor, largest, self.mode, self.cval, self.omit_nan)

@@ -24,6 +24,7 @@ from gpufilt.backends.cuda.kernels.voxels import infinity_key, loader, read, rep
 from gpufilt.backends.cuda.rank.digits_spec import BATCH, DIGIT_BITS, DIGITS, WARP, Digits
 from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
 
+LOADED_TOGETHER = 4
 _WORD, _BYTE = np.dtype(np.int32), np.dtype(np.uint8)
 _CHORDS, _SHARERS, _MEMBERS, _ANCHOR, _FIRST_CHORD = 0, 1, 2, 3, 6  # places in `Digits.operand_values`
 
@@ -33,7 +34,7 @@ def build(spec: Digits) -> Callable[..., None]:
     bits, floats, omit_nan = spec.ends.key_bits, spec.ends.floats, spec.ends.omit_nan
     cell_type, key = np.dtype(spec.ends.work), np.dtype(spec.ends.work).type
     first_nan, no_prefix = key(infinity_key(bits) + 1 if floats else 0), key(np.iinfo(key).max)
-    (table, table_end, _), pitch, lines = spec.layout, spec.pitch, -(-width // line)
+    (groups, table, table_end, _), pitch, lines = spec.layout, spec.pitch, -(-width // line)
     to_key, store, locate = loader(spec.ends), storer(spec.ends), locator(height, lines)
     join_group, tally = _grouper(spec), _tallier(spec)
 
@@ -42,10 +43,7 @@ def build(spec: Digits) -> Callable[..., None]:
         words = held(cuda.shared.array(0, _WORD))  # the same memory
         shared = keys, words, held(cuda.shared.array(0, _BYTE))
         thread, block = cuda.threadIdx.x, cuda.blockIdx
-        word = np.int32(thread)
-        while word < table_end:
-            words[np.uint32(word)], word = 0, np.int32(word + threads)
-        cuda.syncthreads()
+        _clear(words, groups, table, threads)
         members, ranks = footprint[_MEMBERS], advance(footprint, _FIRST_CHORD + 4 * footprint[_CHORDS])
         for turn in range(target.tile_depth * height * lines):
             z, y, x = locate(turn)
@@ -55,13 +53,14 @@ def build(spec: Digits) -> Callable[..., None]:
             if z >= target.depth or y >= target.height or outputs <= 0:
                 continue
             prefix, numbers, rank = key(0), members, ranks[members]
-            column, entry = np.int32(thread), np.int32(0)
+            column = np.int32(0)
             for shift in range(bits - DIGIT_BITS, -1, -DIGIT_BITS):
                 if thread < line:
                     keys[np.uint32(thread)] = prefix if thread < outputs else no_prefix
                 cuda.syncthreads()
                 if thread < outputs:
-                    column, entry = join_group(shared, prefix)
+                    column = np.int32(table + join_group(shared, prefix))
+                _clear(words, table, table_end, threads)
                 cuda.syncthreads()
                 tally(source, footprint, shared, (z, y, left), outputs, np.uint32(shift))
                 cuda.syncthreads()
@@ -69,18 +68,14 @@ def build(spec: Digits) -> Callable[..., None]:
                 while row < table_end:
                     _sum_along(words, row, line)
                     row = np.int32(row + threads * pitch)
+                _clear(words, groups, table, threads)
                 cuda.syncthreads()
-                if thread < line:
-                    if floats:
-                        nans = np.uint32(table + DIGITS * pitch + column)
-                        if shift == bits - DIGIT_BITS and thread < outputs:  # all keys have the empty prefix
-                            numbers = np.int32(members - words[nans])
-                            rank = ranks[numbers]
-                        words[nans] = 0
-                    digit, rank = _take_digit(words, np.int32(table + column), pitch, rank)
+                if thread < outputs:
+                    if floats and shift == bits - DIGIT_BITS:  # all keys have the empty prefix
+                        numbers = np.int32(members - words[cell_at(column, DIGITS * pitch)])
+                        rank = ranks[numbers]
+                    digit, rank = _find_digit(words, column, pitch, rank)
                     prefix = key(key(prefix << key(DIGIT_BITS)) | key(digit))
-                    if entry:
-                        keys[np.uint32(entry)] = 0
             if thread < outputs:
                 x, anchor = np.int32(left + thread), advance(footprint, _ANCHOR)
                 result = prefix if numbers >= (1 if omit_nan else members) else first_nan
@@ -101,17 +96,29 @@ def _sum_along(words: Any, first: int, length: int) -> None:
 
 
 @device_function
-def _take_digit(words: Any, first: int, pitch: int, rank: int) -> tuple[Any, Any]:
-    """Empty a histogram. Gives the digit that holds a rank, and the rank among the voxels with that digit."""
-    at = first
+def _find_digit(words: Any, column: int, pitch: int, rank: int) -> tuple[Any, Any]:
+    """The digit of a histogram that holds a rank, and the rank among the voxels with that digit."""
+    at = column
     digit = total = below = np.int32(0)
-    while at < np.int32(first + DIGITS * pitch):
-        for i in range(0, BATCH * pitch, pitch):
-            total, words[cell_at(at, i)] = np.int32(total + words[cell_at(at, i)]), 0
-            if total <= rank:
-                digit, below = np.int32(digit + 1), total
+    while at < np.int32(column + (DIGITS - BATCH) * pitch):
+        for i in range(BATCH):
+            total = np.int32(total + words[cell_at(at, i * pitch)])
+        if total <= rank:
+            digit, below = np.int32(digit + BATCH), total
         at = np.int32(at + BATCH * pitch)
-    return np.int32(digit & DIGITS - 1), np.int32(rank - below)
+    at, total = np.int32(column + digit * pitch), below
+    for i in range(BATCH - 1):
+        total = np.int32(total + words[cell_at(at, i * pitch)])
+        if total <= rank:
+            digit, below = np.int32(digit + 1), total
+    return digit, np.int32(rank - below)
+
+
+@device_function
+def _clear(words: Any, start: int, stop: int, threads: int) -> None:
+    word = np.int32(start + cuda.threadIdx.x)
+    while word < stop:
+        words[np.uint32(word)], word = 0, np.int32(word + threads)
 
 
 def _hasher(spec: Digits) -> Any:
@@ -127,7 +134,7 @@ def _hasher(spec: Digits) -> Any:
 
 
 def _grouper(spec: Digits) -> Any:
-    """A device function that gives an output its column, and the cell of its group's entry if it made that.
+    """A device function that gives an output its column. A group's first output enters it in the hash table.
 
     An entry is the prefix, and then a digit that names a row of bytes, from 1. For each place along the line,
     that row has the column of the group's first output from there on.
@@ -136,7 +143,7 @@ def _grouper(spec: Digits) -> Any:
     rows, row_bytes = 4 * spec.layout.columns, spec.columns_pitch
 
     @device_function
-    def join_group(shared: Any, prefix: Any) -> tuple[Any, Any]:
+    def join_group(shared: Any, prefix: Any) -> Any:
         keys, _, columns = shared
         thread, others = cuda.threadIdx.x, cuda.local.array(BATCH, key)
         row = np.int32(rows + thread * row_bytes)
@@ -153,13 +160,13 @@ def _grouper(spec: Digits) -> Any:
                 columns[cell_at(row + place, i)], column = column, np.int32(column + (others[i] == prefix))
             place = np.int32(place + BATCH)
         columns[cell_at(row, line)] = column
-        column, entry = np.int32(columns[cell_at(row, thread)]), np.int32(0)
+        column = np.int32(columns[cell_at(row, thread)])
         if column == first:
             label = key(prefix << key(DIGIT_BITS))
             entry = cell_of(label)
             while cuda.atomic.cas(keys, np.uint32(entry), key(0), key(label | key(thread + 1))) != 0:
                 entry = np.int32(entry + 1)
-        return column, entry
+        return column
 
     return join_group
 
@@ -167,14 +174,14 @@ def _grouper(spec: Digits) -> Any:
 def _tallier(spec: Digits) -> Any:
     """A device function that enters the voxels of a line's windows in the table. A warp takes a chord."""
     key, offset, warps = np.dtype(spec.ends.work).type, np.dtype(spec.offset_type).type, spec.threads // WARP
-    together, to_key, enter = spec.together, loader(spec.ends), _enterer(spec)
+    to_key, enter = loader(spec.ends), _enterer(spec)
 
     @device_function
     def tally(
         source: KernelInput, footprint: Any, shared: Any, corner: Any, outputs: int, shift: Any
     ) -> None:
         z, y, left = corner
-        keys, sharers = cuda.local.array(together, key), footprint[_SHARERS]
+        keys, sharers = cuda.local.array(LOADED_TOGETHER, key), footprint[_SHARERS]
         warp, lane = split(cuda.threadIdx.x, WARP)
         (number, share), teams = split(warp, sharers), split(warps, sharers)[0]
         chords = footprint[_CHORDS] if number < teams else np.int32(0)
@@ -185,20 +192,20 @@ def _tallier(spec: Digits) -> Any:
             voxels = advance(source.data, wide_product(max(plane, np.int32(0)), offset(source.z_stride)))
             voxels = advance(voxels, offset(max(row, np.int32(0)) * offset(source.y_stride)))
             # From the chord's first voxel under the first output's window to its last under the last's.
-            x, length = np.int32(share * WARP * together + lane), chord[3]
+            x, length = np.int32(share * WARP * LOADED_TOGETHER + lane), chord[3]
             end = np.int32(length + outputs - 1)
             while x < end:
                 columns = advance(source.x_index, np.int32(left + chord[2] + x))
-                for i in range(together):  # apart from the rest, so that the loads overlap
+                for i in range(LOADED_TOGETHER):  # apart from the rest, so that the loads overlap
                     column = columns[i * WARP] if x < np.int32(end - i * WARP) else np.int32(0)
                     voxel = advance(voxels, offset(max(column, np.int32(0)) * offset(source.x_stride)))[0]
                     keys[i] = to_key(source.cval if np.int32(plane | row | column) < 0 else voxel)
-                for i in range(together):
+                for i in range(LOADED_TOGETHER):
                     if x < np.int32(end - i * WARP):
                         stop = np.int32(x + i * WARP + 1)
                         start = max(np.int32(stop - length), np.int32(0))
                         enter(shared, keys[i], shift, start, min(stop, outputs), outputs)
-                x = np.int32(x + sharers * WARP * together)
+                x = np.int32(x + sharers * WARP * LOADED_TOGETHER)
             number = np.int32(number + teams)
 
     return tally

@@ -19,12 +19,13 @@ WARP = 32
 BATCH = 16  # turns of a long loop that are unrolled
 
 _COST_OF_VOXEL = {ZYX: 40, (0, 2, 1): 160, (1, 2, 0): 160}  # across rows, each is a load of its own
-_COST_OF_ROUND = 3300
+_COST_OF_ROUND = 6000
 
 
 class Layout(NamedTuple):
-    """The word of shared memory at which each array begins, after the prefixes and the hash table."""
+    """The word of shared memory at which each array begins, after the outputs' prefixes."""
 
+    groups: int
     table: int
     columns: int
     end: int
@@ -39,12 +40,10 @@ class Digits(Tiled):
 
     line: int  # outputs along X that are made at once: whole batches, and fewer than `DIGITS`
     offset_type: str  # of voxels within a plane
-    together: int = 4
-    per: int = 4
 
     @property
     def threads(self) -> int:
-        return WARP * -(-min(self.width, self.line) // self.per)
+        return WARP * -(-min(self.width, self.line) // 4)  # a warp for four outputs
 
     @property
     def hash_bits(self) -> int:
@@ -63,10 +62,10 @@ class Digits(Tiled):
 
     @property
     def layout(self) -> Layout:
-        keys = self.line + 2**self.hash_bits + self.line  # an entry whose cell is taken moves up
+        groups, cell_words = 2**self.hash_bits + self.line, self.cell_bytes // 4  # entries that collide move up
         rows = DIGITS + self.ends.floats  # NaN has its own
-        sizes = keys * self.cell_bytes // 4, rows * self.pitch, self.line * self.columns_pitch // 4
-        return Layout(*itertools.accumulate(sizes))
+        sizes = self.line * cell_words, groups * cell_words, rows * self.pitch
+        return Layout(*itertools.accumulate((*sizes, self.line * self.columns_pitch // 4)))
 
     @property
     def shared_bytes(self) -> int:

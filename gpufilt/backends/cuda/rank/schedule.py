@@ -25,6 +25,7 @@ _SORTING_REGISTERS = 85
 _SORTED_CELLS = (512, 1024, 2048, 4096, 6144, 8192, 12288, 16384)
 _BUSY_THREADS = 384
 _DIGITS_LINES = (128, 64, 32)
+_DIGITS_ROWS = 4
 _LARGEST_DIGITS_TILE = 2**16  # outputs: a launch is never shorter than its tiles
 
 
@@ -75,7 +76,7 @@ class RankScheduler(Scheduler):
         for line in _DIGITS_LINES:
             spec = Digits(self.ends, (1, 1, 1), 1, line, line, self.stepping["offset_type"], registers=64)
             axes = spec.best_axes(self.stage)
-            z, y, x = along(self.tile, axes) if self.tile else (1, 1, line)
+            z, y, x = along(self.tile, axes) if self.tile else (1, _DIGITS_ROWS, line)
             if self.fits(spec := replace(spec, height=y, width=x, line=min(round_up(x, BATCH), line))):
                 return Step(spec, self.stage, axes, z)
         return None
