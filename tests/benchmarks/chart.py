@@ -1,4 +1,7 @@
-"""python -m tests.benchmarks.chart FIGURES.json CHART.svg: the GPU table as a picture. Needs matplotlib."""
+"""python -m tests.benchmarks.chart FIGURES.json CHART.svg [TABLE]: a table as a picture. Needs matplotlib.
+
+The table is "GPU", or one that goes by size, such as "GPU medians by size".
+"""
 
 import json
 import sys
@@ -15,8 +18,7 @@ MARKS = {
 }
 
 
-def draw(rows, path):
-    plt.rcParams["svg.fonttype"] = "none"
+def by_case(rows):
     figure, axes = plt.subplots(figsize=(9, 6.5), layout="constrained")
     for name, (label, marker, colour) in MARKS.items():
         points = [(row["figures"][name], line) for line, row in enumerate(rows) if name in row["figures"]]
@@ -27,8 +29,44 @@ def draw(rows, path):
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(color="0.9")
     figure.legend(loc="outside upper center", ncols=len(MARKS), frameon=False)
-    figure.savefig(path, metadata={"Date": None})
+    return figure
+
+
+def by_size(rows):
+    """A panel for each footprint and dimension. Rows are named as in "median box 51 2D uint16"."""
+    curves = {}
+    for row in rows:
+        name, footprint, size, ndim, dtype = row["name"].split()
+        for contender, rate in row["figures"].items():
+            panel = curves.setdefault(f"{name}, {ndim} {footprint}", {})
+            panel.setdefault((contender, dtype), []).append((int(size), rate))
+    figure, panels = plt.subplots(
+        2, -(-len(curves) // 2), figsize=(9, 6.5), sharey=True, layout="constrained"
+    )
+    for axes, (title, panel) in zip(panels.flat, curves.items(), strict=False):
+        for (contender, dtype), points in panel.items():
+            label, colour = (
+                ("CPU back end", "#d9730d") if contender == "CPU" else ("GPU", MARKS["gpufilt"][2])
+            )
+            style = "o-" if dtype == "uint16" else "s--"
+            axes.loglog(*zip(*points, strict=True), style, color=colour, ms=4, label=f"{label}, {dtype}")
+        axes.set_xticks([size for size, _ in points])
+        axes.set(title=title, xlabel="The window's width", ylabel="Gvoxel/s")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+        axes.grid(color="0.9")
+    figure.legend(
+        *panels.flat[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
+    )
+    return figure
+
+
+def main(figures, path, table="GPU"):
+    plt.rcParams["svg.fonttype"] = "none"
+    draw = by_size if table.endswith("by size") else by_case
+    draw(json.loads(Path(figures).read_text())[table]).savefig(path, metadata={"Date": None})
 
 
 if __name__ == "__main__":
-    draw(json.loads(Path(sys.argv[1]).read_text())["GPU"], sys.argv[2])
+    main(*sys.argv[1:])

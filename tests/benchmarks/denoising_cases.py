@@ -1,12 +1,10 @@
 """The bilateral filter and non-local means, on the GPU and against the CPU peers that are installed."""
 
-import importlib.util
 from functools import partial
 
 import gpufilt
-from gpufilt.backends.choice import survey
 from tests.benchmarks.cpu_cases import against_peers, by_diplib, cv2, dip, installed
-from tests.benchmarks.gpu_cases import GIB, image_of
+from tests.benchmarks.gpu_cases import GIB, has_gpu, image_of
 from tests.benchmarks.harness import Case, Result, Target, noise, race
 
 NOISE = 11.5  # of the images on the CPU, which are uniform from 100 to 140
@@ -61,7 +59,7 @@ def cases():
     yield Case("CPU denoising", "bilateral 3D float32", bilateral_3d, (Target("DIPlib", 1),))
     yield Case("CPU denoising", "nlmeans 3D float32", nlmeans_3d, (Target("scikit-image", 20),))
     yield Case("CPU denoising", "nlmeans 2D uint8, patch 5, search 13", nlmeans_2d, (Target("OpenCV", 2),))
-    if importlib.util.find_spec("cupy") and any(name == "cuda" and usable for name, usable, _ in survey()):
+    if has_gpu():
         for name, job in ON_GPU.items():
             for dtype in "float32", "uint16":
                 yield Case("GPU denoising", f"{name} {dtype}", partial(on_gpu, dtype, *job))

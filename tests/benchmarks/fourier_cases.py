@@ -1,15 +1,13 @@
 """Large masks by the FFT, and deconvolution. The CPU's 85x85 mask is among `cpu_cases`."""
 
 import functools
-import importlib.util
 
 import numpy as np
 
 import gpufilt
-from gpufilt.backends.choice import survey
 from tests.benchmarks.chain_cases import on
 from tests.benchmarks.cpu_cases import installed
-from tests.benchmarks.gpu_cases import image_of
+from tests.benchmarks.gpu_cases import has_gpu, image_of
 from tests.benchmarks.harness import Case, Target, noise
 
 SIDES = {2: (3, 15, 31, 45, 63, 85, 127, 255), 3: (3, 9, 11, 15, 21, 31, 45, 63)}
@@ -81,9 +79,7 @@ def cases():
     for shape in (64, 256, 256), (2048, 2048):
         measure = functools.partial(deconvolution, "cpu", shape, 31, 10)
         yield Case(table, f"CPU {'x'.join(map(str, shape))}, PSF 31", measure, (Target("scikit-image", 2.5),))
-    if not (
-        importlib.util.find_spec("cupy") and any(name == "cuda" and usable for name, usable, _ in survey())
-    ):
+    if not has_gpu():
         return
     yield Case(
         table,

@@ -18,6 +18,15 @@ GIB = 2**30
 LEAST_VOXELS = 2e6
 
 
+def has_gpu():
+    return importlib.util.find_spec("cupy") and any(name == "cuda" and usable for name, usable, _ in survey())
+
+
+def corner_of(image, voxels):
+    scale = min(1, max(LEAST_VOXELS, voxels) / image.size) ** (1 / image.ndim)
+    return image[tuple(slice(int(length * scale)) for length in image.shape)].copy()
+
+
 @functools.lru_cache(maxsize=1)
 def image_of(dtype, ndim, size=GIB):
     import cupy
@@ -267,7 +276,7 @@ def _neighbours():
 
 
 def cases():
-    if importlib.util.find_spec("cupy") and any(name == "cuda" and usable for name, usable, _ in survey()):
+    if has_gpu():
         yield from _headline()
         yield from _larger()
         yield from _thresholds()

@@ -6,10 +6,9 @@ from functools import partial
 import numpy as np
 
 import gpufilt
-from gpufilt.backends.choice import survey
 from gpufilt.stencils import footprints
 from tests.benchmarks.cpu_cases import PLANE, VOLUME, against_peers, by_diplib, cv2, dip
-from tests.benchmarks.gpu_cases import LEAST_VOXELS, image_of
+from tests.benchmarks.gpu_cases import corner_of, has_gpu, image_of
 from tests.benchmarks.harness import Case, Result, Target, noise, race
 
 # Axes, footprint and size: the goal on an H100 in Gvoxel/s, and that on the CPU.
@@ -46,18 +45,13 @@ def on_cpu(ndim, footprint, size):
     return against_peers(noise(VOLUME if ndim == 3 else PLANE, "uint16"), ours, peers)
 
 
-def _corner(image, voxels):
-    scale = min(1, max(LEAST_VOXELS, voxels) / image.size) ** (1 / image.ndim)
-    return image[tuple(slice(int(length * scale)) for length in image.shape)].copy()
-
-
 def _gpu_peers(image, footprint, size):
     """Each with its input."""
     import cupy
     from cupyx.scipy import ndimage
 
     inside = _inside(image.ndim, footprint, size)
-    part = _corner(image, 1e10 / (size if footprint == "box" else inside.sum()))
+    part = corner_of(image, 1e10 / (size if footprint == "box" else inside.sum()))
     shape = {"size": size} if footprint == "box" else {"footprint": cupy.asarray(inside)}
     peers = {"CuPy": (partial(ndimage.grey_erosion, part, **shape, output=cupy.empty_like(part)), part)}
     if footprint == "box" and importlib.util.find_spec("pyclesperanto"):
@@ -74,7 +68,7 @@ def on_gpu(ndim, footprint, size, dtype="uint16", goal=None):
 
     image = image_of(dtype, ndim)
     if footprint == "ball":
-        image = _corner(image, 1e11 / size ** (ndim - 1))
+        image = corner_of(image, 1e11 / size ** (ndim - 1))
     options = {"size": size, "footprint": footprint, "out": cupy.empty_like(image)}
     runs = {"gpufilt": (partial(gpufilt.erode, image, **options), image)}
     if goal:
@@ -101,9 +95,7 @@ def cases():
 
     for job, (_, target) in GOALS.items():
         yield Case("CPU morphology", f"{label(*job)} uint16", partial(on_cpu, *job), (target,))
-    if not (
-        importlib.util.find_spec("cupy") and any(name == "cuda" and usable for name, usable, _ in survey())
-    ):
+    if not has_gpu():
         return
     for job, (goal, _) in GOALS.items():
         targets = (Target("gpufilt", 0.45, "tophat"),) if job[1] == "ball" else ()

@@ -64,7 +64,10 @@ def on_gpu(percent, footprint, window, dtype, goal=0):
 
 def cases():
     for dtype, frames in ("uint16", 301), ("float32", 301), ("uint16", 51), ("uint16", 1001):
-        name, goal = f"percentile 10 of {frames} time points {dtype}", Target("DIPlib", 4 if frames == 301 else 1)
+        name, goal = (
+            f"percentile 10 of {frames} time points {dtype}",
+            Target("DIPlib", 4 if frames == 301 else 1),
+        )
         yield Case("CPU ranks", name, partial(along_time, dtype, frames), (goal,))
     if not has_gpu():
         return
@@ -77,4 +80,6 @@ def cases():
         for (ndim, footprint), sizes in SIZES.items():
             for size in sizes:
                 measure = partial(on_gpu, 50, footprint, (size,) * ndim, dtype)
-                yield Case("GPU medians by size", f"median {footprint} {size} {ndim}D {dtype}", measure, quicker)
+                yield Case(
+                    "GPU medians by size", f"median {footprint} {size} {ndim}D {dtype}", measure, quicker
+                )

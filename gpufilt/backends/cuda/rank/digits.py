@@ -87,7 +87,7 @@ def build(spec: Digits) -> Callable[..., None]:
 
 
 @device_function
-def _sum_along(words: Any, first: int, length: int) -> None:
+def _sum_along(words: Any, first: Any, length: int) -> None:
     at, total = first, np.int32(0)
     while at < np.int32(first + length):
         for i in range(BATCH):
@@ -96,7 +96,7 @@ def _sum_along(words: Any, first: int, length: int) -> None:
 
 
 @device_function
-def _find_digit(words: Any, column: int, pitch: int, rank: int) -> tuple[Any, Any]:
+def _find_digit(words: Any, column: Any, pitch: int, rank: int) -> tuple[Any, Any]:
     """The digit of a histogram that holds a rank, and the rank among the voxels with that digit."""
     at = column
     digit = total = below = np.int32(0)

@@ -62,7 +62,10 @@ class Digits(Tiled):
 
     @property
     def layout(self) -> Layout:
-        groups, cell_words = 2**self.hash_bits + self.line, self.cell_bytes // 4  # entries that collide move up
+        groups, cell_words = (
+            2**self.hash_bits + self.line,
+            self.cell_bytes // 4,
+        )  # entries that collide move up
         rows = DIGITS + self.ends.floats  # NaN has its own
         sizes = self.line * cell_words, groups * cell_words, rows * self.pitch
         return Layout(*itertools.accumulate((*sizes, self.line * self.columns_pitch // 4)))
