@@ -17,6 +17,7 @@ from gpufilt.stencils.stages import MEAN_CHAIN
 _OPERATIONS: Operations = ARITHMETIC | {
     "fma": Value.fma,
     "at_least": Value.max,
+    "clamp": lambda x, low, high: low.max(high.min(x)),  # two instructions, since `low` is below `high` here
     "if_nan": lambda x, then, otherwise: then.where(x.differs(x), otherwise),
     "as_exponent": lambda x: (x.view(f"i{x.dtype.itemsize}") << np.finfo(x.dtype).nmant).view(x.dtype),
 }

@@ -14,7 +14,7 @@ ARITHMETIC: Operations = {
     "multiply": Value.__mul__,
     "divide": Value.__truediv__,
     "sqrt": lambda x: x.intrinsic("sqrt"),
-    "clamp": lambda x, low, high: low.max(high.min(x)),
+    "clamp": lambda x, low, high: x.unless(x > high, high).unless(x < low, low),
 }
 
 
