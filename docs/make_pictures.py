@@ -1,5 +1,10 @@
 """Make the manual's pictures beside this script: python docs/make_pictures.py"""
 
+import contextlib
+import re
+import shlex
+import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +12,9 @@ import tifffile
 from PIL import Image, ImageDraw, ImageFont
 
 import gpufilt
+from gpufilt.cli.commands import run
 
-DOCS = Path(__file__).parent
+DOCS = Path(__file__).resolve().parent
 GAP, CAPTION = 6, 24
 
 
@@ -102,8 +108,20 @@ def deconvolution() -> None:
     )
 
 
+def recipes() -> None:
+    """Each command on that page draws its own."""
+    text = (DOCS / "recipes.md").read_text().replace("\\\n", "")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        shutil.copytree(DOCS.parent / "sample_data", "sample_data")
+        for line in re.findall(r"(?m)^\$ gpufilt (.*)", text):
+            assert run(shlex.split(line)) == 0
+        for path in Path().glob("*.png"):
+            Image.open(path).quantize(128, dither=Image.Dither.NONE).save(DOCS / path.name, optimize=True)
+
+
 if __name__ == "__main__":
     deconvolution()
     tophat()
     baseline()
     denoising()
+    recipes()

@@ -141,6 +141,14 @@ def make_samples(folder: Path) -> None:
             folder / "slices" / f"cells_{number:02}.png", (plane // 8).clip(0, 255).astype(np.uint8)
         )
     imageio.imwrite(folder / "salt_pepper.png", salt_and_pepper(rng))
+    # The nuclei, and a dimmer channel that shows only their foci.
+    photons = fluorescence(np.random.default_rng(SEED))[7:17, 64:160, 48:144]
+    foci = 2 + np.clip(photons - 70, 0, None)
+    noise = np.random.default_rng(SEED)
+    channels = np.stack([camera(each, noise) for each in (photons, foci)], axis=1)
+    described = {f"PhysicalSize{axis}": step for axis, step in zip("ZYX", VOXEL_SIZE, strict=True)}
+    described |= {"axes": "ZCYX", "Channel": {"Name": ["DAPI", "GFP"], "Color": [0x3070FFFF, 0x00FF00FF]}}
+    tifffile.imwrite(folder / "channels.ome.tif", channels, metadata=described, compression="zlib")
     movie = calcium_movie(np.random.default_rng(SEED))
     calibration = {"axes": "TYX", "unit": "um", "finterval": 0.2}
     tifffile.imwrite(folder / "movie.tif", movie, imagej=True, resolution=(0.5, 0.5), metadata=calibration)

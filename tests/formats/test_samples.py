@@ -11,9 +11,17 @@ SAMPLES = Path(__file__).parents[2] / "sample_data"
 
 
 def test_the_samples_are_small_and_what_their_script_makes(tmp_path):
-    assert sum(path.stat().st_size for path in SAMPLES.rglob("*")) < 3e6
+    assert sum(path.stat().st_size for path in SAMPLES.rglob("*")) < 3.2e6
     runpy.run_path(str(SAMPLES / "make_samples.py"))["make_samples"](tmp_path)
-    for name in "cells.tif", "psf.tif", "slices", "salt_pepper.png", "movie.tif", "ct.tif":
+    for name in (
+        "cells.tif",
+        "psf.tif",
+        "slices",
+        "salt_pepper.png",
+        "movie.tif",
+        "ct.tif",
+        "channels.ome.tif",
+    ):
         (kept, kept_info), (made, made_info) = read(SAMPLES / name), read(tmp_path / name)
         assert (kept.shape, kept.dtype, kept_info.voxel_size) == (
             made.shape,
