@@ -116,7 +116,7 @@ def recipes() -> None:
         for line in re.findall(r"(?m)^\$ gpufilt (.*)", text):
             assert run(shlex.split(line)) == 0
         for path in Path().glob("*.png"):
-            Image.open(path).quantize(128, dither=Image.Dither.NONE).save(DOCS / path.name, optimize=True)
+            Image.open(path).save(DOCS / path.name, optimize=True)
 
 
 if __name__ == "__main__":

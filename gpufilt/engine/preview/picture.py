@@ -16,7 +16,7 @@ BACKGROUND, INK, FAINT_INK = (36, 38, 43), (238, 238, 238), (165, 170, 180)
 
 
 def draw_preview(sections: Sections, title: str, shares_scale: bool = True) -> Image.Image:
-    """Before and after have one contrast if they share their scale."""
+    """Only if before and after share their scale do they get one contrast, and a difference."""
     rows = [(_xy_caption(sections), sections.xy)]
     if sections.has_xz:
         unknown = "" if "Z" in sections.info.voxel_size else ", Z spacing unknown"
@@ -25,7 +25,7 @@ def draw_preview(sections: Sections, title: str, shares_scale: bool = True) -> I
     keys = [layers] if sections.is_rgb else [[layer] for layer in layers]
 
     column = max(sections.xy.shape[2], NARROWEST_COLUMN)
-    lefts = [GAP + index * (column + GAP) for index in range(len(COLUMNS))]
+    lefts = [GAP + index * (column + GAP) for index in range(2 + shares_scale)]
     width = lefts[-1] + column + GAP
     heading = textwrap.wrap(_ascii(title), width // 9, max_lines=3)
     top = GAP + LINE * len(heading) + GAP // 2
@@ -34,12 +34,12 @@ def draw_preview(sections: Sections, title: str, shares_scale: bool = True) -> I
 
     for index, line in enumerate(heading):
         _write(picture, (GAP, GAP + index * LINE), line, size=15, colour=FAINT_INK)
-    for left, name in zip(lefts, COLUMNS, strict=True):
+    for left, name in zip(lefts, COLUMNS, strict=False):
         _write(picture, (left, top - 4), name, size=19, colour=INK)
     top += LINE
     for caption, (before, after) in rows:
         panels = shading.composite(before, layers, 0), shading.composite(after, layers, 1)
-        for left, panel in zip(lefts, (*panels, shading.difference(before, after, layers)), strict=True):
+        for left, panel in zip(lefts, (*panels, shading.difference(before, after, layers)), strict=False):
             _paste(picture, (left, top), panel)
         top += len(before)
         _write(picture, (GAP, top + 3), caption)
@@ -47,7 +47,9 @@ def draw_preview(sections: Sections, title: str, shares_scale: bool = True) -> I
             _draw_scale_bar(picture, (lefts[1], top + 3), column, sections.pixels_per_micrometre)
         top += LINE + GAP // 2
     if not all(np.isfinite(section).all() for _, section in rows):
-        _write(picture, (lefts[2], top - LINE - 5), "NaN or infinite", colour=shading.NOT_FINITE)
+        _write(
+            picture, (width - GAP, top - LINE - 5), "NaN or infinite", colour=shading.NOT_FINITE, anchor="ra"
+        )
     for index, key in enumerate(keys):
         _draw_key(picture, lefts, top + index * (BAR + LINE), column, key)
     return picture
@@ -59,9 +61,9 @@ def _draw_key(
     """A bar under each column, for layers that share their contrast."""
     levels = np.linspace(0, 1, column)[None, :]
     ramp = sum(layer.lut.T[(255 * levels).astype(int)].astype(int) for layer in layers)
-    name, _, ranges, reach = layers[0]
+    (name, _, ranges), reach = layers[0], layers[0].reach
     bars = ramp, ramp, shading.signed(2 * levels - 1)
-    for left, bar, (low, high) in zip(lefts, bars, (*ranges, (-reach, reach)), strict=True):
+    for left, bar, (low, high) in zip(lefts, bars, (*ranges, (-reach, reach)), strict=False):
         _paste(picture, (left, top), np.repeat(bar, BAR, axis=0))
         _write(picture, (left, top + BAR + 3), f"{low:.5g}")
         _write(picture, (left + column // 2, top + BAR + 3), _ascii(name)[:24], anchor="ma")

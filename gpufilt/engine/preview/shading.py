@@ -21,7 +21,12 @@ class Layer(NamedTuple):
     name: str
     lut: np.ndarray  # 3 x 256
     ranges: tuple[tuple[float, float], ...]  # the values at the ends of the LUT, before and after
-    reach: float  # the difference that gets the brightest colour
+
+    @property
+    def reach(self) -> float:
+        """The difference that gets the brightest colour."""
+        low, high = self.ranges[0]
+        return high / 2 - low / 2
 
 
 def layers_of(sections: Sections, shares_scale: bool) -> list[Layer]:
@@ -32,9 +37,6 @@ def layers_of(sections: Sections, shares_scale: bool) -> list[Layer]:
     for place, number in enumerate(sections.layers):
         own = values if sections.is_rgb else values[..., place]
         ranges = (_contrast(own),) * 2 if shares_scale else (_contrast(own[0]), _contrast(own[1]))
-        low, high = ranges[0]
-        with np.errstate(all="ignore"):
-            reach = high / 2 - low / 2 if shares_scale else max(map(abs, _contrast(own[1] - own[0])))
         name, lut = "", colour_ramp(_PRIMARIES[place] if sections.is_rgb else _GREY)
         if "C" in sections.info.axes and not sections.is_rgb:
             name = "".join(metadata.channel_names[number : number + 1]) or f"channel {number}"
@@ -44,7 +46,7 @@ def layers_of(sections: Sections, shares_scale: bool) -> list[Layer]:
                 metadata.channel_luts
             ):
                 lut = metadata.channel_luts[number]
-        layers.append(Layer(name, lut, ranges, reach))
+        layers.append(Layer(name, lut, ranges))
     return layers
 
 
