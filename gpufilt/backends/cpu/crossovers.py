@@ -15,6 +15,9 @@ SLIDING_BOX_SIDES = 16
 # Dense masks are unrolled while the routine has at most this many taps, and stays in the decoded-code cache.
 UNROLLED_TAPS = 256
 
+# Under `--nan omit`, one thread searches a block for NaN if that may spare each thread this long for a voxel.
+NAN_SEARCH_NANOSECONDS = 1
+
 # The FFT takes dense masks with more non-zero weights than this: flat masks, and deep ones.
 FFT_TAPS = 600, 1_500
 

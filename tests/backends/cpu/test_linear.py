@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 
 import gpufilt
+from gpufilt.backends.base import Tuning
+from gpufilt.backends.cpu import crossovers
+from gpufilt.backends.cpu.backend import CpuBackend
 from gpufilt.backends.cpu.linear.methods import linear_method
 from gpufilt.backends.cpu.tiles import stage as tiled
 from gpufilt.filters.convolve import Convolve
 from gpufilt.filters.smooth26 import Smooth26
 from gpufilt.stencils.types import VOXEL_TYPES
 from tests import oracle
-from tests.backends.cpu.trials import check_exactly
+from tests.backends.cpu import exact
+from tests.backends.cpu.trials import check_exactly, filter_part
 from tests.plans import plan_of
 
 
@@ -97,6 +101,28 @@ def test_every_method_gives_the_plans_bytes(routine, dtype, mask, options):
 )
 def test_smooth26_gives_the_plans_bytes(dtype, options):
     check_exactly(partial(Smooth26, **options), dtype, voxels=2000)
+
+
+@pytest.mark.parametrize("cval", [3.0, np.nan])
+@pytest.mark.parametrize("mode", ["reflect", "constant"])
+@pytest.mark.parametrize("holes", [0, 1])
+def test_weights_are_summed_once_where_no_voxel_is_nan(monkeypatch, holes, mode, cval):
+    image = oracle.random_image(np.random.default_rng(3), (4, 9, 40), "float32")
+    image[-1, -1, :holes] = np.nan
+    plan = plan_of(Convolve(mask="gauss:2x1x0", nan="omit", mode=mode, cval=cval), "float32")
+    summed, run = {}, tiled.TiledStage.run
+
+    def watched(self, sources, out, origin):
+        summed[self.method.stage.reads] = out.size
+        return run(self, sources, out, origin)
+
+    monkeypatch.setattr(tiled.TiledStage, "run", watched)
+    monkeypatch.setattr(crossovers, "NAN_SEARCH_NANOSECONDS", 0)
+    out = np.empty_like(image)
+    filter_part(CpuBackend(Tuning()), plan, image, out)
+    assert out.tobytes() == exact.run(plan, image)[0].tobytes()
+    meets_nan = holes or (mode == "constant" and np.isnan(cval))
+    assert summed == {"filled": image.size, "presence": image.size if meets_nan else 1}
 
 
 @pytest.mark.parametrize("output", VOXEL_TYPES)

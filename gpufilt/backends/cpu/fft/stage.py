@@ -10,6 +10,7 @@ from gpufilt.backends.cpu import crossovers
 from gpufilt.backends.cpu.family import CpuStage, Types
 from gpufilt.backends.cpu.fft.spectra import Correlator, fft
 from gpufilt.backends.cpu.linear.methods import linear_method
+from gpufilt.backends.cpu.linear.presence import direct_stage
 from gpufilt.backends.cpu.tiles.stage import TiledStage
 from gpufilt.backends.cpu.workers import Tally, Workers, affordable_threads, parts
 from gpufilt.backends.fourier.lengths import block_lengths
@@ -26,7 +27,7 @@ _NANOSECONDS = 20
 def fft_or_direct(stage: Linear, inputs: Types, output: np.dtype, workers: Workers) -> CpuStage:
     if suits(stage):
         return FourierStage(stage, inputs, output, workers)
-    return TiledStage(linear_method(stage, inputs[0], output), workers)
+    return direct_stage(stage, inputs[0], output, workers)
 
 
 def suits(stage: Linear) -> bool:
