@@ -6,7 +6,7 @@ Measured on an AMD EPYC (Zen 3, AVX2). Only the FFT's rows may change a voxel, w
 # Separable filters whose lines are all this short run as one routine, with nothing stored between passes.
 SHORT_LINE = 5
 
-# A line along X shares its loads between neighbouring vectors once it is this many vectors long (1 or more).
+# Runs of weights along X share their loads between neighbouring vectors once they are this many vectors long.
 SHARED_LOAD_VECTORS = 1.5
 
 # Boxes of integers slide once their sides add up to this much.

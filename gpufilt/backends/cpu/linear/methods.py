@@ -37,12 +37,12 @@ class Listed(Ring):
         names = [*("first_table", "second_table")[: len(self.stage.passes) - 1], "table"]
         for name, each in zip(names, self.stage.passes, strict=True):
             pitch = layout.pitches["load_pitch" if name == "first_table" else "pitch"]
-            fields[name] = _line_table(each) if _is_plain_line(each, self.stage) else _tap_list(each, pitch)
+            fields[name] = _run_table(each, _run_axis(each, self.stage), pitch)
         fields["first_halo"] = self.halo[1] - (self.stage.passes[0].window[1] - 1)
         return fields
 
     def table_bytes(self) -> int:
-        return 128 * sum(int(np.count_nonzero(each.weights)) + each.group_count for each in self.stage.passes)
+        return 160 * sum(int(np.count_nonzero(each.weights)) + each.group_count for each in self.stage.passes)
 
 
 class SlidingBox(Method):
@@ -95,15 +95,13 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
     for name, each in zip(names, stage.passes, strict=True):
         total = None if each.group_count == 1 else FLOAT64 if each.wide_total else work
         end = final if name == "finish" else FinalStep("copy", work, work)
-        if _is_plain_line(each, stage) and each.window[2] > 1:
-            block = RegisterBlock(1, 4, 2 * lanes)
-            kernels[name] = CpuKernel("linear.correlate:along", (block, end, work))
-        elif _is_plain_line(each, stage):
-            block = RegisterBlock(4, 1, 2 * lanes) if each.window[0] > 1 else RegisterBlock(1, 4, 2 * lanes)
-            kernels[name] = CpuKernel("linear.correlate:across", (block, end, work))
+        axis = _run_axis(each, stage)
+        block = RegisterBlock(4, 1, 2 * lanes) if axis == 0 else RegisterBlock(1, 4, 2 * lanes)
+        if axis is None:
+            kernels[name] = CpuKernel("linear.runs:listed", (block, end, work, total, stage.centred))
         else:
-            block = RegisterBlock(1, 4, 2 * lanes)
-            kernels[name] = CpuKernel("linear.correlate:listed", (block, end, work, total, stage.centred))
+            routine = "linear.runs:along" if axis == 2 else "linear.runs:across"
+            kernels[name] = CpuKernel(routine, (block, end, work, total))
     # A voxel of an axis's halo is loaded, and goes through the passes before that axis's own.
     before = [sum(map(len, lines[axis + 1 :])) for axis in range(3)]
     z, y, x = (min(1, (5 + count) / (10 + taps)) for count in before)
@@ -129,29 +127,32 @@ def _unrolls(dense: Pass) -> bool:
     return taps <= crossovers.UNROLLED_TAPS and by_rows and not dense.wide_total and dense.window[1] > 1
 
 
-def _is_plain_line(one: Pass, stage: Linear) -> bool:
-    plain = one.weights.dtype.kind == "f" and one.group_count == 1 and not stage.centred
+def _run_axis(one: Pass, stage: Linear) -> int | None:
+    """The axis along which the pass has runs long enough to share their loads, if there is one."""
+    if one.weights.dtype.kind != "f" or stage.centred:
+        return None
+    axis = one.window.index(one.weights.size) if one.weights.size in one.window else 2
+    used = one.weights != 0
+    runs = np.count_nonzero(np.diff(used, axis=axis, prepend=False) & used)
     lanes = host_processor().vector_bytes // one.weights.itemsize
-    least = 4 if one.window[2] == 1 else crossovers.SHARED_LOAD_VECTORS * lanes
-    return plain and least <= one.weights.size == max(one.window) and bool(one.weights.all())
+    least = crossovers.SHARED_LOAD_VECTORS * lanes if axis == 2 else 4
+    return axis if used.sum() >= least * runs > 0 else None
 
 
-def _line_table(one: Pass) -> np.ndarray:
-    return np.concatenate([np.array([one.weights.size]).view(one.weights.dtype), one.weights.ravel()])
-
-
-def _tap_list(one: Pass, pitch: int) -> np.ndarray:
-    """The table that `linear.correlate.listed` reads."""
-    size = one.weights.itemsize
-    z, y, x = places = np.nonzero(one.weights)
+def _run_table(one: Pass, axis: int | None, pitch: int) -> np.ndarray:
+    """The table that `linear.runs` reads. With no axis, each tap is a run."""
     counts = [math.ceil(side / part) for side, part in zip(one.window, one.group, strict=True)]
-    groups = np.ravel_multi_index(
-        [place // part for place, part in zip(places, one.group, strict=True)], counts
-    )
-    taps = np.zeros((len(z), 3), np.int64)
-    taps[:, 0], taps[:, 1] = z, y * pitch + x * size
-    taps.view(one.weights.dtype)[:, 16 // size] = one.weights[places]
-    order = np.argsort(groups, kind="stable")
-    starts = np.searchsorted(groups[order], np.arange(one.group_count + 1))
-    anchor = one.anchor[0], one.anchor[1] * pitch + one.anchor[2] * size
-    return np.concatenate([anchor, [one.group_count], starts, taps[order].ravel()])
+    # Raster order finishes one group before it starts the next.
+    places = np.argwhere(one.weights)
+    groups = np.ravel_multi_index(tuple((places // one.group).T), counts)
+    goes_on = np.zeros(len(places), bool)
+    if axis is not None:
+        goes_on[1:] = (np.diff(places, axis=0) == np.eye(3)[axis]).all(axis=1) & (np.diff(groups) == 0)
+    firsts = np.flatnonzero(~goes_on)
+    steps = pitch, one.weights.itemsize
+    lengths = np.diff(firsts, append=len(places))
+    runs = np.column_stack([places[firsts, 0], places[firsts, 1:] @ steps, firsts, lengths])
+    starts = np.searchsorted(groups[firsts], np.arange(one.group_count + 1))
+    head = one.anchor[0], np.dot(one.anchor[1:], steps), one.group_count, 8 * (4 + starts.size + runs.size)
+    numbers = np.concatenate([head, starts, runs.ravel()], dtype=np.int64)
+    return np.concatenate([numbers.view(np.uint8), one.weights[one.weights != 0].view(np.uint8)])
