@@ -9,6 +9,9 @@ SHORT_LINE = 5
 # Runs of weights along X share their loads between neighbouring vectors once they are this many vectors long.
 SHARED_LOAD_VECTORS = 1.5
 
+# The rows that are loaded at a time for a separable filter's pass along X.
+BAND_ROWS = 8
+
 # Boxes of integers slide once their sides add up to this much.
 SLIDING_BOX_SIDES = 16
 

@@ -22,8 +22,8 @@ _FIELDS = (
     # Numbers, as the bits of the type that they are used in.
     "cval gain centre_weight threshold",
     # Routines and their tables. The passes prepare a plane that has been loaded; `finish` gives the output.
-    "load add subtract add_times times first_pass first_table first_halo second_pass second_table",
-    "finish table lanes scatter",
+    "load add subtract add_times times first_pass first_table first_halo band twins",
+    "second_pass second_table finish table lanes scatter",
     # The planes that a step sees and gives, the steps that only fill the state, and the ring of planes.
     "span stride warm_up slots slot_count slot_bytes load_pitch pitch staging_pitch",
     # A large median: its voxels, its centre's offset, its keys, and where coordinates lie in a sort's item.

@@ -27,7 +27,9 @@ class Listed(Ring):
         if early:
             pitches, buffers = layout
             pitches["pitch"] = row_pitch(width * self.work.itemsize)
-            buffers["loaded"] = pitches["slot_bytes"]
+            # A pass along X needs no other row, so a few at a time are loaded, and stay in the cache.
+            pitches["band"] = crossovers.BAND_ROWS if early[0].window[1] == 1 else height
+            buffers["loaded"] = (pitches["band"] + early[0].window[1] - 1) * pitches["load_pitch"]
             buffers["between"] = (height + self.halo[1]) * pitches["pitch"] * (len(early) - 1)
             pitches["slot_bytes"] = row_pitch((height + last.window[1] - 1) * pitches["pitch"])
         super().lay_out(layout, tile, source_depth)

@@ -19,6 +19,7 @@ _READINGS: dict[str, Callable[[Value], Value]] = {
 def load(code: Routine, voxel: np.dtype, reading: str, work: np.dtype, factor: int | str = 0) -> None:
     """Adds the halo and borders. `planes` and `targets` are the planes themselves; 0 is outside the image.
 
+    The `table` has the index in the plane of each row.
     With a `factor`, a number or the name of a field, that multiple of the plane is added to the target.
     """
     lanes = code.vector_bytes // work.itemsize
@@ -38,7 +39,7 @@ def load(code: Routine, voxel: np.dtype, reading: str, work: np.dtype, factor: i
     start, stop = start.where(in_vectors, 0), stop.where(in_vectors, 0)
 
     with code.loop(0, code.rows) as y:
-        index = code.field("index_y").item(code.field("y") + y)
+        index = code.table.item(y)
         row = code.planes + index * code.field("source_y")
         copy = code.targets + y * code.target_pitch
         outside = code.planes.equals(0) | (index < 0)

@@ -83,10 +83,15 @@ def next_tile(task: Task) -> bool:
 @helper
 def load_plane(task: Task, routine: int, z: int, target: int) -> None:
     """Load a plane of the tile and its halo, counted from the halo's first."""
+    _load_rows(task, routine, z, 0, task.height + task.halo_y, target)
+
+
+@helper
+def _load_rows(task: Task, routine: int, z: int, top: int, rows: int, target: int) -> None:
     index = at(task.index_z, int64)[task.z + z]
     plane = task.source + index * task.source_z if index >= 0 else 0
-    rows, width = task.height + task.halo_y, task.width + task.halo_x
-    call(routine, task, (0, plane, 0, target, task.load_pitch, rows, width))
+    indices = task.index_y + 8 * (task.y + top)
+    call(routine, task, (indices, plane, 0, target, task.load_pitch, rows, task.width + task.halo_x))
 
 
 @helper
@@ -143,12 +148,38 @@ def march_ring(task: Task) -> None:
 
 @helper
 def _prepare_plane(task: Task, z: int, slot: int) -> None:
-    load_plane(task, task.load, z, task.loaded if task.first_pass else slot)
-    if task.first_pass:
-        ends = at(task.targets, int64)
-        ends[0], ends[1], ends[2] = task.loaded, task.between if task.second_pass else slot, slot
-        arguments = task.first_table, task.targets, task.load_pitch, task.targets + 8, task.pitch
-        call(task.first_pass, task, (*arguments, task.height + task.first_halo, task.width))
-        if task.second_pass:
-            arguments = task.second_table, task.targets + 8, task.pitch, task.targets + 16, task.pitch
-            call(task.second_pass, task, (*arguments, task.height, task.width))
+    if not task.first_pass:
+        load_plane(task, task.load, z, slot)
+    elif not task.second_pass:
+        _pass_over_bands(task, z, slot)
+    else:
+        _pass_over_bands(task, z, task.between)
+        _pass(task, task.second_pass, task.second_table, task.between, task.pitch, slot, task.height)
+
+
+@helper
+def _pass_over_bands(task: Task, z: int, target: int) -> None:
+    """Load a plane and run the first pass on it, a band of rows at a time. Rows that the border repeats
+    are copied from their twins further up.
+    """
+    height = task.height + task.first_halo
+    twins = at(task.twins + 8 * task.y, int64)
+    top = 0
+    while top < height and not is_set(task.stop):
+        rows, row = min(task.band, height - top), target + top * task.pitch
+        if twins[top] >= task.y:
+            rows = 1
+            copy, twin = at(row, int64), at(target + (twins[top] - task.y) * task.pitch, int64)
+            for word in range(task.pitch // 8):
+                copy[word] = twin[word]
+        else:
+            _load_rows(task, task.load, z, top, rows + task.halo_y - task.first_halo, task.loaded)
+            _pass(task, task.first_pass, task.first_table, task.loaded, task.load_pitch, row, rows)
+        top += rows
+
+
+@helper
+def _pass(task: Task, routine: int, table: int, plane: int, pitch: int, target: int, rows: int) -> None:
+    ends = at(task.targets, int64)
+    ends[0], ends[1] = plane, target
+    call(routine, task, (table, task.targets, pitch, task.targets + 8, task.pitch, rows, task.width))

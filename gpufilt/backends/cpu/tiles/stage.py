@@ -95,6 +95,7 @@ class _FittedTask:
             "index_z": index_z,
             "index_y": index_y,
             "index_x": index_x,
+            "twins": _twins(index_y),
             "source_width": source_shape[2],
             "first_column": starts[2],
             "out_size": method.final.output.itemsize,
@@ -116,6 +117,14 @@ class _FittedTask:
         }
         self.task = np.zeros(len(_POSITION), np.int64)
         _assign(self.task, self._fields)
+
+
+def _twins(indices: np.ndarray) -> np.ndarray:
+    """For each position, the last one before it that has the same index, or -1."""
+    order = np.argsort(indices, kind="stable")
+    twins = np.full_like(indices, -1)
+    twins[order[1:]] = np.where(np.diff(indices[order]) == 0, order[:-1], -1)
+    return twins
 
 
 def _assign(task: np.ndarray, fields: Fields) -> None:
