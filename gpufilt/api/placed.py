@@ -20,6 +20,7 @@ from gpufilt.filters.pipeline import Pipeline
 from gpufilt.stencils.regions import Block, Region, Shape, shape_of, tiles, whole
 
 _VOXELS_LOOKED_AT = 1 << 18  # for overflow: looking at all of a large array would slow the quickest filters
+_SMALL_SCRATCH = 4 * BLOCK_BYTES
 
 
 class HostArray:
@@ -68,8 +69,11 @@ class HostArray:
         if out.voxels.nbytes <= BLOCK_BYTES:
             return filter_block(pipeline, backend, source, out)
         # Several blocks let a GPU's copies and kernels overlap. The CPU needs them only to bound its scratch.
-        work = Work(pipeline, out.image, out.voxels.shape, {(1,) * out.voxels.ndim: 0})
+        grain = (1,) * out.voxels.ndim
+        work = Work(pipeline, out.image, out.voxels.shape, {grain: 0})
         planner = Planner(work, backend, lanes, block_bytes=BLOCK_BYTES if lanes > 1 else math.inf)
+        if lanes == 1 and planner.memory(work.wanted, grain, 1) <= _SMALL_SCRATCH:
+            return filter_block(pipeline, backend, source, out)  # the search for a cut takes milliseconds
         cut = planner.cut(None, memory_allowance())
         parts = map(out.part, tiles(out.region, cut.block, from_corner=True))
         if cut.lanes == 1:
