@@ -49,8 +49,8 @@ def against_peers(image, ours, peers, tolerance=0.0):
     inputs = {name: corner(image, rate * PEER_SECONDS) for name, (_, rate) in peers.items()}
 
     def check(name, output):
-        # DIPlib's FFT is off by whole percents, so it is only timed.
-        if name in peers and name != "DIPlib FFT":
+        # DIPlib's FFT and recursive filter are off by whole percents, so they are only timed.
+        if name in peers and name not in ("DIPlib FFT", "DIPlib IIR"):
             np.testing.assert_allclose(output, ours(inputs[name]), rtol=tolerance, err_msg=name)
 
     with ThreadPoolExecutor(THREADS) as pool:
@@ -103,15 +103,24 @@ def dense(shape, side):
     )
 
 
-def gaussian(sigma):
+def gaussian(shape, sigma, recursive=False):
     peers = {}
-    if ndimage:
+    if ndimage and not recursive:
         peers["SciPy"] = lambda image, out: ndimage.gaussian_filter(image, sigma, 0, out, "nearest"), 2e7
     if dip:
-        options = {"method": "FIR", "boundaryCondition": ["zero order"], "truncation": 4}
-        peers["DIPlib"] = by_diplib(dip.Gauss, sigmas=[sigma], **options), math.inf
+        gauss = partial(by_diplib, dip.Gauss, sigmas=[sigma], boundaryCondition=["zero order"], truncation=4)
+        name, method = ("DIPlib IIR", "IIR") if recursive else ("DIPlib", "FIR")
+        peers[name] = gauss(method=method), math.inf
     ours = partial(gpufilt.convolve, mask=f"gauss:{sigma}", mode="nearest")
-    return against_peers(noise(VOLUME, "float32"), ours, peers, 1e-4)
+    return against_peers(noise(shape, "float32"), ours, peers, 1e-4)
+
+
+def float_box(side):
+    peers = {}
+    if ndimage:
+        peers["SciPy"] = lambda image, out: ndimage.uniform_filter(image, side, out, "nearest"), math.inf
+    ours = partial(gpufilt.convolve, mask=f"box{side}", mode="nearest")
+    return against_peers(noise(PLANE, "float32"), ours, peers, 1e-4)
 
 
 def median(shape, dtype, side, footprint="box"):
@@ -151,6 +160,12 @@ def threshold(shape, dtype, side):
     return variations(noise(shape, dtype), {"gpufilt": partial(plain, threshold=50), "plain median": plain})
 
 
+def omitting_no_nan(mask):
+    direct = partial(gpufilt.convolve, mask=mask, normalize=True, method="direct")
+    runs = {"gpufilt": partial(direct, nan="omit"), "direct": direct, "auto": partial(direct, method="auto")}
+    return variations(noise((1001, 1003), "float32"), runs)
+
+
 def boxes(shape, dtype):
     runs = {f"box{side}": partial(gpufilt.convolve, mask=f"box{side}") for side in (3, 5, 7, 15, 31, 63)}
     return variations(noise(shape, dtype), runs)
@@ -182,7 +197,7 @@ def peer_cases():
 
     for side, ratio in (3, 7), (5, 20), (7, 8):
         yield case(f"3D dense {side} float32", partial(dense, VOLUME, side), "DIPlib", ratio)
-    yield case("3D gauss:2 float32", partial(gaussian, 2), "DIPlib", 6)
+    yield case("3D gauss:2 float32", partial(gaussian, VOLUME, 2), "DIPlib", 6)
     for side, ratio in (3, 150), (5, 100), (7, 20):
         yield case(f"3D median {side} uint16", partial(median, VOLUME, "uint16", side), "DIPlib", ratio)
     yield case("3D ball 5 uint16", partial(median, VOLUME, "uint16", 5, "ball"), "DIPlib", 50)
@@ -230,6 +245,13 @@ def cases():
     for shape, dtype in (VOLUME, "uint16"), (PLANE, "uint8"):
         targets = (Target("box7", 0.5, contender="box31"),)
         yield Case("CPU integer boxes", f"{len(shape)}D {dtype}", partial(boxes, shape, dtype), targets)
+    # These peers' cost does not grow with the width. Ours does, so a goal would only measure the processor.
+    yield Case("CPU long lines", "2D gauss:100 float32", partial(gaussian, PLANE, 100, recursive=True))
+    yield Case("CPU long lines", "2D box1001 float32", partial(float_box, 1001))
+    for name, mask in ("dense 85x85", noise((85, 85), "float64")), ("gauss:20", "gauss:20"):
+        yield Case(
+            "CPU NaN omitted, none there", name, partial(omitting_no_nan, mask), (Target("direct", 0.7),)
+        )
     for name, measure in neighbour_cases():
         yield Case("CPU neighbours", name, measure)
     for name, shape in (

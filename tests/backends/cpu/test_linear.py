@@ -50,19 +50,25 @@ CASES = {
     "along": [
         ("float32", "gauss:0x0x3", {}),
         ("uint32", "binomial1x1x24", {}),
+        ("float32", "gauss:0x0x16", {}),  # its last chain has one tap
+        ("float32", dense(1, 2, 200), {}),
+        ("float32", dense(2, 3, 90, filled=0.98), {}),
+        ("float32", dense(130, 1, 25), {"method": "direct"}),
     ],
     "listed": [
-        ("float32", "gauss:0x0x20", {}),
-        ("float32", "gauss:0x40x0", {}),
         ("int64", "binomial3", {}),
         ("uint64", average(2, 3, 2), {}),
         ("float32", dense(20, 3, 3), {}),
-        ("float32", dense(1, 2, 200), {}),
+        ("float32", dense(1, 2, 200, filled=0.5), {}),
         ("float32", dense(130, 5, 5, filled=0.1), {}),
         ("float32", np.zeros((1, 1, 2)), {}),
     ],
     "across": [
         ("float32", "gauss:1.5", {}),
+        ("float32", "gauss:0x40x0", {}),
+        ("float32", "gauss:0x16x20", {}),
+        *(("float32", f"box{depth}x1x1", {}) for depth in (130, 131, 132)),
+        ("float32", dense(1, 60, 1, filled=0.9), {}),
         *(("float32", f"binomial{depth}x1x1", {}) for depth in range(6, 14)),
         ("uint16", "gauss:1x0x2", {}),
         ("float64", "binomial1x4x7", {}),

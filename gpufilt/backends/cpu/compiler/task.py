@@ -64,6 +64,13 @@ class RegisterBlock(NamedTuple):
     marches: int | None = None
 
 
+class Runs(NamedTuple):
+    """Whether a pass may have several runs of taps; and if it has several groups, the type of their total."""
+
+    several: bool
+    total: np.dtype | None
+
+
 class Pattern(NamedTuple):
     """Which voxels of a window count, in a form that can name a kernel."""
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpufilt.backends.cpu import crossovers
 from gpufilt.backends.cpu.compiler.native import CpuKernel, Skeleton
 from gpufilt.backends.cpu.compiler.processor import host_processor
-from gpufilt.backends.cpu.compiler.task import CACHE_LINE, FinalStep, Pattern, RegisterBlock
+from gpufilt.backends.cpu.compiler.task import CACHE_LINE, FinalStep, Pattern, RegisterBlock, Runs
 from gpufilt.backends.cpu.tiles.methods import Fields, Method, Ring, ScratchLayout, bits_of, row_pitch
 from gpufilt.stencils.stages import Linear, Pass
 from gpufilt.stencils.types import FLOAT64, Triple
@@ -100,10 +100,13 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
         axis = _run_axis(each, stage)
         block = RegisterBlock(4, 1, 2 * lanes) if axis == 0 else RegisterBlock(1, 4, 2 * lanes)
         if axis is None:
-            kernels[name] = CpuKernel("linear.runs:listed", (block, end, work, total, stage.centred))
+            kernels[name] = CpuKernel(
+                "linear.runs:listed", (block, end, work, Runs(True, total), stage.centred)
+            )
         else:
             routine = "linear.runs:along" if axis == 2 else "linear.runs:across"
-            kernels[name] = CpuKernel(routine, (block, end, work, total))
+            unbroken = each.weights.size == each.group[axis] and each.weights.all()
+            kernels[name] = CpuKernel(routine, (block, end, work, Runs(not unbroken, total)))
     # A voxel of an axis's halo is loaded, and goes through the passes before that axis's own.
     before = [sum(map(len, lines[axis + 1 :])) for axis in range(3)]
     z, y, x = (min(1, (5 + count) / (10 + taps)) for count in before)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufilt.backends.cpu.compiler.code import Operand, Routine, Value, Variable
-from gpufilt.backends.cpu.compiler.task import FinalStep, RegisterBlock
+from gpufilt.backends.cpu.compiler.task import FinalStep, RegisterBlock, Runs
 from gpufilt.backends.cpu.linear.correlate import add_tap, finish_sum
 from gpufilt.backends.cpu.tiles.sweep import Result, sweep
 
@@ -29,41 +29,41 @@ class Run(NamedTuple):
 
 
 def _sums(
-    code: Routine,
-    zero: Value,
-    count: int,
-    total_type: np.dtype | None,
-    add_run: Callable[[list[Variable], Run], None],
+    code: Routine, zero: Value, count: int, runs: Runs, add_run: Callable[[list[Variable], Run], None]
 ) -> list[Value]:
-    """That many sums of all runs. Groups are added up in `total_type`, if there are several."""
+    """That many sums of all runs."""
+
+    def read(entry: Value) -> Run:
+        plane, offset, weight, length = map(entry.item, range(4))
+        return Run(plane, offset, weights + weight * zero.dtype.itemsize, length)
+
     with code.builder.goto_entry_block():
         group_count, weights, starts = code.table.item(2), code.table + code.table.item(3), code.table + 4 * 8
-        runs = starts + (group_count + 1) * 8
+        entries = starts + (group_count + 1) * 8
+        # A short line would spend a tenth of its time on reading its run anew for each block.
+        only_run = None if runs.several else read(entries)
 
     def group_sums(group: Value) -> list[Value]:
         chains = [Variable(zero) for _ in range(count)]
-        first, stop = (runs + starts.item(each) * _RUN_BYTES for each in (group, group + 1))
-        with code.loop(first, stop, _RUN_BYTES) as entry:
-            plane, offset, weight, length = map(entry.item, range(4))
-            add_run(chains, Run(plane, offset, weights + weight * zero.dtype.itemsize, length))
+        if only_run:
+            add_run(chains, only_run)
+        else:
+            first, stop = (entries + starts.item(each) * _RUN_BYTES for each in (group, group + 1))
+            with code.loop(first, stop, _RUN_BYTES) as entry:
+                add_run(chains, read(entry))
         return [chain.value for chain in chains]
 
-    if total_type is None:
+    if runs.total is None:
         return group_sums(code.constant(0))
-    totals = [Variable(zero.astype(total_type)) for _ in range(count)]
+    totals = [Variable(zero.astype(runs.total)) for _ in range(count)]
     with code.loop(0, group_count) as group:
         for total, chain in zip(totals, group_sums(group), strict=True):
-            total.value += chain.astype(total_type)
+            total.value += chain.astype(runs.total)
     return [total.value.astype(zero.dtype) for total in totals]
 
 
 def listed(
-    code: Routine,
-    block: RegisterBlock,
-    final: FinalStep,
-    work: np.dtype,
-    total_type: np.dtype | None,
-    centred: bool,
+    code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, runs: Runs, centred: bool
 ) -> None:
     """Any weights at all, each a run of its own."""
 
@@ -81,15 +81,13 @@ def listed(
             for row, (chain, voxel) in enumerate(zip(chains, voxels(run.plane, run.offset), strict=True)):
                 chain.value = add_tap(chain.value, weight, voxel - centres[row] if centred else voxel)
 
-        sums = _sums(code, code.constant(0, work, block.lanes), block.rows, total_type, add_run)
+        sums = _sums(code, code.constant(0, work, block.lanes), block.rows, runs, add_run)
         return [Result(each + centres[row] if centred else each) for row, each in enumerate(sums)]
 
     sweep(code, block, final, body, finish_sum)
 
 
-def across(
-    code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, total_type: np.dtype | None
-) -> None:
+def across(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, runs: Runs) -> None:
     """Runs along Z or Y, whichever the block spans. Each voxel loaded serves all outputs of the block."""
     outputs = block.planes * block.rows
 
@@ -118,15 +116,13 @@ def across(
                     for past in range(outputs - 1):
                         add(run.length + past, range(past + 1, outputs))
 
-        sums = _sums(code, code.constant(0, work, block.lanes), outputs, total_type, add_run)
+        sums = _sums(code, code.constant(0, work, block.lanes), outputs, runs, add_run)
         return [Result(each) for each in sums]
 
     sweep(code, block, final, body, finish_sum)
 
 
-def along(
-    code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, total_type: np.dtype | None
-) -> None:
+def along(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, runs: Runs) -> None:
     """Runs along X. Loads that straddle cache lines set the pace, so each serves both halves of a row."""
     half = block.lanes // 2
 
@@ -147,7 +143,7 @@ def along(
             add(half, run.length, range(2))
             add(run.length.max(half), run.length + half, range(1, 2))
 
-        sums = _sums(code, code.constant(0, work, half), 2 * block.rows, total_type, add_run)
+        sums = _sums(code, code.constant(0, work, half), 2 * block.rows, runs, add_run)
         halves = zip(sums[::2], sums[1::2], strict=True)
         return [Result(left.shuffled(range(block.lanes), right)) for left, right in halves]
 
