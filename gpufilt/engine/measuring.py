@@ -30,11 +30,16 @@ class Measurements:
 
     @property
     def settled(self) -> dict[tuple[int, int], Filter]:
-        return {
-            (number, channel): dataclasses.replace(self.asked[number][channel], **values)
-            for number, channels in self.found.items()
-            for channel, values in channels.items()
-        }
+        """Channels that were asked for the same and measured the same share one step."""
+        settled: dict[tuple[int, int], Filter] = {}
+        made: dict[tuple[Filter, str], Filter] = {}
+        for number, channels in self.found.items():
+            for channel, values in channels.items():
+                asked = self.asked[number][channel]
+                settled[number, channel] = made.setdefault(
+                    (asked, repr(values)), dataclasses.replace(asked, **values)
+                )
+        return settled
 
     def values(self, number: int) -> dict[str, list[Any]]:
         """By keyword, with a value for each channel that was measured."""
@@ -68,10 +73,11 @@ def measure(
         gauge = step.gauge(dict(zip(kind.axes, image, strict=True)))
         before = lower([*steps[:number], *filter(None, [gauge])], kind, measurements.settled)
         chosen = measurements.asked[number] = by_channel(step, *kind.choosable)
-        # Colours share their statistics, unless they were given values of their own.
+        # Colours and mixed channels share their statistics, unless they were given values of their own.
+        shares = kind.channel_axis == "S" or "C" in (step.along or "").upper()
         groups: dict[Any, list[int]] = {}
         for channel, variant in chosen.items():
-            groups.setdefault(variant if kind.channel_axis == "S" else channel, []).append(channel)
+            groups.setdefault(variant if shares else channel, []).append(channel)
         surveys, places = {}, {}
         for channels in map(tuple, groups.values()):
             places[channels] = [spans for each, spans in kind.strands() if each in channels]

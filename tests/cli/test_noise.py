@@ -48,6 +48,11 @@ def test_noise_is_measured_along_the_steps_axes(measured):
     assert measured(movie, "--axes TYX --along T --crop t=7")[0] > 1.5
 
 
+def test_channels_that_are_mixed_share_one_value(measured):
+    first, *others = measured(noisy(np.zeros((3, 60, 60)), 4), "--axes CYX --along CYX")
+    assert others == [first, first] and first == pytest.approx(4, rel=0.1)
+
+
 def test_blocks_do_not_change_the_value(measured):
     image = noisy(100 * phantom((40, 160, 160)), 10)
     assert measured(image) == measured(image, "--memory 8M")

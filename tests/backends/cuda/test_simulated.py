@@ -39,6 +39,13 @@ def test_rounding_at_the_ends_of_a_narrow_type(source, target):
     scenarios.rounding(source, target).check(Simulator(Tuning(tile=(1, 2, 3))))
 
 
+@pytest.mark.parametrize("nan", ["propagate", "omit"])
+def test_weighted_mean_of_several_chains(nan):
+    image = np.array([[[3, 1, np.nan if nan == "omit" else 4]]], np.float32)
+    scenario = scenarios.denoising(image, patch=(1, 1, 3), search=(1, 23, 23), noise=1, nan=nan)
+    scenario.check(Simulator(Tuning("global")), Simulator(Tuning(tile=(1, 1, 2))))
+
+
 def test_default_tile():
     scenarios.ranking(
         scenarios.speckled(np.random.default_rng(2), (3, 9, 5), "uint8"), np.ones((3, 3, 3))

@@ -12,7 +12,7 @@ from gpufilt.backends.cpu.workers import Workers
 from gpufilt.stencils.means import MeanBlock, numbers_of
 from gpufilt.stencils.stages import Local, WeightedMean
 
-_MOST_CELLS = 400  # of a block: a longer routine leaves the cache of decoded instructions
+_MOST_CELLS = 1000  # of a block, which is unrolled
 _OPERATION_NANOSECONDS = 0.2
 
 

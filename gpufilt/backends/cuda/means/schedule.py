@@ -15,12 +15,11 @@ from gpufilt.stencils.means import MeanBlock, numbers_of
 from gpufilt.stencils.stages import Local, WeightedMean
 from gpufilt.stencils.types import Triple
 
-_MOST_CELLS = 700  # of a thread's block, which is unrolled
-_REGISTERS = 128
+_MOST_CELLS = 400  # of a thread's block, which is unrolled: more take too long to compile
+_SMALL_PATCH = 27
 
 # The best first, and then those for halos that leave less of the shared memory.
 _DEEP_TILES = (8, 16, 32), (8, 8, 32), (4, 8, 32), (4, 8, 8)
-_FLAT_TILES = (1, 64, 32), (1, 32, 32)
 
 
 class Means(Sums):
@@ -71,7 +70,10 @@ class MeanScheduler(Scheduler):
         return [Step(PlainMean(self.ends, MeanBlock.of(self.stage), self._box), self.stage)]
 
     def tiled(self) -> list[Step] | None:
-        tiles = [self.tile] if self.tile else _DEEP_TILES if self.stage.window[0] > 1 else _FLAT_TILES
+        if self._block.cells > _MOST_CELLS:
+            return None
+        flat = [(1, warps * self._block.rows, 32) for warps in (8, 4)]
+        tiles = [self.tile] if self.tile else _DEEP_TILES if self.stage.window[0] > 1 else flat
         spec = next(filter(self.fits, map(self._on_tile, tiles)), None)
         return [Step(spec, self.stage, ZYX, spec.depth)] if spec else None
 
@@ -80,15 +82,21 @@ class MeanScheduler(Scheduler):
         depth, height, width = self.stage.biases.shape
         return depth, height, width
 
-    def _on_tile(self, tile: Triple) -> TiledMean:
-        depth, height, width = tile
+    @property
+    def _block(self) -> MeanBlock:
+        """The more outputs a thread makes, the fewer cells it loads for each, until its registers run out."""
         stage = self.stage
-        planes, rows = (4, 4) if stage.window[0] > 1 else (1, 8)
-        if stage.omit_nan or stage.biases.itemsize > 4:  # which take twice the registers
-            rows //= 2
-        block = MeanBlock.of(stage, min(planes, depth), min(rows, height)).within(_MOST_CELLS)
+        is_heavy = stage.omit_nan or stage.biases.itemsize > 4
+        outputs = 8 if is_heavy else 32 if math.prod(stage.patch) <= _SMALL_PATCH else 16
+        planes, rows = (4, outputs // 4) if stage.window[0] > 1 else (1, outputs // 2)
+        return MeanBlock.of(stage, planes, rows).within(_MOST_CELLS)
+
+    def _on_tile(self, tile: Triple) -> TiledMean:
+        (depth, height, width), best = tile, self._block
+        block = best._replace(planes=min(best.planes, depth), rows=min(best.rows, height))
         sides = round_up(height, block.rows), width, round_up(depth, block.planes)
-        return TiledMean(self.ends, stage.window, *sides, block, self._box, registers=_REGISTERS)
+        registers = 168 if block.outputs > 16 else 128
+        return TiledMean(self.ends, self.stage.window, *sides, block, self._box, registers=registers)
 
 
 @dataclass(frozen=True)
