@@ -33,6 +33,9 @@ NETWORK_OMIT_FACTOR = 2.5
 # Sliding through ranks takes about this long for one median of that size: flat windows, and deep ones.
 SLIDING_NANOSECONDS = 55, 120
 
+# Keeping a line along Z sorted takes this long for one median, for each byte of its window.
+LINE_NANOSECONDS = 0.017
+
 # Past these a network takes seconds to compile, or its march carries more than it saves.
 NETWORK_VOXELS = 225
 NETWORK_ROWS = 4096

@@ -6,6 +6,7 @@ import pytest
 import gpufilt
 from gpufilt.backends.cpu.rank.methods import rank_method
 from gpufilt.filters.median import Median
+from gpufilt.filters.percentile import Percentile
 from gpufilt.stencils.types import VOXEL_TYPES
 from tests import oracle
 from tests.backends.cpu.trials import check_exactly
@@ -31,13 +32,19 @@ CASES = {
         ("uint16", {"size": 5, "footprint": "ball"}),
         ("float32", {"footprint": scattered(3, 6, 4, filled=0.15), "threshold": 10}),
     ],
-    "store_medians": [
+    "keep_sorted": [
+        ("int32", {"size": "240x1x1"}),
+        ("uint8", {"size": "101x1x1", "threshold": 20}),
+        ("float32", {"size": "61x1x1", "percent": 10}),
+        ("float64", {"size": "40x1x1", "percent": 80, "nan": "omit"}),
+    ],
+    "slide": [
         ("uint16", {"size": "21x22"}),
         ("int16", {"size": "8x7x9", "threshold": 9000}),
         ("int8", {"size": "19x21", "footprint": "ball"}),
         ("float32", {"size": "20x20"}),
         ("uint8", {"size": "1x300"}),
-        ("int32", {"size": "240x1x1"}),
+        ("int64", {"size": "1200x1x1", "percent": 30}),
         ("float32", {"size": 9, "footprint": "ball", "nan": "omit", "threshold": 30}),
         ("float64", {"size": "40x3x2", "nan": "omit"}),
         ("uint64", {"footprint": scattered(2, 13, 40, filled=0.3)}),
@@ -49,9 +56,10 @@ CASES = {
     ("routine", "dtype", "options"), [(name, *case) for name, cases in CASES.items() for case in cases]
 )
 def test_every_method_gives_the_plans_bytes(routine, dtype, options):
-    stage, (voxel,), output = next(iter(plan_of(Median(**options), dtype).signatures))
-    assert rank_method(stage, voxel, output).kernels["finish"].builder.endswith(routine)
-    check_exactly(partial(Median, **options), dtype, voxels=min(8000, 400_000 // stage.count))
+    make = partial(Percentile if "percent" in options else Median, **options)
+    stage, (voxel,), output = next(iter(plan_of(make(), dtype).signatures))
+    assert any(each.builder.endswith(routine) for each in rank_method(stage, voxel, output).kernels.values())
+    check_exactly(make, dtype, voxels=min(8000, 400_000 // stage.count))
 
 
 @pytest.mark.parametrize("dtype", VOXEL_TYPES)
@@ -62,7 +70,9 @@ def test_medians_are_converted(dtype):
         check_exactly(partial(Median, size=1, dtype=output), dtype, trials=3, voxels=1000)
 
 
-@pytest.mark.parametrize(("shape", "size"), [((9, 150, 333), (3, 3, 3)), ((1, 140, 150), (1, 21, 22))])
+@pytest.mark.parametrize(
+    ("shape", "size"), [((9, 150, 333), (3, 3, 3)), ((1, 140, 150), (1, 21, 22)), ((400, 9, 70), (50, 1, 1))]
+)
 def test_an_image_of_many_tiles_matches_the_oracle(shape, size):
     image = oracle.random_image(np.random.default_rng(1), shape, "uint16")
     np.testing.assert_array_equal(

@@ -1,1 +1,1 @@
-"""Rank stages: medians, by selection networks or by sliding through ranks."""
+"""Rank stages: by selection networks, by sliding through ranks, or by keeping lines sorted."""

@@ -1,5 +1,7 @@
 """Which method runs a median, and the tables that it needs."""
 
+import math
+
 import numpy as np
 
 from gpufilt.backends.cpu import crossovers
@@ -56,8 +58,6 @@ class SlidingRanks(Method):
         header = [(axis, strides[axis], *starts[level : level + 2]) for level, axis in enumerate(levels)]
         return {
             "first_table": np.concatenate([*header, voxels, *(edges[axis].ravel() for axis in levels)]),
-            "second_table": self.stage.ranks(self.stage.count).astype(np.int64),
-            "count": self.stage.count,
             "centre": int(strides @ self.stage.anchor) * size,
             "key_size": size,
             "key_mask": bits_of(-1, np.dtype(f"i{size}")),
@@ -68,6 +68,18 @@ class SlidingRanks(Method):
 
     def table_bytes(self) -> int:
         return 220 * self.stage.count + 3 * self.stage.footprint.size
+
+
+class SortedLines(Method):
+    skeleton = SlidingRanks.skeleton
+
+    def lay_out(self, layout: ScratchLayout, tile: Triple, source_depth: int) -> None:
+        plane, vector = layout.pitches["slot_bytes"], self.block.lanes * self.work.itemsize
+        state = (self.halo[0] + 2) * vector
+        layout.buffers.update(state=state, ring=(tile[0] + self.halo[0]) * plane, medians=tile[0] * plane)
+
+    def fields(self, layout: ScratchLayout, index_z: np.ndarray, source_depth: int) -> Fields:
+        return {"centre": self.stage.anchor[0] * layout.pitches["slot_bytes"]}
 
 
 def _is_box(stage: Rank) -> bool:
@@ -102,8 +114,10 @@ def rank_method(stage: Rank, voxel: np.dtype, output: np.dtype) -> Method:
     depth, height, _ = stage.window
     sliding_nanoseconds = crossovers.SLIDING_NANOSECONDS[depth > 1]
     nanoseconds = 0.08 * key.itemsize + _network_nanoseconds(stage, voxel) / lanes
+    is_line = stage.count == depth == stage.footprint.size
+    line_nanoseconds = 1 + crossovers.LINE_NANOSECONDS * depth * key.itemsize if is_line else math.inf
     small = stage.count <= crossovers.NETWORK_VOXELS and depth * height <= crossovers.NETWORK_ROWS
-    if small and nanoseconds < sliding_nanoseconds:
+    if small and nanoseconds < min(sliding_nanoseconds, line_nanoseconds):
         block = _network_block(stage, lanes)
         structure = block, final, Pattern.of(stage.footprint), stage.possible_ranks
         kernels["finish"] = CpuKernel("rank.medians:network", structure)
@@ -112,9 +126,14 @@ def rank_method(stage: Rank, voxel: np.dtype, output: np.dtype) -> Method:
         return Ring(stage, voxel, key, block, final, kernels, constants, nanoseconds, (z, y, x))
 
     block = RegisterBlock(1, 1, lanes)
+    kernels["finish"] = CpuKernel("rank.medians:store_medians", (block, final))
+    constants |= {"count": stage.count, "second_table": stage.ranks(stage.count).astype(np.int64)}
+    if line_nanoseconds < min(crossovers.SLIDING_NANOSECONDS):  # a line slides as a flat window does
+        kernels["first_pass"] = CpuKernel("rank.lines:keep_sorted", (voxel,))
+        return SortedLines(stage, voxel, key, block, final, kernels, constants, line_nanoseconds, (0.5, 0, 0))
+
     box_axes = 0 if not _is_box(stage) else 3 if stage.window[0] > 1 else 2
     kernels["first_pass"] = CpuKernel("rank.sliding:slide", (key, box_axes, voxel.kind == "f"))
-    kernels["finish"] = CpuKernel("rank.medians:store_medians", (block, final))
     nanoseconds = sliding_nanoseconds + stage.count / max(stage.window) / (8 if box_axes else 1)
     share = (7 + 2 * key.itemsize) / nanoseconds
     return SlidingRanks(stage, voxel, key, block, final, kernels, constants, nanoseconds, (share,) * 3)

@@ -16,7 +16,8 @@ def ranked_tiles(task: Task) -> None:
     while next_tile(task):
         for z in range(task.depth + task.halo_z):
             load_plane(task, task.load, z, task.ring + z * task.slot_bytes)
-        _rank(task)
+        if task.items:  # which `SortedLines` does without
+            _rank(task)
         call(task.first_pass, task, (task.first_table, 0, 0, 0, 0, 0, 0))
         for z in range(task.depth):
             planes[0] = task.medians + z * task.slot_bytes
