@@ -23,7 +23,7 @@ GOALS = {
     (50, "ball", (21, 21, 21)): 0.1,
 }
 SIZES = {
-    (2, "box"): (3, 7, 15, 31, 51, 75, 101, 201, 362),
+    (2, "box"): (3, 7, 15, 31, 51, 71, 101, 201, 362),
     (3, "box"): (3, 5, 9, 15, 21, 31, 50),
     (2, "ball"): (15, 31, 51, 71, 101, 201, 407),
     (3, "ball"): (5, 9, 15, 21, 31, 63),
@@ -34,7 +34,7 @@ def along_time(dtype, frames):
     peers = {}
     if dip:
         options = {"kernel": dip.Kernel([1, 1, frames], "rectangular"), "boundaryCondition": ["zero order"]}
-        peers["DIPlib"] = by_diplib(dip.PercentileFilter, 10, **options), math.inf
+        peers["DIPlib"] = by_diplib(dip.PercentileFilter, percentile=10, **options), 5e6
     ours = partial(gpufilt.percentile, percent=10, size=(frames, 1, 1), mode="nearest")
     return against_peers(noise(MOVIE, dtype), ours, peers)
 
@@ -44,8 +44,10 @@ def on_gpu(percent, footprint, window, dtype, goal=0):
     import cupy
 
     face = math.prod(window) / max(window)
-    image = corner_of(image_of(dtype, len(window)), 2e9 / face)
-    part = corner_of(image, 2e8 / face).get()
+    image = image_of(dtype, len(window))
+    if face > 60:  # all of it would take seconds
+        image = (image[:67, :251, :503] if image.ndim == 3 else image[:2111, :4003]).copy()
+    part = corner_of(image, 1e8 / max(face, 3)).get()
     run = partial(gpufilt.percentile, percent=percent, size=window, footprint=footprint)
     contenders = {
         "gpufilt": partial(run, image, out=cupy.empty_like(image)),
