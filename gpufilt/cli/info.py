@@ -29,6 +29,7 @@ def describe(names: Sequence[str], reading: Info) -> bool:
     if not names:
         _describe_backends(reading.json)
     options = settings.read_options(reading, settings.thread_count())
+    options = dataclasses.replace(options, wants_result=reading.history)
     succeeded = True
     for name in names:
         report, series = _inspect(name, options)

@@ -101,7 +101,7 @@ class Batch:
             report.skip("its output exists")
             with (
                 contextlib.suppress(GpufiltError),
-                formats.open_source(destination.path, ReadOptions()) as existing,
+                formats.open_source(destination.path, ReadOptions(wants_result=True)) as existing,
             ):
                 if history.records_other_steps(
                     existing.info.metadata, self._settings.steps, self._settings.command_for(report.input)

@@ -58,6 +58,11 @@ def stack_order(axes: str) -> tuple[int, ...]:
     return tuple(sorted(range(len(axes)), key=lambda axis: "YXS".find(axes[axis])))
 
 
+def in_stack_order(axes: str, shape: Shape) -> tuple[str, Shape]:
+    order = stack_order(axes)
+    return "".join(axes[axis] for axis in order), tuple(shape[axis] for axis in order)
+
+
 def reshaped_voxels(stored: Voxels, shape: Shape) -> Voxels:
     if stored.shape == shape:
         return stored

@@ -5,6 +5,7 @@ import os
 import re
 import struct
 from collections import defaultdict
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -112,7 +113,7 @@ def read_czi(file: StoredFile, options: ReadOptions) -> StoredImage:
         notes=("The mosaic's tiles are laid at their positions, later ones on top",)
         if any(len(tiles) > 1 for tiles in scene.planes.values())
         else (),
-        warnings=_check_gaps(file, scene, options.allow_gaps),
+        warnings=_allowed(_gap(scene) or _shortfall(document, scenes.values()), file, options.allow_gaps),
     )
     return StoredImage(info, _voxels(file, reader, number, scene))
 
@@ -153,18 +154,34 @@ def _check_decodable(file: StoredFile, scene: _Scene) -> None:
     file.require_plausible(claimed, file.size, max(_BEST_RATIOS[code] for code in scene.compressions))
 
 
-def _check_gaps(file: StoredFile, scene: _Scene, are_allowed: bool) -> tuple[str, ...]:
-    """The library reads whatever no subblock covers as zeros."""
+def _gap(scene: _Scene) -> tuple[str, str] | None:
+    """What is missing, and what --allow-gaps does. The library reads what no subblock covers as zeros."""
     expected = math.prod(scene.shape[:-3])
     if len(scene.planes) < expected:
-        problem = f"{file.path} holds only {len(scene.planes):,} of its {expected:,} planes"
-    elif not all(_covers(tiles, *scene.spans[-2:]) for tiles in set(map(frozenset, scene.planes.values()))):
-        problem = f"{file.path} is a mosaic whose tiles leave gaps"
-    else:
+        return f"holds only {len(scene.planes):,} of its {expected:,} planes", "fill in zeros"
+    if not all(_covers(tiles, *scene.spans[-2:]) for tiles in set(map(frozenset, scene.planes.values()))):
+        return "is a mosaic whose tiles leave gaps", "fill in zeros"
+    return None
+
+
+def _shortfall(document: ElementTree.Element, scenes: Collection[_Scene]) -> tuple[str, str] | None:
+    """Likewise for planes missing at the end, of which only the XML knows. It counts over all scenes."""
+    for axis in "TCZ":
+        held = max(scene.spans[_DIMENSIONS.index(axis)].stop for scene in scenes)
+        declared = int(document.findtext(f"Metadata/Information/Image/Size{axis}") or 0)
+        if held < declared:
+            return f"holds only {held:,} of the {declared:,} planes along {axis}", "read those that are there"
+    return None
+
+
+def _allowed(gap: tuple[str, str] | None, file: StoredFile, allow_gaps: bool) -> tuple[str, ...]:
+    """The warning for a gap, if it is not refused."""
+    if gap is None:
         return ()
-    if not are_allowed:
-        raise InputError(problem, "Pass --allow-gaps to fill in zeros")
-    return (f"{problem}: zeros are filled in",)
+    problem, remedy = gap
+    if not allow_gaps:
+        raise InputError(f"{file.path} {problem}", f"Pass --allow-gaps to {remedy}")
+    return (f"{file.path} {problem}: --allow-gaps will {remedy}",)
 
 
 def _covers(tiles: frozenset[_Tile], rows: range, columns: range) -> bool:

@@ -35,6 +35,7 @@ class ReadOptions:
     frame_interval: float | None = None  # seconds; overrides the file's
     dataset: str | None = None  # a path inside an HDF5 file
     raw: RawLayout | None = None
+    wants_result: bool = False  # of an HDF5 file, the dataset that gpufilt wrote last, for its history
 
 
 @dataclass(frozen=True)

@@ -114,6 +114,12 @@ def batch_warning(infos: Sequence[ImageInfo]) -> str | None:
     """The warning due when the inputs seen so far are numbered single planes, each filtered in 2D."""
     planes = [Path(info.name) for info in infos if not set(info.leading_axes) - set("CS")]
     slices = [path for path in planes if slice_rank(path) == Slice.ALWAYS]
+    scanned = [info.files[0] for info in infos if info.format == "dicom" and info.axes == "YX"]
+    if len(scanned) > 1 and scanned[-1].parent == scanned[-2].parent:
+        return (
+            "The inputs are single DICOM images, and each is filtered on its own in 2D. "
+            f"To filter them as one volume, pass their folder ({scanned[-1].parent})"
+        )
     if not are_numbered_alike(slices):
         return None
     return (

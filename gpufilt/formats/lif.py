@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import liffile
 
 from gpufilt.errors import InputError
-from gpufilt.formats.arranging import TransposedVoxels, reshaped_voxels, stack_order
+from gpufilt.formats.arranging import TransposedVoxels, in_stack_order, reshaped_voxels, stack_order
 from gpufilt.formats.axes import describe_series
 from gpufilt.formats.files.stored import COPY_AGAIN, StoredFile
 from gpufilt.formats.image import (
@@ -64,20 +64,18 @@ def read_lif(file: StoredFile, options: ReadOptions) -> StoredImage:
         block = image.memory_block
         if first + sum((axis.length - 1) * max(axis.stride, 0) for axis in axes) >= block.size:
             raise file.damaged(f"{image.path} declares more pixels than its {block.size:,} bytes hold")
-        _, shape, strides, _ = zip(*axes, strict=True)
+        (letters, shape), strides = _layout(axes), [axis.stride for axis in axes]
         voxels = strided_voxels(file, image.dtype, [block.offset + first], shape, strides)
-        letters, order = _in_stack_order(axes)
         info = ImageInfo(
             str(file.path),
             "lif",
-            letters,
-            tuple(shape[axis] for axis in order),
+            *in_stack_order(letters, shape),
             delivered_dtype(image.dtype, name),
             (file.path,),
             metadata=_metadata(image, axes),
             series=series,
         )
-        return StoredImage(info, TransposedVoxels(reshaped_voxels(voxels, shape), order))
+        return StoredImage(info, TransposedVoxels(reshaped_voxels(voxels, shape), stack_order(letters)))
 
 
 def _check_whole(file: StoredFile, lif: Any) -> None:
@@ -93,14 +91,11 @@ def _describe(index: int, image: Any) -> SeriesInfo:
     if image.is_flim or not _has_one_layout(image):
         return SeriesInfo(index, image.path, "", (), "unreadable")
     axes, _ = _axes(image)
-    letters, order = _in_stack_order(axes)
-    return describe_series(index, image.path, letters, tuple(axes[at].length for at in order), image.dtype)
+    return describe_series(index, image.path, *in_stack_order(*_layout(axes)), image.dtype)
 
 
-def _in_stack_order(axes: list[_Axis]) -> tuple[str, tuple[int, ...]]:
-    letters = "".join(axis.letter for axis in axes)
-    order = stack_order(letters)
-    return "".join(letters[axis] for axis in order), order
+def _layout(axes: list[_Axis]) -> tuple[str, tuple[int, ...]]:
+    return "".join(axis.letter for axis in axes), tuple(axis.length for axis in axes)
 
 
 def _channels(image: Any) -> list[dict[str, str]]:

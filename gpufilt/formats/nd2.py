@@ -11,8 +11,8 @@ import nd2
 import numpy as np
 
 from gpufilt.errors import InputError
-from gpufilt.formats.arranging import TransposedVoxels, reshaped_voxels, stack_order
-from gpufilt.formats.files.stored import COPY_AGAIN, StoredFile
+from gpufilt.formats.arranging import TransposedVoxels, in_stack_order, reshaped_voxels, stack_order
+from gpufilt.formats.files.stored import COPY_AGAIN, DEFLATE_RATIO, StoredFile
 from gpufilt.formats.image import MIN_IS_BLACK, RGB, ImageInfo, Metadata, ReadOptions, colour_ramp
 from gpufilt.formats.strided import strided_voxels
 from gpufilt.formats.voxels import ChunkedVoxels, StoredImage, Voxels
@@ -20,7 +20,6 @@ from gpufilt.stencils.regions import Shape
 from gpufilt.stencils.units import spacings
 
 _LETTERS = {"TimeLoop": "T", "NETimeLoop": "T", "XYPosLoop": "P", "ZStackLoop": "Z"}
-_BEST_RATIO = 1032  # of zlib
 
 
 def read_nd2(file: StoredFile, options: ReadOptions) -> StoredImage:
@@ -42,18 +41,16 @@ def read_nd2(file: StoredFile, options: ReadOptions) -> StoredImage:
             reds = [offsets[index] + (samples - 1) * size for index in range(count)]
             voxels = strided_voxels(file, stored.dtype, reds, frame, strides)
         letters = "".join(_LETTERS.get(loop.type, "U") for loop in stored.experiment) + "YXCS"
-        order = stack_order(letters)
         info = ImageInfo(
             str(file.path),
             "nd2",
-            "".join(letters[axis] for axis in order),
-            tuple(shape[axis] for axis in order),
+            *in_stack_order(letters, shape),
             stored.dtype,
             (file.path,),
             metadata=_metadata(stored, *frame[2:]),
             warnings=tuple(warnings),
         )
-        return StoredImage(info, TransposedVoxels(reshaped_voxels(voxels, shape), order))
+        return StoredImage(info, TransposedVoxels(reshaped_voxels(voxels, shape), stack_order(letters)))
 
 
 def _attributes(file: StoredFile, stored: Any) -> Any:
@@ -88,7 +85,7 @@ def _check_frames(file: StoredFile, stored: Any, count: int) -> int:
     smallest = stated if stated > 0 else file.size // count
     if row > sizes.widthBytes:
         raise file.damaged(f"its rows of {sizes.widthBytes:,} bytes cannot hold {sizes.widthPx:,} pixels")
-    file.require_plausible(row * sizes.heightPx, smallest, _BEST_RATIO if sizes.compressionType else 1)
+    file.require_plausible(row * sizes.heightPx, smallest, DEFLATE_RATIO if sizes.compressionType else 1)
     return len(offsets) - count
 
 

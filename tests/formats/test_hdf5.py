@@ -102,6 +102,9 @@ def test_one_of_several_images_must_be_picked(tmp_path):
         ("a", axistags("xyz"), "ZYX", (2, 1, 0)),
         ("a", axistags("xyc"), "CYX", (2, 1, 0)),
         ("a", {"axistags": "none"}, "ZYX", (0, 1, 2)),
+        ("a", {"axes": "tyx"}, "TYX", (0, 1, 2)),
+        ("a", {"axes": np.array([b"x", b"y", b"z"])}, "ZYX", (2, 1, 0)),
+        ("a", {"DIMENSION_LABELS": np.array([b"y", b"x", b"c"])}, "CYX", (2, 0, 1)),
         ("exchange/data", {}, "TYX", (0, 1, 2)),
         ("exchange/data", {"axes": np.bytes_("y:theta:x")}, "TYX", (1, 0, 2)),
     ],
@@ -144,6 +147,40 @@ def test_nexus_gives_its_signal_with_its_coordinates(tmp_path):
         read(hdf5(tmp_path / "b.nxs", members | {"e/data/rotation_angle": np.ones(5)}, attributes))[1].axes
         == "TYX"
     )
+
+
+@pytest.mark.parametrize(
+    ("labels", "unit", "axes", "spacing"),
+    [
+        ({"axes": np.array([b"w", b".", b"."])}, "um", "ZYX", "Z"),
+        ({"axes": "w"}, "ms", "TYX", "T"),
+        ({"axes": ["w", ".", "."]}, "degree", "TYX", ""),
+        ({"axes": "w", "w_indices": 2}, "um", "ZYX", "X"),
+    ],
+)
+def test_nexus_axes_may_be_few_and_go_by_their_units(tmp_path, labels, unit, axes, spacing):
+    members = {"d/data": noise((6, 6, 6)), "d/w": np.arange(6) * 2.0}
+    attributes = {"d": {"NX_class": "NXdata", **labels}, "d/w": {"units": unit}}
+    _, info = read(hdf5(tmp_path / "a.nxs", members, attributes))
+    assert (info.axes, "".join(info.metadata.spacing)) == (axes, spacing)
+
+
+def test_a_part_of_a_plain_dataset_becomes_a_nexus_signal(tmp_path):
+    median(
+        hdf5(tmp_path / "a.h5", {"a": VOLUME}, {"a": {"units": "counts"}}), tmp_path / "b.nxs", crop="z=2:"
+    )
+    with h5py.File(tmp_path / "b.nxs") as file:
+        assert [file[name].attrs["NX_class"] for name in ("entry", "entry/data")] == ["NXentry", "NXdata"]
+        assert file["entry/data/data"].attrs["units"] == "counts"
+
+
+def test_filtered_flats_have_the_history_but_do_not_become_the_image(tmp_path):
+    scan = hdf5(tmp_path / "a.h5", {"exchange/data": VOLUME, "exchange/data_white": VOLUME[:2]})
+    median(scan, tmp_path / "b.h5", dataset="exchange/data_white")
+    voxels, info = read(tmp_path / "b.h5")
+    assert_array_equal(voxels, VOLUME)
+    assert not info.metadata.history
+    assert "median" in read(tmp_path / "b.h5", wants_result=True)[1].metadata.history
 
 
 def test_a_new_file_is_labelled_for_other_programs(tmp_path):
@@ -223,7 +260,7 @@ def test_all_else_is_kept_unless_it_is_cropped(tmp_path):
         assert file.get("nowhere", getlink=True).path == "/none"
 
     median(tmp_path / "b.h5", tmp_path / "c.h5", dataset="exchange/data_white")
-    assert read(tmp_path / "c.h5")[1].metadata.hdf5.path == "/exchange/data_white"
+    assert read(tmp_path / "c.h5", wants_result=True)[1].metadata.hdf5.path == "/exchange/data_white"
 
     report = median(path, tmp_path / "d.h5", crop="t=3")
     assert "Only /exchange/data is written" in report["warnings"][0]

@@ -67,6 +67,15 @@ def test_czi_mosaics_are_composed_and_gaps_refused(tmp_path, monkeypatch):
         open_source(zeiss(tmp_path / "c.czi", [(image, {"plane": {"Z": z}}) for z in (0, 2)]))
 
 
+def test_czi_planes_that_only_the_xml_counts_are_missed(tmp_path):
+    path = zeiss(tmp_path / "a.czi", [(noise((8, 9)), {"plane": {"Z": z}}) for z in range(2)])
+    path.write_bytes(path.read_bytes().replace(b"<SizeZ>2<", b"<SizeZ>5<"))
+    with pytest.raises(InputError, match=r"only 2 of the 5 planes along Z.*--allow-gaps"):
+        open_source(path)
+    voxels, info = read(path, allow_gaps=True)
+    assert (voxels.shape, len(info.warnings)) == ((2, 8, 9), 1)
+
+
 def test_czi_compressions_and_mixed_types_are_refused_by_name(tmp_path):
     plane = noise((8, 9))
     content = bytearray(zeiss(tmp_path / "a.czi", [(plane, {})]).read_bytes())

@@ -19,6 +19,7 @@ from gpufilt.formats.files.stored import StoredFile
 
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_BEST_RATIO = 1 << 16  # more than JPEG 2000 makes of a blank image, with the header counted in
 _DEFERRED_BYTES = 64  # longer values are only read when they are asked for
 # Where an enhanced file has what a classic one has at the top.
 _GROUPS = (
@@ -92,8 +93,8 @@ def _discreetly(file: StoredFile) -> Iterator[None]:
 
 def read_frames(file: StoredFile) -> list[Frame]:
     """None for a report, a directory or another object that is no image."""
-    with file.open() as handle, _discreetly(file):
-        dataset = pydicom.dcmread(handle, defer_size=_DEFERRED_BYTES, force=True)
+    with file.open(), _discreetly(file):
+        dataset = pydicom.dcmread(file.path, defer_size=_DEFERRED_BYTES, force=True)
         if not any(tag in dataset for tag in _PIXEL_TAGS):
             kind = uid.UID(
                 dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID") or ""
@@ -102,7 +103,6 @@ def read_frames(file: StoredFile) -> list[Frame]:
             if kind and is_whole and "Image" not in kind.name and "Rows" not in dataset:
                 return []
             raise file.damaged("it ends before its pixels do")
-        dataset.filename = str(file.path)
         pixels = _pixels(file, dataset)
         return [_frame(dataset, pixels, index) for index in range(pixels.options["number_of_frames"])]
 
@@ -121,11 +121,12 @@ def _pixels(file: StoredFile, dataset: pydicom.Dataset) -> Pixels:
     count = options["number_of_frames"]
     if count < 1 or min(pixels.shape) < 1:
         raise file.damaged("its header's sizes are impossible")
-    if element.length == _UNDEFINED_LENGTH:
-        file.require(pixels.offset + 8 * count, "the frames that its header declares")
-        return pixels
     samples = 2 if options["photometric_interpretation"] == "YBR_FULL_422" else pixels.shape[2]
     needed = count * pixels.shape[0] * pixels.shape[1] * samples * options["bits_allocated"] // 8
+    if element.length == _UNDEFINED_LENGTH:
+        file.require(pixels.offset + 8 * count, "the frames that its header declares")
+        file.require_plausible(needed, file.size, _BEST_RATIO)
+        return pixels
     file.require_plausible(needed, element.length, 1)
     if not (syntax.is_transfer_syntax and syntax.is_deflated):
         file.require(pixels.offset + needed, "the pixels that its header declares")

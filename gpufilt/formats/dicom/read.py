@@ -58,7 +58,9 @@ def _read(name: str, files: Sequence[StoredFile], options: ReadOptions) -> Store
         else:
             groups.append([frame])
     if not groups:
-        raise InputError(f"{name} holds DICOM objects, but no image")
+        raise InputError(
+            f"{name} holds DICOM objects, but no image", "Pass the folder that holds one series' own files"
+        )
     series = [
         describe_series(
             index, group[0].series_name, "IYXS", (len(group), *group[0].pixels.shape), _dtype(group)
@@ -68,7 +70,9 @@ def _read(name: str, files: Sequence[StoredFile], options: ReadOptions) -> Store
     frames = groups[pick_series(name, series, options.series)]
     for frame in frames:
         check_readable(frame)
-    if any(count > 1 and key[0] for key, count in Counter((f.instance, f.index) for f in frames).items()):
+    # Some anonymisers and converters give all images one identifier, so that alone does not tell.
+    copies = Counter((f.instance, f.number, f.index, f.position) for f in frames if f.instance)
+    if max(copies.values(), default=1) > 1:
         raise InputError(f"{name} holds one image twice, under two names", "Remove the copies")
 
     first, dtype = frames[0], _dtype(frames)

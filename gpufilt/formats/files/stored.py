@@ -13,6 +13,7 @@ import numpy as np
 from gpufilt.errors import GpufiltError, InputError
 
 COPY_AGAIN = "Copy or export it again"
+DEFLATE_RATIO = 1032  # the best that zlib and gzip can reach
 
 # The decoders' logs would reach stderr. What matters in them is checked here, and raised.
 for _decoder in ("tifffile", "imagecodecs"):

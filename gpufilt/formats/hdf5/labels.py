@@ -9,8 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from gpufilt.formats.arranging import stack_order
-from gpufilt.formats.hdf5.tree import attribute
+from gpufilt.formats.arranging import in_stack_order, stack_order
+from gpufilt.formats.hdf5.tree import attribute, text
 from gpufilt.formats.image import ImageInfo, Metadata
 from gpufilt.formats.provenance import HISTORY_KEY
 from gpufilt.formats.sink import printable
@@ -32,6 +32,7 @@ _LETTERS = {
     }.items()
     for name in names.split()
 }
+_ANGLE = re.compile("deg(rees?)?|°|rad(ians?)?")
 _PROJECTIONS = re.compile(r"/exchange(_?\d+)?/data(_dark|_white)?")
 _ILASTIK_FLAGS = {"c": 1, "x": 2, "y": 2, "z": 2, "t": 8}
 
@@ -82,15 +83,11 @@ def labelled(info: ImageInfo, root: h5py.File, path: str) -> ImageInfo:
         return replace(info, axes=record["axes"], shape=shape, alpha=alpha, metadata=metadata)
 
     names = _axis_names(dataset, group, path)
-    letters = _letters(names)
-    order = stack_order(letters)
+    letters = _letters(names, group)
     spacing, origin = _calibration(dataset, group, dict(zip(letters, names, strict=True)), letters)
-    return replace(
-        info,
-        axes="".join(letters[axis] for axis in order),
-        shape=tuple(dataset.shape[axis] for axis in order),
-        metadata=Metadata(spacing=spacing, origin=origin, hdf5=Place(path, dataset.shape, order)),
-    )
+    metadata = Metadata(spacing, origin, hdf5=Place(path, dataset.shape, stack_order(letters)))
+    axes, shape = in_stack_order(letters, dataset.shape)
+    return replace(info, axes=axes, shape=shape, metadata=metadata)
 
 
 def nexus_signal(group: h5py.Group) -> str:
@@ -107,11 +104,12 @@ def _axis_names(dataset: h5py.Dataset, group: h5py.Group, path: str) -> list[str
     tags = _json(dataset, "axistags")
     candidates = [
         [axis["key"] for axis in tags.get("axes", ())],
-        re.split(r"\s*[:,]\s*", attribute(group, "axes")) if is_signal else [],
-        re.split(r"\s*[:,]\s*", attribute(dataset, "axes")),
-        attribute(dataset, "DIMENSION_LABELS").split(","),
+        _nexus_axes(group, dataset.ndim) if is_signal else [],
+        _listed(dataset, "axes", dataset.ndim),
+        _listed(dataset, "DIMENSION_LABELS", dataset.ndim),
     ]
-    names = next((names for names in candidates if len(names) == dataset.ndim), [""] * dataset.ndim)
+    whole = (names for names in candidates if len(names) == dataset.ndim and any(names))
+    names = next(whole, [""] * dataset.ndim)
     # DXchange's default, and NXtomo's: projections come first.
     is_rotated = getattr(group.get("rotation_angle"), "shape", None) == dataset.shape[:1]
     if dataset.ndim == 3 and names[0] in ("", ".") and (is_rotated or _PROJECTIONS.fullmatch(path)):
@@ -119,8 +117,33 @@ def _axis_names(dataset: h5py.Dataset, group: h5py.Group, path: str) -> list[str
     return names
 
 
-def _letters(names: list[str]) -> str:
-    letters = "".join(_LETTERS.get(name.lower(), "Q") for name in names)
+def _listed(node: h5py.HLObject, name: str, count: int) -> list[str]:
+    """The names in an attribute: an array, or one text such as "theta:y:x" or "zyx"."""
+    joined = ",".join(map(text, np.ravel(node.attrs.get(name, ""))))
+    return (
+        list(joined) if re.fullmatch(f"(?i)[tczyx]{{{count}}}", joined) else re.split(r"\s*[:,]\s*", joined)
+    )
+
+
+def _nexus_axes(group: h5py.Group, count: int) -> list[str]:
+    """Many programs list only the axes that have coordinates, and give their places in NAME_indices."""
+    listed = _listed(group, "axes", count)
+    if len(listed) == count:
+        return listed
+    places = {attribute(group, f"{name}_indices") or str(at): name for at, name in enumerate(listed)}
+    return [places.get(str(axis), "") for axis in range(count)]
+
+
+def _letter(name: str, group: h5py.Group) -> str:
+    """By its name, or else by the unit of its coordinates."""
+    unit = attribute(group.get(name or "."), "units")
+    is_time = Quantity(1, unit).seconds or _ANGLE.fullmatch(unit)
+    return _LETTERS.get(name.lower(), "T" if is_time else "Q")
+
+
+def _letters(names: list[str], group: h5py.Group) -> str:
+    letters = "".join(_letter(name, group) for name in names)
+    letters = re.sub("(.)(?=.*\\1)", "Q", letters)  # such as a scan over two angles
     if letters.count("Y") == letters.count("X") == 1:
         return letters
     channels = "C" if letters.endswith("C") and len(letters) > 2 else ""

@@ -85,7 +85,7 @@ class _Listing:
     def choose(self, options: ReadOptions) -> str:
         if options.dataset:
             return posixpath.normpath("/" + options.dataset.strip("/"))
-        if options.series is None and (path := self._main_image()):
+        if options.series is None and (path := self._main_image(options.wants_result)):
             return path
         for path in self._broken_links:  # it may be the image, or shift the others' numbers
             follow(self._root, path)
@@ -100,12 +100,14 @@ class _Listing:
             error.hint = "Pick one with --dataset PATH or --series N"
             raise
 
-    def _main_image(self) -> str | None:
-        if self.written:
-            return self.written[max(self.written)]
+    def _main_image(self, wants_result: bool) -> str | None:
+        """Filtering a scan's flats does not make them its image."""
+        result = self.written[max(self.written)] if self.written else None
+        if result and wants_result:
+            return result
         if "/exchange/data" in self._broken_links or _is_image(self._root.get("/exchange/data")):
             return "/exchange/data"
         signals = [
             path for path in self._signals if path in self._broken_links or _is_image(self._root[path])
         ]
-        return signals[0] if len(signals) == 1 else None
+        return signals[0] if len(signals) == 1 else result

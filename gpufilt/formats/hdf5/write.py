@@ -31,7 +31,9 @@ def plan_hdf5(path: Path, info: ImageInfo, options: WriteOptions) -> "Hdf5Output
         return Hdf5Output(path, info, options, tuple(warnings), place=source, keeps_all=True)
     if source:
         warnings.append(f"Only {source.path} is written: all else in {info.name} would not fit a part of it")
-    name = source.path if source else "/entry/data/data" if _is_nexus(path) else "/data"
+    name = source.path if source else "/data"
+    if _is_nexus(path) and name.count("/") < 3:  # a signal needs its NXdata group, and that an entry
+        name = "/entry/data/data"
     place = Place(name, info.shape, tuple(range(len(info.shape))))
     return Hdf5Output(path, info, options, tuple(warnings), place=place, keeps_all=False)
 
@@ -123,8 +125,8 @@ class Hdf5Output(RawOutput):
 
     def _furnish(self, root: h5py.File, dataset: h5py.Dataset) -> None:
         """Give the dataset its name, and the file what it inherits."""
-        path = self.place.path
         if self.info.metadata.hdf5:
+            path = self.info.metadata.hdf5.path
             with h5py.File(self.info.files[0], "r") as source:
                 if self.keeps_all:
                     FileCopy(source, path, dataset).run()
@@ -133,10 +135,10 @@ class Hdf5Output(RawOutput):
                 if source[path].dtype.name != dataset.dtype.name:
                     dataset.attrs.pop("drange", None)  # ilastik's range of values
         if not self.keeps_all:
-            root[path] = dataset
+            root[self.place.path] = dataset
             names = labels.name_axes(dataset, self.info.axes)
             if _is_nexus(self.path):
-                _mark_as_nexus(root, path, names, self.info)
+                _mark_as_nexus(root, self.place.path, names, self.info)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import zlib
 
 import numpy as np
 
-from gpufilt.formats.files.stored import StoredFile, reading
+from gpufilt.formats.files.stored import DEFLATE_RATIO, StoredFile, reading
 from gpufilt.formats.image import MIN_IS_BLACK, RGB, UNASSOCIATED_ALPHA, ImageInfo, Metadata, ReadOptions
 from gpufilt.formats.pictures import ORIENTATION_TAG, valid_orientation
 from gpufilt.formats.provenance import HISTORY_KEY, last_command, unpacked
@@ -25,14 +25,13 @@ _COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP")
 _READ_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"acTL", b"pHYs", b"eXIf", b"iCCP", *_COLOUR_CHUNKS)
 _SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 _PALETTE = 3
-_BEST_RATIO = 1032  # of deflate
 
 
 def read_png(file: StoredFile, options: ReadOptions) -> StoredImage:
     chunks, order = _read_chunks(file)
     width, height, bits, colour_type = struct.unpack_from(">IIBB", chunks[b"IHDR"])
     samples = _SAMPLES[colour_type]
-    file.require_plausible(height * width * samples * bits // 8, file.size, _BEST_RATIO)
+    file.require_plausible(height * width * samples * bits // 8, file.size, DEFLATE_RATIO)
     is_grey = colour_type in (0, 4)
     if colour_type == _PALETTE:
         colours = np.frombuffer(chunks[b"PLTE"], np.uint8).reshape(-1, 3)

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from tifffile import TiffFrame, TiffPage
 
-from gpufilt.formats.files.stored import StoredFile
+from gpufilt.formats.files.stored import DEFLATE_RATIO, StoredFile
 from gpufilt.formats.tiff.directory import Run
 
 Pages = Sequence[TiffPage | TiffFrame]
 
 JPEG = (6, 7, 33007, 34892)  # TIFF's compression codes
 # The most that a stored byte unpacks to, by compression: none, LZW, deflate, PackBits, zstd.
-_BEST_RATIOS = {1: 1, 5: 2731, 8: 1032, 32946: 1032, 32773: 64, 50000: 1 << 15}
+_BEST_RATIOS = {1: 1, 5: 2731, 8: DEFLATE_RATIO, 32946: DEFLATE_RATIO, 32773: 64, 50000: 1 << 15}
 _BEST_RATIO_OF_OTHERS = 1 << 20
 _BEYOND_ANY_FILE = 1 << 61  # and the sum of two still fits 64 bits
 

@@ -12,12 +12,11 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from gpufilt.errors import InputError
-from gpufilt.formats.files.stored import COPY_AGAIN, StoredFile
+from gpufilt.formats.files.stored import COPY_AGAIN, DEFLATE_RATIO, StoredFile
 
 STEP_BYTES = 1 << 20  # that are unpacked or packed at once
 _INPUT_BYTES = 1 << 15
 _GZIP = 16 + zlib.MAX_WBITS
-_BEST_RATIO = 1032  # of deflate
 _LANDMARKS, _RECENT_MARKS = 128, 256  # each holds about 70 kB
 _MEMBER_START, _LAST_BLOCK = b"\x1f\x8b\x08\0\0\0\0\0\x04\xff", b"\x03\0"
 
@@ -38,7 +37,7 @@ class GzippedFile(StoredFile):
 
     def __init__(self, file: StoredFile, start: int, length: int) -> None:
         super().__init__(file.path)
-        self.require_plausible(length, self.size - start, _BEST_RATIO)
+        self.require_plausible(length, self.size - start, DEFLATE_RATIO)
         self._length, self._furthest = length, 0
         self._landmarks = {0: _Mark(0, start, zlib.decompressobj(_GZIP))}  # spread over the whole stream
         self._recent: dict[int, _Mark] = {}

@@ -17,7 +17,8 @@ from gpufilt.stencils.units import quantities, spacings
 
 STACK_SUFFIXES = (".st", ".ali", ".mrcs")
 HISTORY_LABEL = b"gpufilt|"
-IMOD_STAMP, IMOD_SIGNED_BYTES, _IMOD_HALF_BYTES = 1146047817, 1, 16
+IMOD_STAMP = 1146047817
+IMOD_SIGNED_BYTES, IMOD_STANDARD_ORIGIN, _IMOD_HALF_BYTES = 1, 4, 16  # its flags
 _DELTAVISION = -16224
 _REFUSED_MODES = {3: "complex", 4: "complex", 16: "RGB", 101: "4-bit"}
 # What other programs keep in the header's spare bytes.
@@ -72,7 +73,7 @@ def read_mrc(file: StoredFile, options: ReadOptions) -> StoredImage:
     steps = _steps(header)
     metadata = Metadata(
         spacing=spacings(**{axis: (step, "Å") for axis, step in steps.items()}),
-        origin=quantities(**{axis: (at, "Å") for axis, at in _origin(header, steps).items() if at}),
+        origin=quantities(**{axis: (at, "Å") for axis, at in _origin(header, extras, steps).items() if at}),
         history=_history(header),
         header=own,
     )
@@ -100,10 +101,13 @@ def grid_start(header: np.recarray) -> dict[str, int]:
     return dict(zip(map_axes(header), (int(header[f"n{axis}start"]) for axis in "xyz"), strict=True))
 
 
-def stated_origin(header: np.recarray) -> dict[str, float]:
-    """Headers from before the year 2000 have other things in its place."""
-    is_modern = bytes(header.map).startswith(b"MAP")
-    return {axis: float(header.origin[axis.lower()]) if is_modern else 0.0 for axis in "ZYX"}
+def stated_origin(header: np.recarray, extras: np.recarray) -> dict[str, float]:
+    """The first voxel's position. Before MRC2014, IMOD stored its negative unless a flag says otherwise."""
+    if not bytes(header.map).startswith(b"MAP"):  # before the year 2000, other things were in its place
+        return dict.fromkeys("ZYX", 0.0)
+    is_old_imod = extras.imod_stamp == IMOD_STAMP and header.nversion < 20140
+    sign = -1 if is_old_imod and not extras.imod_flags & IMOD_STANDARD_ORIGIN else 1
+    return {axis: sign * float(header.origin[axis.lower()]) for axis in "ZYX"}
 
 
 def _stored_type(file: StoredFile, header: np.recarray, extras: np.recarray) -> np.dtype:
@@ -139,9 +143,9 @@ def _steps(header: np.recarray) -> dict[str, float]:
     return {axis: float(f"{max(0, side) / n:.7g}") if n > 0 else 0 for axis, (side, n) in cell.items()}
 
 
-def _origin(header: np.recarray, steps: dict[str, float]) -> dict[str, float]:
+def _origin(header: np.recarray, extras: np.recarray, steps: dict[str, float]) -> dict[str, float]:
     """Viewers take the origin if there is one, and else the start on the grid."""
-    origin = stated_origin(header)
+    origin = stated_origin(header, extras)
     return (
         origin if any(origin.values()) else {axis: n * steps[axis] for axis, n in grid_start(header).items()}
     )

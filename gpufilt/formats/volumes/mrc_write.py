@@ -69,24 +69,26 @@ def plan_mrc(path: Path, info: ImageInfo, options: WriteOptions) -> MrcOutput:
 
     header.exttyp = _extended_type(header, extras, own.extended)
     extended = _extended(info, header, extras, own, warnings)
-    _set_geometry(info, header, is_stack, is_inherited)
+    _set_geometry(info, header, extras, is_stack, is_inherited)
     _set_labels(header, options.history, warnings)
     header.mode, header.nsymbt = utils.mode_from_dtype(info.dtype), len(extended)
     header.map, header.nversion = b"MAP ", 20141
     header.machst = utils.machine_stamp_from_byte_order(own.byte_order)
     header.dmin, header.dmax, header.dmean, header.rms = 0, -1, -2, -1  # the standard's "not known"
     if extras.imod_stamp == mrc_read.IMOD_STAMP:
-        extras.imod_flags |= mrc_read.IMOD_SIGNED_BYTES
+        extras.imod_flags |= mrc_read.IMOD_SIGNED_BYTES | mrc_read.IMOD_STANDARD_ORIGIN
     stored = utils.dtype_from_mode(header.mode).newbyteorder(own.byte_order)  # as the extended header is
     content = header.tobytes() + extended
     return MrcOutput(path, info, options, tuple(warnings), header=content, order=info.axes, stored=stored)
 
 
-def _set_geometry(info: ImageInfo, header: np.recarray, is_stack: bool, is_inherited: bool) -> None:
+def _set_geometry(
+    info: ImageInfo, header: np.recarray, extras: np.recarray, is_stack: bool, is_inherited: bool
+) -> None:
     metadata, group = info.metadata, int(header.ispg)
     lengths = dict(zip("ZYX", (1, *info.shape)[-3:], strict=True))
     steps = {axis: step.value_in("Å") for axis, step in metadata.spacing.items() if step.micrometres}
-    start, origin = mrc_read.grid_start(header), mrc_read.stated_origin(header)
+    start, origin = mrc_read.grid_start(header), mrc_read.stated_origin(header, extras)
     if not is_inherited:
         origin |= {axis: place.value_in("Å") for axis, place in metadata.origin.items() if place.micrometres}
     if not all(angle > 0 for angle in header.cellb.item()):

@@ -243,6 +243,11 @@ def plan_nrrd(path: Path, info: ImageInfo, options: WriteOptions) -> VolumeOutpu
     lines = ["NRRD0005", *(f"{name}: {value}" for name, value in fields.items() if value), *own.lines]
     lines += [f"{key}:={text}" for key, text in notes.notes_of(info, options).items()]
     header = "\n".join([*lines, "\n"]).encode(errors="surrogateescape")
-    found = *losses(info, _HOLDER, info.axes), *invented_sizes(info, _HOLDER, placement)
+    found = losses(info, _HOLDER, info.axes) + invented_sizes(info, _HOLDER, placement)
+    cut = [axis for axis, length in metadata.uncropped_shape.items() if length != info.size(axis)]
+    if set(cut) - set("ZYX") and any(":=" in line for line in own.lines):
+        found.append(
+            "The header's keys are copied whole: any that list volumes, as gradients do, no longer fit"
+        )
     stored = info.dtype.newbyteorder("<")
-    return VolumeOutput(path, info, options, found, header=header, order=info.axes, stored=stored)
+    return VolumeOutput(path, info, options, tuple(found), header=header, order=info.axes, stored=stored)

@@ -69,6 +69,33 @@ def test_a_folder_is_ordered_by_position_and_keeps_its_place(gpufilt):
     assert_allclose(result.affine[:3], [[-0.25, 0, 0, -3], [0, 0, -2, -2], [0, -0.5, 0, 5]])
 
 
+def test_slices_that_share_an_identifier_are_no_copies():
+    save_series()
+    for path in Path("ct").iterdir():
+        stored = pydicom.dcmread(path)
+        stored.SOPInstanceUID = "1.2.3"
+        stored.save_as(path)
+    assert_array_equal(read("ct")[0] + 1024, VOLUME)
+
+
+def test_slices_given_one_by_one_point_to_their_folder(gpufilt):
+    save_series()
+    assert gpufilt("convert ct/99 ct/98 ct/97 ct/96 -d out").stderr.count("pass their folder (ct)") == 1
+
+
+def test_compressed_pixels_that_are_cut_or_too_few_are_refused_on_opening():
+    made = save("a.dcm", noise((40, 40)))
+    made.compress(uid.RLELossless)
+    made.save_as("a.dcm")
+    Path("cut.dcm").write_bytes(Path("a.dcm").read_bytes()[:-500])
+    with pytest.raises(InputError, match="ends before its pixels do"):
+        open_source("cut.dcm")
+    made.Rows = made.Columns = 60000
+    made.save_as("a.dcm")
+    with pytest.raises(InputError, match="claims 7,200,000,000 bytes"):
+        open_source("a.dcm")
+
+
 def test_uneven_spacing_is_refused_unless_allowed():
     save_series((0, 2, 4, 8))
     with pytest.raises(InputError, match=r"after 97 is 4 mm, and the usual one 2 mm.*--allow-gaps"):

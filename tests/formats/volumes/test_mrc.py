@@ -100,6 +100,14 @@ def test_bytes_are_signed_unless_the_header_says_otherwise(gpufilt, fields, flag
     assert read("a.mrc")[0].max() == read("b.mrc")[0].max() == valid("b.mrc")[0].max() == value
 
 
+@pytest.mark.parametrize(("version", "flags", "first"), [(0, 0, -30), (0, 4, 30), (20140, 0, 30)])
+def test_an_old_imod_origin_has_the_other_sign(gpufilt, version, flags, first):
+    save("a.mrc", origin=(30, 0, 0), nversion=version, patches=[(152, b"IMOD" + struct.pack("<i", flags))])
+    gpufilt("convert a.mrc -o b.mrc --crop x=2:")
+    assert read("a.mrc")[1].metadata.origin["X"].value == first
+    assert read("b.mrc")[1].metadata.origin["X"].value == valid("b.mrc")[1].origin.x == first + 3
+
+
 @pytest.mark.parametrize("cell", [0, -7, np.nan])
 def test_a_size_that_is_not_positive_is_unknown(gpufilt, cell):
     assert read(save("a.mrc", cella=(cell,) * 3))[1].voxel_size == {}

@@ -180,3 +180,10 @@ def test_kinds_name_the_axes_and_survive(gpufilt, kinds, axes):
     assert nrrd.read_header("b.nrrd")["kinds"] == kinds.replace("time", "list").split()
     assert read("b.nrrd")[1].axes == axes
     assert_array_equal(nrrd.read("b.nrrd")[0], noise((2, 3, 4, 5)))
+
+
+def test_keys_that_may_list_volumes_are_warned_of_when_some_are_cut_off(gpufilt):
+    header = {"kinds": ["space"] * 3 + ["list"], "DWMRI_gradient_0000": "1 0 0"}
+    nrrd.write("a.nrrd", np.zeros((4, 5, 6, 3), "u2"), header)
+    assert "keys are copied whole" in gpufilt("convert a.nrrd -o b.nrrd --crop c=1:").stderr
+    assert "keys" not in gpufilt("convert a.nrrd -o b.nrrd --crop z=1:").stderr
