@@ -6,6 +6,7 @@ split by magnitude into bands, each of which is summed on its own in float64. A 
 sum is no more than rounding, so it cannot touch a window that holds none of its voxels.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -39,6 +40,15 @@ class Reading(NamedTuple):
     unit: float = 0
 
 
+class Term(NamedTuple):
+    """A part of the sums: a float64 transform's result times both gains, where it is more than noise."""
+
+    voxels: Reading
+    weights: Reading
+    noise: float
+    gains: tuple[float, float]  # whose product might overflow
+
+
 class Extremes(NamedTuple):
     """Of the voxels that a transform has read. None of them is negative."""
 
@@ -61,11 +71,8 @@ class Blocks(Protocol):
     def windows_hold(self, level: float) -> bool:
         """Whether in each window such a sum, or the voxel at one of the `samples`, has that magnitude."""
 
-    def clear(self) -> None:
-        """Set the sums to 0."""
-
-    def add(self, voxels: Reading, weights: Reading, least: float, gains: tuple[float, float]) -> Extremes:
-        """Transform in float64, and add each sum whose magnitude is above `least`, times both gains."""
+    def add(self, term: Term, is_first: bool) -> Extremes:
+        """The first term replaces what `transform` made."""
 
 
 class FourierSums:
@@ -87,20 +94,19 @@ class FourierSums:
         found, least, most = blocks.transform()
         if self._suffices(blocks, found, least, most):
             return
-        blocks.clear()
-        omits = found.has_nan and self.stage.reads != "value"
+        omits, is_first = found.has_nan and self.stage.reads != "value", True
         for weights in self._weight_bands() if omits else [self.all_weights]:
-            high = found.finite
+            high = found.finite or 1
             while high:
                 band = Reading(high / (_OMITTING_RANGE if omits else _RANGE[FLOAT64]), high, high)
-                high = blocks.add(band, weights, _ROUNDING, (weights.unit, band.unit)).finite
-        # Terms that are not finite are counted, and their sum is added wherever there are any.
-        odd = {math.nan: found.has_nan and not omits, math.inf: found.above == math.inf}
-        odd[-math.inf] = found.below == math.inf
-        for value in filter(odd.get, odd):
+                high = blocks.add(Term(band, weights, _ROUNDING, (weights.unit, band.unit)), is_first).finite
+                is_first = False
+        # Voxels that are not finite are counted, and their value is added wherever there are any.
+        present = found.has_nan and not omits, found.above == math.inf, found.below == math.inf
+        for value in itertools.compress((math.nan, math.inf, -math.inf), present):
             for sign in (1,) if self.is_positive else (1, -1):
                 weights = Reading(*sorted((sign * math.ulp(0), sign * math.inf)))
-                blocks.add(Reading(value, value), weights, 0.5, (sign, value))
+                blocks.add(Term(Reading(value, value), weights, 0.5, (sign, value)), False)
 
     def _suffices(self, blocks: Blocks, found: Extremes, least: float, most: float) -> bool:
         peak = max(found.above, found.below)

@@ -19,7 +19,10 @@ SPIKE = np.pad([[0.5]], 13, constant_values=1e-5)  # it averages none of the err
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
+    fft.block_lengths.cache_clear()
     monkeypatch.setattr(fft, "_moderate_size", lambda window: 3 * np.prod(window))
+    yield
+    fft.block_lengths.cache_clear()
 
 
 def check(image, mask):

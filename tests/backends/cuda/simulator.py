@@ -30,6 +30,7 @@ from gpufilt.backends.cuda.linear import tuning as linear_tuning
 from gpufilt.backends.cuda.rank import schedule as rank_schedule
 from gpufilt.backends.cuda.views import DeviceView
 from gpufilt.backends.cuda.windows import stepping
+from gpufilt.backends.fourier.lengths import spectrum_shape
 from gpufilt.stencils.regions import Block
 
 HOPPER = Capacity((9, 0), 227 * 1024, 132, 32764)
@@ -149,21 +150,25 @@ class SimulatedDevice:
 class NumpyTransform:
     """Stands in for cuFFT's."""
 
-    def __init__(self, device, lengths, count, dtype, inverse):
-        real = (count, *lengths), dtype
-        spectral = (count, *lengths[:2], lengths[2] // 2 + 1), np.result_type(dtype, np.complex64)
-        self.device, self.lengths, self.inverse = device, lengths, inverse
-        self.layouts = (spectral, real) if inverse else (real, spectral)
+    def __init__(self, device, lengths, count, kind):
+        self.device, self.lengths, self.count = device, lengths, count
+        self.types = [np.dtype({"R": "f4", "D": "f8", "C": "c8", "Z": "c16"}[letter]) for letter in kind[::2]]
 
-    def run(self, stream, *addresses):
-        source, out = (
-            self.device.bytes_at(address, np.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
-            for address, (shape, dtype) in zip(addresses, self.layouts, strict=True)
-        )
-        if self.inverse:
-            out[...], source[...] = np.fft.irfftn(source, self.lengths, (1, 2, 3), "forward"), np.nan
-        else:
-            out[...] = np.fft.rfftn(source, axes=(1, 2, 3))
+    def run(self, stream, *addresses, inverse):
+        is_real = self.types[0] != self.types[1]
+
+        def array(address, dtype):
+            shape = (
+                self.count,
+                *(spectrum_shape(self.lengths) if is_real and dtype.kind == "c" else self.lengths),
+            )
+            return self.device.bytes_at(address, np.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+        source, out = map(array, addresses, self.types)
+        transform = getattr(np.fft, "i" * inverse + "r" * is_real + "fftn")
+        out[...] = transform(source, self.lengths, (1, 2, 3), "forward" if inverse else "backward")
+        if is_real and inverse:
+            source[...] = np.nan
 
 
 def _load(spec, device, on_compile):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufilt.backends.fourier.sums import Extremes, FourierSums, Reading
+from gpufilt.backends.fourier.sums import Extremes, FourierSums, Reading, Term
 from gpufilt.stencils.types import FLOAT64, Triple
 
 
@@ -81,17 +81,15 @@ class _HostBlock:
                 return True
         return False
 
-    def clear(self) -> None:
-        self._unscaled = self.sums
-        self.sums[...] = 0
-
-    def add(self, voxels: Reading, weights: Reading, least: float, gains: tuple[float, float]) -> Extremes:
-        sums = self._correlator.transformed(_seen(self._block, voxels), weights)[self.valid]
-        counts = abs(sums) > least
-        for gain in gains:
+    def add(self, term: Term, is_first: bool) -> Extremes:
+        if is_first:
+            self._unscaled = self.sums = np.zeros_like(self.sums)
+        sums = self._correlator.transformed(_seen(self._block, term.voxels), term.weights)[self.valid]
+        counts = abs(sums) > term.noise
+        for gain in term.gains:
             sums *= gain
         np.add(self.sums, sums, out=self.sums, where=counts)
-        return Extremes(0, 0, _largest_up_to(self._block, voxels.low), False)
+        return Extremes(0, 0, _largest_up_to(self._block, term.voxels.low), False)
 
 
 def _seen(values: np.ndarray, reading: Reading) -> np.ndarray:

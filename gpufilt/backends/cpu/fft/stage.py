@@ -42,6 +42,11 @@ def _moderate_size(window: Triple) -> int:
     return max(_BLOCK_VOXELS, min(16 * taps, 16 * _BLOCK_VOXELS), 3 * taps)
 
 
+def _cost(window: Triple, lengths: Triple, count: int) -> tuple[int, float]:
+    size = math.prod(lengths)
+    return max(size, _moderate_size(window)), count * (size * math.log2(size) + 1e5)
+
+
 class FourierStage(CpuStage):
     method_name = "fft"
 
@@ -53,9 +58,7 @@ class FourierStage(CpuStage):
         self.store = TiledStage(linear_method(copy, stage.compute, output), workers, threads=1)
         # A thread holds several copies of its block, some in float64, and most for voxels that may be NaN.
         self.voxel_bytes = 32 if voxel.itemsize <= 2 else 48
-        self._lengths = functools.partial(
-            block_lengths, stage.window, most_voxels=_moderate_size(stage.window)
-        )
+        self._lengths = functools.partial(block_lengths, _cost, stage.window)
         self._correlator = functools.lru_cache(1)(functools.partial(Correlator, FourierSums(stage)))
 
     def load(self, on_compile: Callable[[], None]) -> None:

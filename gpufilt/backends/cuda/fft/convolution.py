@@ -17,14 +17,22 @@ from gpufilt.backends.cuda.script import Script
 from gpufilt.backends.cuda.specs import Spec
 from gpufilt.backends.cuda.views import DeviceView
 from gpufilt.backends.fourier.lengths import block_lengths
-from gpufilt.backends.fourier.sums import Extremes, FourierSums, Reading
+from gpufilt.backends.fourier.sums import Extremes, FourierSums, Reading, Term
 from gpufilt.stencils.formulas import pointwise_stage
 from gpufilt.stencils.plans import Signature
 from gpufilt.stencils.regions import Region, Shape, grid_shape, tiles, whole, within
 from gpufilt.stencils.types import FLOAT64, Triple
 
-BLOCK_VOXELS = 1 << 20, 1 << 24  # under flat masks, and deep ones
-BATCH_VOXELS = 1 << 26  # enough to hide the wait for each batch's findings
+_BLOCK_VOXELS = 1 << 26  # unless the window needs more
+_BATCH_VOXELS = 1 << 27  # enough to hide the wait for each batch's findings
+
+
+def _cost(window: Triple, lengths: Triple, count: int) -> tuple[int, float]:
+    """Passes through memory, measured on an H100. The mask's transform costs about as much as a block."""
+    size, (depth, height, width) = math.prod(lengths), lengths
+    slowness = 1 + 0.04 * sum(length.bit_count() > 1 for length in lengths)
+    slowness += 0.25 * ((depth > 1024) + (height > 1024) + (width > 2048)) + 16 / width
+    return max(size, _BLOCK_VOXELS), size * (count + count % 2 + 1) * slowness
 
 
 class LoadedFourier:
@@ -77,22 +85,21 @@ class _Batches:
         self._loaded, self._loader, self._stream, self._memory = loaded, loaded.loader, stream, memory
         self._source, self._out, self._origin = source, out, origin
         self._stage = stage = loaded.sums.stage
-        most = max(BLOCK_VOXELS[stage.window[0] > 1], 8 * math.prod(stage.window))
-        self._lengths = block_lengths(stage.window, out.shape, most)
+        self._lengths = block_lengths(_cost, stage.window, out.shape)
         self._steps = tuple(
             length - side + 1 for length, side in zip(self._lengths, stage.window, strict=True)
         )
-        counts = _even_box(grid_shape(out.shape, self._steps), BATCH_VOXELS // math.prod(self._lengths))
+        most = max(2, _BATCH_VOXELS // math.prod(self._lengths))
+        counts = _even_box(grid_shape(out.shape, self._steps), most)
         self.shape = tuple(count * step for count, step in zip(counts, self._steps, strict=True))
-        self._most_blocks = math.prod(counts)
+        self._most_pairs = _pairs(counts)
         # As many thread blocks as run at once, each of which reports what it has found.
         resident = self._loader.device.capacity.multiprocessors * 65536 // (specs.REGISTERS * WARP * ROWS)
-        self._found = np.empty(
-            (2, FINDINGS, min(resident, -(-math.prod(self._lengths[:2]) * self._most_blocks // ROWS)))
-        )
+        rows = self._most_pairs * math.prod(self._lengths[:2])
+        self._found = np.empty((2, FINDINGS, min(resident, -(-rows // ROWS))))
         self._found_address = self._allocate(self._found.nbytes)
         self._tables: list[Any] = []
-        self._buffers: dict[np.dtype, tuple[Spectra, int, int, int]] = {}
+        self._buffers: dict[np.dtype, tuple[Spectra, int, int]] = {}
         self._masks: dict[np.dtype, Reading] = {}  # what the mask's spectrum in each type is of
         self._needs_bands = False  # once one box did, the rest are not tried without
 
@@ -115,11 +122,11 @@ class _Batches:
         if self._needs_bands and any(found := Extremes(*self._findings()[0])):
             return found, 0, math.inf
         self._filter(work)
-        self._scatter(work, False, -math.inf, 0, sums.magnitude, 1)
+        self._scatter(work, False, 0, 0, sums.magnitude, 1)
         extremes, (negated_least, most, *_) = self._findings()
         found = Extremes(*extremes)
         if negated_least > 0 and sums.is_positive and not found.below:
-            self._scatter(work, False, 0, 0, sums.magnitude, 1)
+            self._scatter(work, False, -math.inf, 0, sums.magnitude, 1)
         return found, -negated_least, most
 
     def windows_hold(self, level: float) -> bool:
@@ -131,43 +138,41 @@ class _Batches:
         self._launch(spec, 1, *self._input, target.address, *target.strides, *samples, *levels, *self._sums)
         return not self._findings()[1][0]
 
-    def clear(self) -> None:
+    def add(self, term: Term, is_first: bool) -> Extremes:
         self._needs_bands = True
-        self._scatter(self._stage.compute, False, math.inf, 0, 0, 0)
-
-    def add(self, voxels: Reading, weights: Reading, least: float, gains: tuple[float, float]) -> Extremes:
-        self._gather(FLOAT64, voxels, weights)
+        self._gather(FLOAT64, term.voxels, term.weights)
         self._filter(FLOAT64)
-        self._scatter(FLOAT64, True, 0, least, *gains)
+        self._scatter(FLOAT64, not is_first, -term.noise, term.noise, *term.gains)
         return Extremes(*self._findings()[0])
 
     def _gather(self, work: np.dtype, voxels: Reading | None, weights: Reading) -> None:
         """Fill the blocks, once the spectrum of those weights is there."""
         if work not in self._buffers:
-            spectra = Spectra(self._loader, self._lengths, work)
-            sizes = (count * spectra.spectrum_bytes for count in (self._most_blocks, self._most_blocks, 1))
-            real, spectrum, mask = map(self._allocate, sizes)
-            self._buffers[work] = spectra, real, spectrum, mask
-        (spectra, real, _, mask), stage = self._buffers[work], self._stage
+            spectra = Spectra(self._loader, self._lengths, work, is_real=False)
+            blocks, mask = (self._allocate(count * spectra.spectrum_bytes) for count in (self._most_pairs, 1))
+            self._buffers[work] = spectra, blocks, mask
+        (spectra, blocks, mask), stage = self._buffers[work], self._stage
         if self._masks.get(work) != weights:
             array = DeviceView.contiguous(self._loaded.weights.address, stage.window, stage.compute)
-            reads = self._kernel_input(array, (0, 0, 0), "nearest", 0), self._mosaic((1, 1, 1), stage.window)
-            spec = specs.Gather(stage.compute.name, work.name, selects=True)
-            self._launch(spec, 0, *reads[0], real, *weights, *reads[1])
-            spectra.forward(self._stream, real, mask)
+            source = self._kernel_input(array, (0, 0, 0), "nearest", 0)
+            alone = self._mosaic((1, 1, 1), stage.window)._replace(step_z=self._lengths[0])
+            self._launch(
+                specs.Gather(stage.compute.name, work.name, selects=True), 0, *source, mask, *weights, *alone
+            )
+            spectra.forward(self._stream, mask, mask)
             self._masks[work] = weights
         spec = specs.Gather(self._source.dtype.name, work.name, stage.reads, selects=bool(voxels))
         reading = voxels or Reading(float(np.finfo(work).max), 0)
-        self._launch(spec, 0, *self._input, real, *reading, *self._windows)
+        self._launch(spec, 0, *self._input, blocks, *reading, *self._windows)
 
     def _filter(self, work: np.dtype) -> None:
-        spectra, real, spectrum, mask = self._buffers[work]
-        spectra.filter(self._stream, real, spectrum, mask, real, math.prod(self._counts), correlate=True)
+        spectra, blocks, mask = self._buffers[work]
+        spectra.filter(self._stream, blocks, blocks, mask, blocks, _pairs(self._counts), correlate=True)
 
     def _scatter(self, work: np.dtype, adds: bool, *numbers: float) -> None:
-        target, real = self._target, self._buffers[work][1]
-        spec = specs.Scatter(work.name, target.dtype.name)
-        self._launch(spec, 1, real, target.address, *target.strides, adds, *numbers, *self._sums)
+        target, blocks = self._target, self._buffers[work][1]
+        spec = specs.Scatter(work.name, target.dtype.name, adds)
+        self._launch(spec, 1, blocks, target.address, *target.strides, *numbers, *self._sums)
 
     def _launch(self, spec: Spec, finding: int, *arguments: Any) -> None:
         kernel, found = self._loader.kernel(spec), self._found_address + finding * self._found[0].nbytes
@@ -191,13 +196,17 @@ class _Batches:
         return array.address, *indices, *array.strides, cval
 
     def _mosaic(self, counts: Shape, box: Sequence[int]) -> Mosaic:
-        rows = math.prod(counts) * math.prod(self._lengths[:2])
+        rows = _pairs(counts) * math.prod(self._lengths[:2])
         return Mosaic._make((rows, *self._lengths, *counts[1:], *self._steps, *box))
 
     def _allocate(self, size: int) -> int:
         address = self._loader.device.allocate(size, self._stream)
         self._memory.callback(self._loader.device.free, address, self._stream)
         return address
+
+
+def _pairs(counts: Shape) -> int:
+    return -(-math.prod(counts) // 2)
 
 
 def _even_box(counts: Shape, most: int) -> Shape:

@@ -8,15 +8,13 @@ import weakref
 from ctypes import byref, c_int, c_longlong, c_size_t, c_void_p
 from typing import Any
 
-import numpy as np
-
 from gpufilt.backends.cuda.driver import Device, OutOfDeviceMemoryError
 from gpufilt.errors import BackendError
 from gpufilt.stencils.types import Triple
 
 # From cufft.h.
 _ALLOC_FAILED = 2
-_TYPES = {"R2C": 0x2A, "C2R": 0x2C, "D2Z": 0x6A, "Z2D": 0x6C}
+_TYPES = {"R2C": 0x2A, "C2R": 0x2C, "C2C": 0x29, "D2Z": 0x6A, "Z2D": 0x6C, "Z2Z": 0x69}
 
 
 @functools.cache
@@ -41,11 +39,10 @@ def _call(name: str, *arguments: Any) -> None:
 
 
 class Transform:
-    """Of `count` real arrays that follow each other, or back to them. Neither way is scaled."""
+    """Of `count` arrays that follow each other, unscaled. Its kind is as in cuFFT: R2C is real to complex."""
 
-    def __init__(self, device: Device, lengths: Triple, count: int, dtype: np.dtype, inverse: bool) -> None:
-        self._device, self._running = device, threading.Lock()
-        self._kind = (("R2C", "C2R"), ("D2Z", "Z2D"))[dtype.itemsize == 8][inverse]
+    def __init__(self, device: Device, lengths: Triple, count: int, kind: str) -> None:
+        self._device, self._kind, self._running = device, kind, threading.Lock()
         self._plan, self._work_bytes = c_int(), c_size_t()
         _call("cufftCreate", byref(self._plan))
         weakref.finalize(self, _destroy, device, self._plan).atexit = False
@@ -57,19 +54,20 @@ class Transform:
             "cufftMakePlanMany64",
             self._plan,
             *shape,
-            _TYPES[self._kind],
+            _TYPES[kind],
             c_longlong(count),
             byref(self._work_bytes),
         )
 
-    def run(self, stream: int, source: int, out: int) -> None:
-        """The way back overwrites its source."""
+    def run(self, stream: int, source: int, out: int, inverse: bool) -> None:
+        """The way back to real arrays overwrites its source."""
+        direction = [1 if inverse else -1] if self._kind in ("C2C", "Z2Z") else []
         work = self._device.allocate(max(1, self._work_bytes.value), stream)
         try:
             with self._running:
                 _call("cufftSetStream", self._plan, c_void_p(stream))
                 _call("cufftSetWorkArea", self._plan, c_void_p(work))
-                _call(f"cufftExec{self._kind}", self._plan, c_void_p(source), c_void_p(out))
+                _call(f"cufftExec{self._kind}", self._plan, c_void_p(source), c_void_p(out), *direction)
         finally:
             self._device.free(work, stream)
 

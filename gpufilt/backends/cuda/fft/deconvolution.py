@@ -58,7 +58,7 @@ class _ScriptSpace(Space):
         self._loaded, self._script, self._wanted_voxels, self._counts = loaded, script, wanted_voxels, counts
         self._device, self._dtype = loaded.loader.device, loaded.algorithm.stage.psf.dtype
         lengths = loaded.algorithm.lengths(shape)
-        self._spectra = spectra = Spectra(loaded.loader, lengths, self._dtype)
+        self._spectra = spectra = Spectra(loaded.loader, lengths, self._dtype, is_real=True)
         self._count = shape[0] if lengths[0] == 1 else 1
         self._room, self._psf = (script.allocate(n * spectra.spectrum_bytes) for n in (self._count, 1))
 

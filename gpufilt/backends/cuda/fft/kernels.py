@@ -1,4 +1,7 @@
-"""The kernels around the transforms. Each warp takes rows of a `Mosaic` in turn."""
+"""The kernels around the transforms. Each warp takes rows of a `Mosaic` in turn.
+
+Even threads have the real parts of a row, and odd ones the imaginary parts.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,14 +22,15 @@ from gpufilt.backends.cuda.windows.specs import KernelInput
 _THREADS = WARP * ROWS
 _SHARED = FINDINGS * _THREADS
 _LOADS = 8  # that a thread has under way at once
+_STRIDE = WARP // 2  # between a thread's voxels
 
 
 @device_function
 def _place(mosaic: Mosaic, row: int) -> tuple[int, int, int, bool]:
-    """Where in the box a row begins, and whether it has sums that do not wrap around."""
+    """Where in the box this thread's part of a row begins, and whether it has sums that are wanted."""
     plane, y = split(row, mosaic.length_y)
-    block, z = split(plane, mosaic.length_z)
-    line, across = split(block, mosaic.across)
+    pair, z = split(plane, mosaic.length_z)
+    line, across = split(2 * pair + (cuda.threadIdx.x & 1), mosaic.across)
     deep, down = split(line, mosaic.down)
     has_sums = z < mosaic.step_z and y < mosaic.step_y
     return deep * mosaic.step_z + z, down * mosaic.step_y + y, across * mosaic.step_x, has_sums
@@ -60,22 +64,21 @@ def build_gather(spec: specs.Gather) -> Callable[..., None]:
             in_box = z < mosaic.depth and y < mosaic.height
             stop = np.int32(min(mosaic.length_x, mosaic.width - left) if in_box else 0)
             plane, line = source.z_index[z if in_box else 0], source.y_index[y if in_box else 0]
-            start = advance(source.data, plane * source.z_stride + line * source.y_stride)
-            columns, out = advance(source.x_index, left), advance(blocks, row * mosaic.length_x)
-            for first in range(cuda.threadIdx.x, mosaic.length_x, WARP * _LOADS):
+            start = advance(source.data, max(plane, 0) * source.z_stride + max(line, 0) * source.y_stride)
+            columns, last = advance(source.x_index, left), np.int32(max(stop - 1, 0))
+            out = advance(blocks, 2 * row * mosaic.length_x + (cuda.threadIdx.x & 1))
+            for run in range(cuda.threadIdx.x >> 1, mosaic.length_x, _STRIDE * _LOADS):
+                # Every load is of some voxel, wanted or not, so that none waits for a branch.
                 for i in range(_LOADS):
-                    voxels[i] = 0
-                    if first + WARP * i < stop:
-                        column = columns[first + WARP * i]
-                        voxels[i] = (
-                            source.cval if (plane | line | column) < 0 else start[column * source.x_stride]
-                        )
+                    column = advance(columns, min(np.int32(run + _STRIDE * i), last))[0]
+                    voxel = advance(start, max(column, np.int32(0)) * source.x_stride)[0]
+                    voxels[i] = source.cval if np.int32(plane | line | column) < 0 else voxel
                 for i in range(_LOADS):
-                    has_nan |= voxels[i] != voxels[i]
-                    value = term(voxels[i]) if first + WARP * i < stop else work(0)
+                    x = np.int32(run + _STRIDE * i)
+                    has_nan |= (x < stop) & (voxels[i] != voxels[i])
+                    value = term(voxels[i]) if x < stop else work(0)
                     size = abs(value)
-                    above = value if value > above else above
-                    below = -value if -value > below else below
+                    above, below = max(above, value), max(below, -value)
                     finite = size if finite < size <= low else finite
                     if selects and unit:
                         value = value / unit if low < size <= high else work(0)
@@ -83,58 +86,60 @@ def build_gather(spec: specs.Gather) -> Callable[..., None]:
                         value = (
                             work(1) if low <= value <= high or (low != low and value != value) else work(0)
                         )
-                    if first + WARP * i < mosaic.length_x:
-                        out[first + WARP * i] = value
+                    if x < mosaic.length_x:
+                        out[2 * (run + _STRIDE * i)] = value
         _report(found, above, below, finite, 1 if has_nan else 0)
 
     return gather
 
 
 def build_multiply(spec: specs.Multiply) -> Callable[..., None]:
-    work, (_, load, store) = np.dtype(spec.work).type, movers(2, spec.work)
+    work, (_, load, store) = np.dtype(spec.work).type, movers(4, spec.work)
 
-    def multiply(spectra: Any, mask: Any, size: int, count: int, real_gain: Any, imaginary_gain: Any) -> None:
-        """`count` spectra by the mask's, whose parts have those gains. Neighbouring blocks share it."""
-        part, spectrum = split(cuda.blockIdx.x, count)
+    def multiply(
+        spectra: Any, mask: Any, pairs: int, count: int, real_gain: Any, imaginary_gain: Any
+    ) -> None:
+        """`count` spectra by the mask's, whose parts have those gains. A thread takes a pair of numbers."""
+        part, spectrum = split(cuda.blockIdx.x, count)  # so neighbouring blocks find the mask in the cache
         place = np.int64(part) * _THREADS + cuda.threadIdx.x
-        if place < size:
-            own, product = advance(spectra, 2 * (spectrum * size + place)), cuda.local.array(2, work)
-            a, b = load(own)
-            c, d = load(advance(mask, 2 * place))
-            c, d = c * real_gain, d * imaginary_gain
-            product[0], product[1] = a * c - b * d, a * d + b * c
-            store(own, product)
+        if place < pairs:
+            own, products = advance(spectra, 4 * (spectrum * pairs + place)), cuda.local.array(4, work)
+            values, factors = load(own), load(advance(mask, 4 * place))
+            for i in range(0, 4, 2):
+                a, b, c, d = values[i], values[i + 1], factors[i] * real_gain, factors[i + 1] * imaginary_gain
+                products[i], products[i + 1] = a * c - b * d, a * d + b * c
+            store(own, products)
 
     return multiply
 
 
 def build_scatter(spec: specs.Scatter) -> Callable[..., None]:
     work = np.dtype(spec.work).type
-    infinity = work(np.inf)
+    infinity, adds = work(np.inf), spec.adds
 
-    def scatter(blocks: Any, target: Strided, adds: int, numbers: Any, mosaic: Mosaic, found: Any) -> None:
-        """Stores the sums, or adds those above `least`. Finds the smallest, and the peak of all."""
-        floor, least, gain, other_gain = numbers
+    def scatter(blocks: Any, target: Strided, numbers: Any, mosaic: Mosaic, found: Any) -> None:
+        """Stores or adds the sums, with 0 for those from `low` to `high`. Finds the least, and the peak."""
+        low, high, gain, other_gain = numbers
         smallest, largest = infinity, work(0)
-        sums = cuda.local.array(_LOADS, work)
+        sums, earlier = cuda.local.array(_LOADS, work), cuda.local.array(_LOADS, work)
         for row in range(cuda.blockIdx.x * ROWS + cuda.threadIdx.y, mosaic.rows, cuda.gridDim.x * ROWS):
             z, y, left, has_sums = _place(mosaic, row)
             in_box = has_sums and z < mosaic.depth and y < mosaic.height
             stop = np.int32(min(mosaic.step_x, mosaic.width - left) if in_box else 0)
-            start = advance(blocks, row * mosaic.length_x)
+            start = advance(blocks, 2 * row * mosaic.length_x + (cuda.threadIdx.x & 1))
             out = advance(target.data, z * target.z_stride + y * target.y_stride + left * target.x_stride)
-            for first in range(cuda.threadIdx.x, mosaic.length_x, WARP * _LOADS):
+            for run in range(cuda.threadIdx.x >> 1, mosaic.length_x, _STRIDE * _LOADS):
                 for i in range(_LOADS):
-                    sums[i] = start[first + WARP * i] if first + WARP * i < mosaic.length_x else work(0)
+                    x = np.int32(run + _STRIDE * i)
+                    sums[i] = start[2 * (run + _STRIDE * i)] if x < mosaic.length_x else work(0)
+                    earlier[i] = out[x * target.x_stride] if adds and x < stop else work(0)
                 for i in range(_LOADS):
-                    value, place = sums[i], (first + WARP * i) * target.x_stride
-                    largest = abs(value) if abs(value) > largest else largest
-                    if first + WARP * i < stop:
-                        smallest = value if value < smallest else smallest
-                        if not adds:
-                            out[place] = value * gain if value > floor else work(0)
-                        elif abs(value) > least:
-                            out[place] = out[place] + value * gain * other_gain
+                    x, value = np.int32(run + _STRIDE * i), sums[i]
+                    largest = max(largest, abs(value))
+                    if x < stop:
+                        smallest = min(smallest, value)
+                        value = work(0) if low <= value <= high else value * gain * other_gain
+                        out[x * target.x_stride] = earlier[i] + value
         _report(found, -smallest, largest, 0, 0)
 
     return scatter
@@ -153,7 +158,7 @@ def build_inspect(spec: specs.Inspect) -> Callable[..., None]:
             z, y, left, has_sums = _place(mosaic, row)
             if lacks or not (has_sums and z < mosaic.depth and y < mosaic.height):
                 continue
-            for x in range(left + cuda.threadIdx.x, min(left + mosaic.step_x, mosaic.width), WARP):
+            for x in range(left + (cuda.threadIdx.x >> 1), min(left + mosaic.step_x, mosaic.width), _STRIDE):
                 if (
                     not lacks
                     and abs(sums.data[z * sums.z_stride + y * sums.y_stride + x * sums.x_stride]) < sum_level

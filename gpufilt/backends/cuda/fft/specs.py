@@ -13,9 +13,13 @@ FINDINGS = 4  # the maxima that each thread block reports
 
 
 class Mosaic(NamedTuple):
-    """Blocks of one shape, one after the other in memory, and their places in a box of the image."""
+    """Blocks of one shape, and their places in a box of the image.
 
-    rows: Any  # of all blocks
+    Each two are the real and imaginary parts of one array, since cuFFT is quickest on complex numbers. The
+    mask is real, so they do not mix.
+    """
+
+    rows: Any  # of all arrays
     length_z: Any
     length_y: Any
     length_x: Any
@@ -75,9 +79,10 @@ class Scatter(_Streaming):
 
     work: str
     target: str
+    adds: bool = False
 
     def argument_types(self) -> tuple[Any, ...]:
-        return Pointer(self.work), _strided(self.target), "int32", (self.work,) * 4, _MOSAIC, _FOUND
+        return Pointer(self.work), _strided(self.target), (self.work,) * 4, _MOSAIC, _FOUND
 
 
 @dataclass(frozen=True)

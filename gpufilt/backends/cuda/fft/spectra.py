@@ -12,28 +12,31 @@ from gpufilt.stencils.types import Triple
 
 
 class Spectra:
-    """For real arrays of one shape and type. Arrays are given by their addresses."""
+    """For arrays of one shape and type, given by their addresses. A complex one's spectrum may replace it."""
 
-    def __init__(self, loader: Loader, lengths: Triple, dtype: np.dtype) -> None:
-        self._loader, self._lengths, self._dtype = loader, lengths, dtype
-        self._size = math.prod(spectrum_shape(lengths))
+    def __init__(self, loader: Loader, lengths: Triple, dtype: np.dtype, is_real: bool) -> None:
+        self._loader, self._lengths = loader, lengths
+        real, complex_ = "RC" if dtype.itemsize == 4 else "DZ"
+        own = real if is_real else complex_
+        self._forward, self._back = f"{own}2{complex_}", f"{complex_}2{own}"
+        self._size = math.prod(spectrum_shape(lengths) if is_real else lengths)
         self.spectrum_bytes = 2 * self._size * dtype.itemsize
-        self._multiply = loader.kernel(spec := Multiply(dtype.name))
-        self._threads = spec.threads
+        self._spec = Multiply(dtype.name)
+        self._multiply = loader.kernel(self._spec)
 
     def forward(self, stream: int, arrays: int, spectra: int, count: int = 1) -> None:
-        cufft.transform(self._loader.device, self._lengths, count, self._dtype, False).run(
-            stream, arrays, spectra
-        )
+        transform = cufft.transform(self._loader.device, self._lengths, count, self._forward)
+        transform.run(stream, arrays, spectra, inverse=False)
 
     def filter(
         self, stream: int, arrays: int, spectra: int, mask: int, out: int, count: int, correlate: bool
     ) -> None:
         """`mask` is a spectrum, and `spectra` is room for those of the arrays."""
         self.forward(stream, arrays, spectra, count)
-        gain, grid = 1 / math.prod(self._lengths), (-(-self._size // self._threads) * count, 1, 1)
-        arguments = spectra, mask, self._size, count, gain, -gain if correlate else gain
-        self._loader.launch(self._multiply, grid, (self._threads, 1, 1), arguments, stream)
-        cufft.transform(self._loader.device, self._lengths, count, self._dtype, True).run(
-            stream, spectra, out
+        gain, threads, pairs = 1 / math.prod(self._lengths), self._spec.threads, self._size // 2
+        arguments = spectra, mask, pairs, count, gain, -gain if correlate else gain
+        self._loader.launch(
+            self._multiply, (-(-pairs // threads) * count, 1, 1), (threads, 1, 1), arguments, stream
         )
+        transform = cufft.transform(self._loader.device, self._lengths, count, self._back)
+        transform.run(stream, spectra, out, inverse=True)
