@@ -102,7 +102,7 @@ def _lower_step(step: Filter, plan: Lowering, keeps_scale: bool, calibrates: boo
     """The filter, its `--result` and its margin. A filter that keeps the scale works on stored values."""
     if calibrates and not keeps_scale:
         plan.calibrate_source()
-    source, filtered = plan.source, step.lower(plan).image
+    filtered, source = step.lower(plan).image, plan.source  # which the filter may have calibrated
     if calibrates and keeps_scale:
         if step.result != "filtered" or step.margin == "keep":
             source = plan.calibrated(source)

@@ -29,6 +29,7 @@ class Deconvolve(Filter):
     """
 
     heading = "Restoring"
+    takes_calibrated_options = True
     examples = (
         "cells.tif --psf bead.tif --psf-background auto --background 100 -o sharp.tif",
         "cells.tif --psf gauss:0.4x0.1x0.1um --iterations 40 -o sharp.tif",
@@ -58,16 +59,16 @@ class Deconvolve(Filter):
         if self.nan == "omit":
             raise OptionError("deconvolve cannot omit NaN", "Replace them first, and leave out --nan")
         _finite(self.background, "--background")
-        if not isinstance(self.psf, str):
+        if self.psf_background != "auto":
+            _finite(self.psf_background, "--psf-background")
+        if isinstance(self.psf, str):
+            self._named(self.psf, self.any_axes())
+        else:
             psfs.without_background(weights := self._weights(self.any_axes()), self._psf_background(weights))
-            return
-        self._named(self.psf, self.any_axes())
-        if self.psf_background == "auto" or _finite(self.psf_background, "--psf-background"):
-            raise OptionError(f"the PSF '{self.psf}' has no background", "Leave out --psf-background")
 
     def survey(self, dtype: DType, value_scale: tuple[float, float] | None) -> Survey[dict[str, Measured]]:
         yield from ()  # only the PSF is looked at
-        if self.psf_background != "auto":
+        if self.psf_background != "auto" or isinstance(self.psf, str):  # a name's weights follow the image
             return {}
         level = self._psf_background(self._weights(self.any_axes()))
         return {"psf_background": Measured(level, repr(level))}
@@ -93,6 +94,8 @@ class Deconvolve(Filter):
             psf = psfs.resampled(psf, side, step)
         details += [f"PSF resampled from {sizes}"] * bool(steps)
         background = _finite(self.background, "--background")
+        if plan.value_scale:  # whatever the output's type
+            plan.calibrate_source()
         image = plan.deconvolve(plan.source, psf, int(self.iterations), background)
         if self.dtype is not None:  # the stage itself cannot round
             image = plan.pointwise(lambda value: value + 0, image)

@@ -31,7 +31,7 @@ def unlike_voxels(weights: Any, axes: "WindowAxes") -> tuple[dict[int, float], s
     if not isinstance(weights, WeightsFile):
         return {}, ""
     shape = (1, 1, *weights.weights.shape)[-3:]
-    steps, words = {}, []
+    steps, before, after, along = {}, [], [], ""
     for side, (axis, place) in enumerate(zip(axes.sides, axes.order_for(shape), strict=True)):
         own, wanted = weights.voxel_size.get("ZYX"[place]), axes.spacing.get(axis)
         if (
@@ -42,8 +42,10 @@ def unlike_voxels(weights: Any, axes: "WindowAxes") -> tuple[dict[int, float], s
             and not math.isclose(own, wanted, rel_tol=0.01)
         ):
             steps[side] = wanted / own
-            words.append(f"{own:.4g} to {wanted:.4g} um along {axis}")
-    return steps, " and ".join(words)
+            before.append(f"{own:.4g}")
+            after.append(f"{wanted:.4g}")
+            along += axis
+    return steps, along and f"{'x'.join(before)} to {'x'.join(after)} um along {along}"
 
 
 def read_mask(word: str, flag: str, context: Context) -> str | WeightsFile:

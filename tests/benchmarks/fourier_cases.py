@@ -10,9 +10,9 @@ from tests.benchmarks.cpu_cases import installed
 from tests.benchmarks.gpu_cases import has_gpu, image_of
 from tests.benchmarks.harness import Case, Target, noise
 
-SIDES = {2: (3, 15, 31, 45, 63, 85, 127, 255), 3: (3, 9, 11, 15, 21, 31, 45, 63)}
+SIDES = {2: (3, 31, 45, 85, 255), 3: (3, 11, 15, 31, 63)}
 GOALS = {(2, 85): 30, (3, 31): 18}  # Gvoxel/s
-MOST_DIRECT_TAPS = 4000  # beyond which direct sums only make the benchmark slow
+MOST_DIRECT_TAPS = 1400  # beyond which direct sums only make the benchmark slow
 
 
 def with_goal(result, contender, goal):
@@ -77,7 +77,7 @@ def deconvolution(backend, shape, side, iterations):
 def cases():
     table = "Deconvolution, an iteration"
     for shape in (64, 256, 256), (2048, 2048):
-        measure = functools.partial(deconvolution, "cpu", shape, 31, 10)
+        measure = functools.partial(deconvolution, "cpu", shape, 31, 5)
         yield Case(table, f"CPU {'x'.join(map(str, shape))}, PSF 31", measure, (Target("scikit-image", 2.5),))
     if not has_gpu():
         return

@@ -5,9 +5,14 @@ from numpy.testing import assert_allclose
 from scipy import ndimage, signal
 
 import gpufilt as library
-from gpufilt.backends.base import IN_BLOCKS
+from gpufilt.backends.base import IN_BLOCKS, Tuning
+from gpufilt.backends.cpu.backend import CpuBackend
 from gpufilt.cli.display import Display
 from gpufilt.engine import planner
+from gpufilt.filters.chains import lower
+from gpufilt.filters.deconvolve import Deconvolve
+from gpufilt.filters.pipeline import ImageKind
+from gpufilt.stencils.regions import Block
 from tests.cli.support import files_here
 
 SIGMA = 1.5, 1.2, 1.2
@@ -107,7 +112,10 @@ def test_a_psf_is_resampled_after_its_background_is_measured(gpufilt):
     save("in.tif", image, 0.2)
     save("psf.tif", 1e6 * bead(np.multiply(SIGMA, 2), (14, 12, 12)) + 100, 0.1)
     done = gpufilt("deconvolve in.tif --psf psf.tif --psf-background auto --iterations 5 --json -o out.tif")
-    assert "resampled from 0.1 to 0.2 um along Z" in done.stderr and not done.lines[0]["warnings"]
+    assert (
+        "resampled from 0.1x0.1x0.1 to 0.2x0.2x0.2 um along ZYX" in done.stderr
+        and not done.lines[0]["warnings"]
+    )
     assert done.lines[0]["steps"][0]["measured"] == {"psf_background": [pytest.approx(100, abs=0.01)]}
     assert "--psf-background 100." in gpufilt("info --history out.tif").stdout
     expected = library.deconvolve(image, bead(radius=(7, 6, 6)), iterations=5)
@@ -155,3 +163,19 @@ def test_convolve_reports_its_method(gpufilt, method, mask, used):
         f"convolve in.npy --mask {mask} --method {method} --backend cpu --json -o out.npy"
     ).lines
     assert report["steps"][0]["method"] == used
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint16"])
+def test_the_background_is_in_calibrated_values(dtype):
+    kind = ImageKind("YX", np.dtype("uint16"), value_scale=(2, -100))
+    (plan,) = lower([Deconvolve(psf="gauss:1", background=50, dtype=dtype)], kind).plans
+    result = np.empty((9, 9), dtype)
+    CpuBackend(Tuning()).filter(plan, Block.of_whole(np.full((9, 9), 500, np.uint16)), Block.of_whole(result))
+    assert_allclose(result, 850, rtol=1e-4)
+
+
+def test_a_dask_array_measures_the_psf_and_overlaps_its_chunks():
+    image, psf = dense_phantom((8, 90, 40)), 1e4 * bead() + 100
+    lazy = pytest.importorskip("dask.array").from_array(image, (8, 45, 40))
+    whole, parts = (library.deconvolve(each, psf, psf_background="auto") for each in (image, lazy))
+    assert_allclose(parts.compute(), whole, atol=0.01 * whole.max())

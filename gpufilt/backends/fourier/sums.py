@@ -64,7 +64,7 @@ class Blocks(Protocol):
     def transform(self) -> tuple[Extremes, float, float]:
         """Make all sums by one transform in the compute type. Negative ones are 0 if no term is negative.
 
-        Returns also the least magnitude of a sum, and the largest of all that the transform gave, both
+        Returns also the least sum, and the largest magnitude of all that the transform gave, both
         for weights that are divided by their magnitude.
         """
 
@@ -112,6 +112,8 @@ class FourierSums:
         peak = max(found.above, found.below)
         if found.has_nan or not _SAFE[0] < peak < _SAFE[1]:
             return not (found.has_nan or peak)
+        if not math.isfinite(most):
+            return False
         if found.below or not self.is_positive:
             most += self._norm * peak  # terms that cancel leave their rounding behind
         level = most / _RANGE[self.stage.compute]

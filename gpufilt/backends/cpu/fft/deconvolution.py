@@ -19,7 +19,7 @@ from gpufilt.stencils.regions import Shape, cut
 from gpufilt.stencils.stages import Deconvolution, Pointwise, Stage
 from gpufilt.stencils.types import Triple
 
-_SLICE_VOXELS = 1 << 16
+_SLICE_VOXELS = 1 << 17
 _NANOSECONDS = 4
 _ARRAYS = 5  # three images and two spectra
 
@@ -80,10 +80,10 @@ class _HostSpace(Space):
         self._stages[signature].run(sources, out, origin)
 
     def keep_psf(self, padded: np.ndarray) -> None:
-        self._psf = np.empty_like(self._spectrum)
+        self._psf: dict[int, np.ndarray] = {}  # by the start of each slice, which is then contiguous
 
         def finish(part: Any) -> None:
-            self._psf[part] = fft().fft(self._spectrum[part], axis=self._outer)
+            self._psf[part[-1].start] = fft().fft(self._spectrum[part], axis=self._outer)
 
         self._transform_inner_axes(padded)
         self._in_slices(self._outer + 1, finish)
@@ -92,8 +92,9 @@ class _HostSpace(Space):
         outer, (depth, height, _) = self._outer, self._shape
 
         def along_outer_axis(part: Any) -> None:
-            lines = fft().fft(self._spectrum[part], axis=outer)
-            lines *= self._psf[part].conj() if correlate else self._psf[part]
+            lines = fft().fft(self._spectrum[part].copy(), axis=outer, overwrite_x=True)
+            psf = self._psf[part[-1].start]
+            lines *= psf.conj() if correlate else psf
             self._spectrum[part] = fft().ifft(lines, axis=outer, overwrite_x=True)
 
         def back(part: Any) -> None:

@@ -60,21 +60,22 @@ class _HostBlock:
     def transform(self) -> tuple[Extremes, float, float]:
         block, mask = self._block, self._mask
         low, high = float(block.min()), float(block.max())
-        self.sums = np.empty_like(block[self.valid])
         if self._has_nan or not math.isfinite(low) or not math.isfinite(high):
             above, below = np.fmax.reduce(block, None, initial=0), -np.fmin.reduce(block, None, initial=0)
             finite = _largest_up_to(block, float(np.finfo(block.dtype).max))
             return Extremes(above, below, finite, self._has_nan or math.isnan(low)), 0, 0
-        everything = self._correlator.transformed(block, mask.all_weights)
-        self._unscaled = sums = everything[self.valid]
-        least, most = max(0, float(sums.min())), max(float(everything.max()), -float(everything.min()))
-        np.multiply(sums, mask.magnitude, out=self.sums)
-        if not least and mask.is_positive and low >= 0:
-            np.maximum(self.sums, 0, out=self.sums)
-        return Extremes(max(high, 0), max(-low, 0), max(high, -low), False), least, most
+        everything = self._correlator.transformed(block, mask.all_weights._replace(unit=1))
+        self.sums = sums = everything[self.valid]
+        least, most = float(sums.min()), float(everything.max())
+        if not mask.is_positive or low < 0:
+            most = max(most, -float(everything.min()))
+        elif least <= 0:
+            np.maximum(sums, 0, out=sums)
+        found = Extremes(max(high, 0), max(-low, 0), max(high, -low), False)
+        return found, least / mask.magnitude, most / mask.magnitude
 
     def windows_hold(self, level: float) -> bool:
-        lacking, small = abs(self._unscaled) < level, abs(self._block) < level
+        lacking, small = abs(self.sums) < level * self._mask.magnitude, abs(self._block) < level
         for z, y, x in self._mask.samples:
             lacking &= small[z:, y:, x:][self.valid]
             if not lacking.any():
@@ -83,7 +84,7 @@ class _HostBlock:
 
     def add(self, term: Term, is_first: bool) -> Extremes:
         if is_first:
-            self._unscaled = self.sums = np.zeros_like(self.sums)
+            self.sums = np.zeros_like(self._block[self.valid])
         sums = self._correlator.transformed(_seen(self._block, term.voxels), term.weights)[self.valid]
         counts = abs(sums) > term.noise
         for gain in term.gains:

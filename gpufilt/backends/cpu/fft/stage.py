@@ -39,7 +39,7 @@ def suits(stage: Linear) -> bool:
 
 def _moderate_size(window: Triple) -> int:
     taps = math.prod(window)
-    return max(_BLOCK_VOXELS, min(16 * taps, 16 * _BLOCK_VOXELS), 3 * taps)
+    return max(_BLOCK_VOXELS, min(96 * taps, 4 * _BLOCK_VOXELS), min(16 * taps, 16 * _BLOCK_VOXELS), 3 * taps)
 
 
 def _cost(window: Triple, lengths: Triple, count: int) -> tuple[int, float]:

@@ -131,8 +131,6 @@ class _Batches:
 
     def windows_hold(self, level: float) -> bool:
         sums, target = self._loaded.sums, self._target
-        if self._needs_bands:
-            return False
         spec = specs.Inspect(self._source.dtype.name, target.dtype.name)
         samples, levels = (self._loaded.samples.address, len(sums.samples)), (level * sums.magnitude, level)
         self._launch(spec, 1, *self._input, target.address, *target.strides, *samples, *levels, *self._sums)

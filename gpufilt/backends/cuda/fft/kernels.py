@@ -65,7 +65,7 @@ def build_gather(spec: specs.Gather) -> Callable[..., None]:
             stop = np.int32(min(mosaic.length_x, mosaic.width - left) if in_box else 0)
             plane, line = source.z_index[z if in_box else 0], source.y_index[y if in_box else 0]
             start = advance(source.data, max(plane, 0) * source.z_stride + max(line, 0) * source.y_stride)
-            columns, last = advance(source.x_index, left), np.int32(max(stop - 1, 0))
+            columns, last = advance(source.x_index, left), np.int32(stop - 1 if stop > 0 else 0)
             out = advance(blocks, 2 * row * mosaic.length_x + (cuda.threadIdx.x & 1))
             for run in range(cuda.threadIdx.x >> 1, mosaic.length_x, _STRIDE * _LOADS):
                 # Every load is of some voxel, wanted or not, so that none waits for a branch.
