@@ -28,7 +28,7 @@ _BATCH_VOXELS = 1 << 27  # enough to hide the wait for each batch's findings
 
 
 def _cost(window: Triple, lengths: Triple, count: int) -> tuple[int, float]:
-    """Passes through memory, measured on an H100. The mask's transform costs about as much as a block."""
+    """Roughly, passes through memory. The mask's transform costs about as much as a block."""
     size, (depth, height, width) = math.prod(lengths), lengths
     slowness = 1 + 0.04 * sum(length.bit_count() > 1 for length in lengths)
     slowness += 0.25 * ((depth > 1024) + (height > 1024) + (width > 2048)) + 16 / width
