@@ -117,6 +117,16 @@ def against_script(backend, peer, shape, runs):
 
 
 @in_temporary_folder
+def compressed(backend, compression):
+    """Shot noise, as from a camera, compressed on the way in and on the way out."""
+    planes = np.random.default_rng(0).poisson(200, (8, 1024, 1024)).astype("uint16")
+    tifffile.imwrite("in.tif", np.tile(planes, (8, 1, 1)), compression=compression, metadata={"axes": "ZYX"})
+    line = f"median in.tif -d out --compression {compression}"
+    lines = {"gpufilt": line, "one thread": f"{line} --threads 1"}
+    return Result(race_processes({name: gpufilt(line, backend) for name, line in lines.items()}, runs=3))
+
+
+@in_temporary_folder
 def first_compile(backend, dtype, line):
     save_stack("in.tif", (16, 128, 128), dtype)
     for shape in (7, 7, 7), (85, 85):
@@ -169,8 +179,11 @@ def cases():
     for backend in (name for name, usable, _ in survey() if usable):
         for size, peer, shape, runs, ratio in races[backend]:
             measure = functools.partial(against_script, backend, peer, shape, runs)
-            goal = Target(f"{peer} script", ratio)
-            yield Case(f"Whole command, {backend}", f"median 3, {size} uint16 TIFF", measure, (goal,))
+            goals = Target(f"{peer} script", ratio), *[Target("cp", round(1 / 1.3, 3))] * (backend == "cuda")
+            yield Case(f"Whole command, {backend}", f"median 3, {size} uint16 TIFF", measure, goals)
+        for compression in ("zlib", "zstd") if importlib.util.find_spec("imagecodecs") else ("zlib",):
+            measure = functools.partial(compressed, backend, compression)
+            yield Case(f"Compressed TIFF, {backend}", f"median 3, 128 MiB, {compression}", measure)
         measure = functools.partial(many_small_files, backend)
         yield Case("Batches", f"200 files of 8x64x64, {backend}", measure, (Target("one file", 1 / 5),))
         for name, (dtype, line) in FIRST_COMPILES.items():

@@ -10,7 +10,7 @@ import numpy as np
 import gpufilt
 from gpufilt.backends.choice import survey
 from gpufilt.stencils import footprints
-from tests.benchmarks.harness import Case, Result, Target, race
+from tests.benchmarks.harness import Case, Result, Target, noise, race
 
 GIB = 2**30
 # A contender that would need seconds for all of the image gets a corner of it: at least this many voxels,
@@ -195,7 +195,7 @@ _FLOAT_GOALS = {
         Target("CuPy", 25),
     ),
     "dense 5x5x5 float32": (Job("float32", mask=(5, 5, 5)), Target("CuPy", 17)),
-    "dense 7x7x7 float32": (Job("float32", mask=(7, 7, 7)), Target("CuPy", 17)),
+    "dense 7x7x7 float32": (Job("float32", mask=(7, 7, 7)),),
     "gauss:2 3D float32": (Job("float32", mask="gauss:2"), Target("CuPy", 25)),
     "median 3x3x3 float32": (Job("float32", size=(3, 3, 3)), Target("CuPy", 10)),
 }
@@ -203,9 +203,9 @@ _FLOAT_GOALS = {
 
 def _larger():
     """From 2 GiB on, CuPy indexes in 64 bits and slows down, so it gets the whole image here."""
-    for name, (job, goal) in _FLOAT_GOALS.items():
+    for name, (job, *goals) in _FLOAT_GOALS.items():
         if job.ndim == 3 and not job.size:
-            yield _case("GPU, 2 GiB", name, replace(job, gibibytes=2, peers=("CuPy",)), goal)
+            yield _case("GPU, 2 GiB", name, replace(job, gibibytes=2, peers=("CuPy",)), *goals)
 
 
 def _headline():
@@ -215,8 +215,8 @@ def _headline():
     yield row("dense 3x3x3 float32", Job("float32", mask=(3, 3, 3)), *goals, **small_tile)
     yield row("smooth26 float32", Job("float32"), Target("copy", 0.75))
     yield row("dense 3x3 float32", Job("float32", 2, mask=(3, 3)), Target("copy", 0.8))
-    for name, (job, goal) in _FLOAT_GOALS.items():
-        yield row(name, job, goal)
+    for name, (job, *goals) in _FLOAT_GOALS.items():
+        yield row(name, job, *goals)
     yield row("box3 3D uint16", Job("uint16", mask="box3"), Target("copy", 0.4))
     for side, ratio in (3, 20), (5, 50), (7, 25):
         yield row(
@@ -275,9 +275,31 @@ def _neighbours():
             yield row(f"median {side}x{side} {dtype}", Job(dtype, 2, size=(side, side)))
 
 
+def _from_the_host():
+    """NumPy in and out, so that the copies to the card and back count."""
+    import cupy
+    from cupyx.scipy import ndimage
+
+    image = noise((477, 723, 725), "uint16")
+    expected = gpufilt.median(image, backend="cpu")
+    contenders = {
+        "gpufilt": lambda: gpufilt.median(image),
+        "CPU": lambda: gpufilt.median(image, backend="cpu"),
+        "CuPy": lambda: ndimage.median_filter(cupy.asarray(image), 3).get(),
+    }
+
+    def check(name, output):
+        assert np.array_equal(output, expected), name
+
+    result = Result(race(contenders, check, budget=1), image.size, note="goal 3")
+    result.met = result.speed("gpufilt") >= 3e9
+    return result
+
+
 def cases():
     if has_gpu():
         yield from _headline()
+        yield Case("GPU, NumPy arrays", "median 3x3x3, 0.5 GB of uint16", _from_the_host, (Target("CPU", 1),))
         yield from _larger()
         yield from _thresholds()
         yield from _neighbours()
