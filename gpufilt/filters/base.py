@@ -175,4 +175,6 @@ class Filter(Declared):
 def _listed(value: Any) -> list[Any]:
     if isinstance(value, str):
         return list(value.split(",")) if "," in value else [value]
+    if getattr(value, "ndim", None) == 0:  # such as the std() of an xarray or a tensor
+        return [value.item()]
     return list(value) if isinstance(value, Iterable) else [value]

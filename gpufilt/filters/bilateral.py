@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from gpufilt.errors import OptionError
-from gpufilt.filters.denoising import AUTO, Denoising, check_voxels
+from gpufilt.filters.denoising import AUTO, Denoising
 from gpufilt.filters.options import option
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Bilateral(Denoising):
     def likeness(self, axes: WindowAxes, level: float) -> Likeness:
         import numpy as np
 
-        from gpufilt.stencils.limits import MEAN_VOXELS, check_window
+        from gpufilt.stencils.limits import MEAN_VOXELS, check_voxels, check_window
         from gpufilt.stencils.means import Likeness
 
         (sigma,) = self.extents
@@ -54,7 +54,7 @@ class Bilateral(Denoising):
         box = tuple(2 * math.ceil(min(2 * deviation, 1e18)) + 1 for deviation in deviations)
         check_window(box)
         axes.check(box, "the window")
-        check_voxels(box, MEAN_VOXELS, "the window")
+        check_voxels(math.prod(box), MEAN_VOXELS)
         z, y, x = np.ix_(
             *(
                 (np.arange(side) - side // 2) / max(deviation, 1e-9)

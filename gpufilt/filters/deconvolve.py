@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpufilt.errors import LimitError, OptionError
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from gpufilt.stencils.extents import WindowAxes
     from gpufilt.stencils.masks import Mask
     from gpufilt.stencils.percentiles import Survey
+
+_CHECK_SIZES = "Check the voxel sizes with gpufilt info"
 
 
 class Deconvolve(Filter):
@@ -89,10 +92,13 @@ class Deconvolve(Filter):
             )
         details = [f"{self.iterations} iteration{'s' * (self.iterations > 1)}"]
         steps, sizes = unlike_voxels(self.psf, plan.axes)
-        for side, step in steps.items():
-            _check_size(psf.size / step)
-            psf = psfs.resampled(psf, side, step)
-        details += [f"PSF resampled from {sizes}"] * bool(steps)
+        if steps:
+            details.append(resampled := f"PSF resampled from {sizes}")
+            _check_size([length / steps.get(side, 1) for side, length in enumerate(psf.shape)], resampled)
+            for side in sorted(steps, key=lambda side: -steps[side]):  # it shrinks before it grows
+                psf = psfs.resampled(psf, side, steps[side])
+            if psf.size == 1:
+                plan.axes.warnings.append(f"The {resampled} is one voxel, and undoes no blur. {_CHECK_SIZES}")
         background = _finite(self.background, "--background")
         if plan.value_scale:  # whatever the output's type
             plan.calibrate_source()
@@ -106,7 +112,7 @@ class Deconvolve(Filter):
 
         if isinstance(self.psf, str):
             mask = self._named(self.psf, axes)
-            _check_size(math.prod(mask.shape))
+            _check_size(mask.shape, "PSF")
             return mask.dense().factors[0]
         weights = window_array(self.psf, "PSF").astype(float)
         return weights.transpose(axes.order_for(weights.shape))
@@ -138,11 +144,12 @@ def _finite(typed: Any, flag: str) -> float:
     raise OptionError(f"{flag} must be a finite number, not '{typed}'", "Write it as in 100")
 
 
-def _check_size(weights: float) -> None:
-    from gpufilt.stencils.limits import PSF_WEIGHTS
+def _check_size(shape: Sequence[float], what: str) -> None:
+    from gpufilt.stencils.limits import PSF_WEIGHTS, WINDOW_AXIS
 
-    if weights > PSF_WEIGHTS:
+    if math.prod(shape) > PSF_WEIGHTS or max(shape) > WINDOW_AXIS:
         raise LimitError(
-            f"the PSF would have {weights:,.0f} weights; the limit is {PSF_WEIGHTS:,}",
-            "Use a narrower one, and check the voxel sizes",
+            f"the {what} would be {'x'.join(f'{side:.0f}' for side in shape)} voxels; "
+            f"the limit is {PSF_WEIGHTS:,} in all, and {WINDOW_AXIS:,} on an axis",
+            f"{_CHECK_SIZES}, or use a narrower PSF",
         )

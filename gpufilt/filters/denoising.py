@@ -62,7 +62,7 @@ class Denoising(Filter):
     def lower(self, plan: Lowering) -> Lowered:
         if self._level == 0:
             plan.axes.warnings.append(
-                f"{self.name} found no noise, as in a constant image, and copied the voxels"
+                f"{self.name} found no noise, as in a constant image or channel, and copied those voxels"
             )
             return Lowered(plan.copy(plan.source), True)
         return Lowered(plan.weighted_mean(plan.source, self.likeness(plan.axes, self._level or 1)), True)
@@ -86,14 +86,6 @@ def positive(typed: Any, flag: str, other_words: str = "") -> float:
     if not 1e-60 <= value <= 1e60:  # squares of their products must fit a float64
         raise LimitError(f"{flag} is {typed}, outside the limits of 1e-60 and 1e60", "Scale the image first")
     return value
-
-
-def check_voxels(box: tuple[int, ...], most: int, what: str) -> None:
-    if math.prod(box) > most:
-        raise LimitError(
-            f"{what} holds {math.prod(box):,} voxels, over the limit of {most:,}",
-            "Use a smaller one, or bin the image first",
-        )
 
 
 class Roughness(Filter):

@@ -37,6 +37,7 @@ class Lowering:
         self._widths: tuple[Shape, Shape] | None = None  # of the margin
         self.omits_nan = step.nan == "omit" and dtype.kind == "f"
         self._nodes, self._image_axes, self._margin, self._number = nodes, image_axes, step.margin, number
+        self._asked_mode = step.mode
         # Under a margin no stored voxel reads the border, and blocks need not wrap.
         self._border: dict[str, Any] = {
             "mode": "nearest" if step.margin else step.mode,
@@ -74,7 +75,8 @@ class Lowering:
 
     def deconvolve(self, image: int, psf: np.ndarray, iterations: int, background: float) -> int:
         stage = Deconvolution((psf / psf.sum()).astype(self.compute, "C"), iterations, background)
-        return self.add(self._bordered(stage), image, dtype=self.compute)
+        # Its iterations carry the border past any margin.
+        return self.add(replace(self._bordered(stage), mode=self._asked_mode), image, dtype=self.compute)
 
     def sum(self, image: int, stage: Linear) -> int:
         """Omitting NaN, it is the sum over the other voxels divided by that of their weights."""

@@ -1,11 +1,13 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import TYPE_CHECKING, Any
 
 from gpufilt.errors import OptionError
-from gpufilt.filters.denoising import AUTO, Denoising, check_voxels, positive
+from gpufilt.filters.denoising import AUTO, Denoising, positive
 from gpufilt.filters.options import number, option
+from gpufilt.stencils.limits import MEAN_VOXELS, PATCH_VOXELS, check_voxels, check_window
 
 if TYPE_CHECKING:
     from gpufilt.stencils.extents import Extent, ExtentLike, WindowAxes
@@ -48,7 +50,6 @@ class Nlmeans(Denoising):
     def likeness(self, axes: WindowAxes, level: float) -> Likeness:
         import numpy as np
 
-        from gpufilt.stencils.limits import MEAN_VOXELS, PATCH_VOXELS, check_window
         from gpufilt.stencils.means import Likeness
 
         strength = positive(self.strength, "--strength")
@@ -65,5 +66,5 @@ def _odd_box(extent: Extent, flag: str, axes: WindowAxes, most: int) -> Triple:
         raise OptionError(
             f"{flag} is even, and so has no centre", "Use an odd size on every axis: 2 * radius + 1"
         )
-    check_voxels(box, most, flag)
+    check_voxels(math.prod(box), most, flag)
     return box

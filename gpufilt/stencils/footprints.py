@@ -5,14 +5,14 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpufilt.errors import InputError, LimitError, OptionError
-from gpufilt.stencils.limits import MEDIAN_VOXELS
+from gpufilt.errors import InputError, OptionError
+from gpufilt.stencils.limits import MEDIAN_VOXELS, check_voxels
 from gpufilt.stencils.masks import window_array
 from gpufilt.stencils.types import Triple
 
 
 def box(window: Triple, limit: int = MEDIAN_VOXELS) -> np.ndarray:
-    _check_count(math.prod(window), limit)
+    check_voxels(math.prod(window), limit)
     return np.ones(window, bool)
 
 
@@ -20,7 +20,7 @@ def ball(window: Triple, limit: int = MEDIAN_VOXELS, leeway: int = 0) -> np.ndar
     """The ellipsoid whose semi-axes are `(window - 1) / 2`. `leeway` is added to a circle's `r²`."""
     check_ball(window)
     # A ball fills over a quarter of its box, so a huge one is refused without being built.
-    _check_count(math.prod(window) // 4, limit)
+    check_voxels(math.prod(window) // 4, limit)
     radii = [max(1, side // 2) for side in window]
     # Integers, because voxels that lie exactly on the surface are inside.
     scale = math.prod(radii)
@@ -54,13 +54,5 @@ def from_array(array: ArrayLike, limit: int = MEDIAN_VOXELS) -> np.ndarray:
     footprint = window_array(array, "footprint") != 0
     if not footprint.any():
         raise InputError("the footprint is empty", "Mark the voxels inside it with non-zero values")
-    _check_count(int(footprint.sum()), limit)
+    check_voxels(int(footprint.sum()), limit)
     return footprint
-
-
-def _check_count(voxels: int, limit: int) -> None:
-    if voxels > limit:
-        raise LimitError(
-            f"the window is over this filter's limit of {limit:,} voxels",
-            "Use a smaller one, or bin the image first",
-        )

@@ -13,11 +13,18 @@ ITERATIONS = 100_000
 RECIPE_STEPS = 100
 RECIPE_BYTES = 1 << 20
 
+_USE_LESS = "Use a smaller one, or bin the image first"
+
 
 def check_window(window: tuple[float, ...]) -> None:
     if max(window) > WINDOW_AXIS:
         raise LimitError(
             f"the window is {min(max(window), 1e300):,.10g} voxels long, "
             f"over the limit of {WINDOW_AXIS:,} on an axis",
-            "Use a smaller one, or bin the image first",
+            _USE_LESS,
         )
+
+
+def check_voxels(voxels: int, limit: int, what: str = "the window") -> None:
+    if voxels > limit:
+        raise LimitError(f"{what} is over this filter's limit of {limit:,} voxels", _USE_LESS)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from gpufilt.errors import InputError
-from gpufilt.stencils.limits import check_window
 
 
 def median_of_faces(psf: np.ndarray) -> float:
@@ -44,7 +43,6 @@ def resampled(psf: np.ndarray, axis: int, step: float) -> np.ndarray:
 
     side = psf.shape[axis]
     edges = np.arange(side + 1) - side // 2 - 0.5
-    check_window((side / step,))
     radius = int(np.ceil(-edges[0] / step - 0.5 - 1e-6))
     new_edges = (np.arange(-radius, radius + 2) - 0.5) * step
     light_before = np.insert(psf.cumsum(axis), 0, 0, axis)

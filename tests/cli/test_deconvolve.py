@@ -123,6 +123,28 @@ def test_a_psf_is_resampled_after_its_background_is_measured(gpufilt):
     assert "voxels differ from the image's" in gpufilt("convolve in.tif --mask psf.tif -o blurred.tif").stderr
 
 
+def test_a_psf_whose_voxel_size_is_far_off_is_pointed_out(gpufilt):
+    save("in.tif", np.ones((4, 9, 9)), 0.2)
+    save("coarse.tif", bead(), 100)
+    save("fine.tif", bead(), 0.001)
+    refusal = gpufilt("deconvolve in.tif --psf coarse.tif -o out.tif", status=1).stderr
+    assert "from 100 to 0.2 um along Z" in refusal and "4500x4500x4500" in refusal
+    assert "is one voxel" in gpufilt("deconvolve in.tif --psf fine.tif -o out.tif").stderr
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap"])
+def test_a_margin_changes_no_voxel_inside_it(mode):
+    image = dense_phantom((10, 20, 22))
+    expected = np.pad(library.deconvolve(image, bead(), mode=mode)[4:-4, 4:-4, 4:-4], 4)
+    assert_allclose(library.deconvolve(image, bead(), mode=mode, margin="zero"), expected, rtol=1e-4)
+
+
+def test_a_number_may_be_an_array_with_no_axes():
+    image = dense_phantom((10, 20, 22))
+    given, plain = (library.deconvolve(image, bead(), background=each) for each in (np.array(9.0), 9))
+    assert_allclose(given, plain)
+
+
 def test_a_peak_away_from_the_centre_gets_a_warning(caplog):
     library.deconvolve(np.ones((9, 9, 9)), bead()[:8, :8, :8], iterations=1)
     assert not caplog.text
