@@ -128,7 +128,7 @@ def test_a_psf_whose_voxel_size_is_far_off_is_pointed_out(gpufilt):
     save("coarse.tif", bead(), 100)
     save("fine.tif", bead(), 0.001)
     refusal = gpufilt("deconvolve in.tif --psf coarse.tif -o out.tif", status=1).stderr
-    assert "from 100 to 0.2 um along Z" in refusal and "4500x4500x4500" in refusal
+    assert "from 100x100x100 to 0.2x0.2x0.2 um" in refusal and "4500x4500x4500" in refusal
     assert "is one voxel" in gpufilt("deconvolve in.tif --psf fine.tif -o out.tif").stderr
 
 
