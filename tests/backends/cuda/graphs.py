@@ -92,3 +92,18 @@ def check_part_of_chain(seed, shape, backend):
     ]
     np.testing.assert_array_equal(canvas[0], canvas[1])
     assert outcomes[0].counts == outcomes[1].counts and len(outcomes[0].counts) == 2
+
+
+def check_long_rows_at_any_alignment(dtype, backend):
+    """The source's halo keeps its rows apart, and shifts each against the output's."""
+    image = oracle.random_image(np.random.default_rng(0), (1, 3, 600), dtype)
+    shift = plan_of(Convolve(mask=np.eye(3)[None, :1], dtype=dtype), image.dtype).nodes[0]
+    total = Node(pointwise_stage(lambda v, f: v + f, 2, FLOAT32), (0, 1), image.dtype)
+    plan, region = Plan("ZYX", image.dtype, (shift, total)), (range(1), range(3), range(4, 4 + 547))
+    outs = np.zeros((2, *shape_of(region)), dtype)
+    ours, theirs = (
+        each.filter(plan, Block.of_whole(image), Block(out, region, image.shape))
+        for each, out in zip((backend, open_backend("cpu", Tuning())), outs, strict=True)
+    )
+    np.testing.assert_array_equal(*outs)
+    assert outs.any() and ours.counts == theirs.counts

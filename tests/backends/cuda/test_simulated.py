@@ -145,6 +145,11 @@ def test_pointwise_stage(name):
     graphs.formula_scenario(name, (2, 3, 19)).check(Simulator(Tuning("global")))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_long_rows_at_any_alignment(dtype):
+    graphs.check_long_rows_at_any_alignment(dtype, Simulator(Tuning("global")))
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_parts_of_a_chain_on_strided_blocks(seed):
     graphs.check_part_of_chain(seed, (2, 3, 4, 9), Simulator(Tuning(tile=(3,))))
