@@ -97,7 +97,7 @@ class FourierSums:
         omits, is_first = found.has_nan and self.stage.reads != "value", True
         for weights in self._weight_bands() if omits else [self.all_weights]:
             high = found.finite or 1
-            while high > 0:
+            while high:
                 band = Reading(high / (_OMITTING_RANGE if omits else _RANGE[FLOAT64]), high, high)
                 high = blocks.add(Term(band, weights, _ROUNDING, (weights.unit, band.unit)), is_first).finite
                 is_first = False

@@ -107,3 +107,13 @@ def check_long_rows_at_any_alignment(dtype, backend):
     )
     np.testing.assert_array_equal(*outs)
     assert outs.any() and ours.counts == theirs.counts
+
+
+def check_copy(dtype, backend):
+    """With the ends of the type, and a float's NaN, negative zero and least value."""
+    dtype = np.dtype(dtype)
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    odd = [np.nan, -0.0, -np.inf, limits.smallest_subnormal] if dtype.kind == "f" else [limits.max - 1]
+    image = np.array([[[limits.min, limits.max, *odd]]], dtype)
+    result, _ = Scenario(Plan("ZYX", dtype, (Node(COPY, (0,), dtype),)), image, None).run(backend)
+    assert result.tobytes() == image.tobytes()

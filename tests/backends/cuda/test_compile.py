@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gpufilt.backends.base import Tuning
+from gpufilt.backends.cuda.fft import specs as fft
 from gpufilt.backends.cuda.windows.stepping import Stepping
 from tests.backends.cuda.graphs import FORMULAS, formula_scenario
 from tests.backends.cuda.kinds import KINDS, PATCH_KINDS, kernels_of
@@ -54,6 +55,23 @@ def test_kernel_compiles_and_keeps_its_arrays_in_registers(name, variant, gpu):
     assert ("L2::256B" in ptx) == (isinstance(spec, Stepping) and gpu is HOPPER)
     assert ("u16x2" in ptx) == (name.startswith("packed") and gpu is HOPPER)
     assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        fft.Gather("float32", "float32"),
+        fft.Gather("float32", "float64", selects=True),
+        fft.Scatter("float32", "float32"),
+        fft.Inspect("uint16", "float32"),
+    ],
+    ids=repr,
+)
+def test_all_threads_around_the_fft_meet_at_one_barrier(spec):
+    """The simulator lets threads meet at copies of a barrier, where a GPU hangs."""
+    from gpufilt.backends.cuda import compiler
+
+    assert compiler.compile_ptx(spec, HOPPER.capability).count("bar.sync") == 1
 
 
 @pytest.mark.parametrize("name", FORMULAS)

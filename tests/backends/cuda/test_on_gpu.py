@@ -61,6 +61,11 @@ def test_each_kind_of_alignment_in_long_rows(dtype):
     graphs.check_long_rows_at_any_alignment(dtype, cuda())
 
 
+@pytest.mark.parametrize("dtype", ["int16", "uint32", "int64", "float32", "float64"])
+def test_a_copy_is_exact(dtype):
+    graphs.check_copy(dtype, cuda())
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_parts_of_a_chain_on_strided_blocks(seed):
     graphs.check_part_of_chain(seed, (3, 40, 300, 310), cuda())

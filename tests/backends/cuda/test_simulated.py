@@ -150,6 +150,11 @@ def test_long_rows_at_any_alignment(dtype):
     graphs.check_long_rows_at_any_alignment(dtype, Simulator(Tuning("global")))
 
 
+@pytest.mark.parametrize("dtype", ["int16", "uint32", "int64", "float32", "float64"])
+def test_a_copy_is_exact(dtype):
+    graphs.check_copy(dtype, Simulator(Tuning()))
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_parts_of_a_chain_on_strided_blocks(seed):
     graphs.check_part_of_chain(seed, (2, 3, 4, 9), Simulator(Tuning(tile=(3,))))

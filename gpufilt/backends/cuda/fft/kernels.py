@@ -38,7 +38,11 @@ def _place(mosaic: Mosaic, row: int) -> tuple[int, int, int, bool]:
 
 @device_function
 def _report(found: Any, first: Any, second: Any, third: Any, fourth: Any) -> None:
-    """The largest of each among the thread block's."""
+    """The largest of each among the thread block's.
+
+    No argument may be a conditional expression: Python would copy a kernel's last call into both branches,
+    and threads that took different ones would wait at different barriers for ever.
+    """
     shared, thread = cuda.shared.array(_SHARED, np.float64), cuda.threadIdx.y * WARP + cuda.threadIdx.x
     own = FINDINGS * thread
     shared[own], shared[own + 1], shared[own + 2], shared[own + 3] = first, second, third, fourth
@@ -88,7 +92,7 @@ def build_gather(spec: specs.Gather) -> Callable[..., None]:
                         )
                     if x < mosaic.length_x:
                         out[2 * (run + _STRIDE * i)] = value
-        _report(found, above, below, finite, 1 if has_nan else 0)
+        _report(found, above, below, finite, work(has_nan))
 
     return gather
 
@@ -169,6 +173,6 @@ def build_inspect(spec: specs.Inspect) -> Callable[..., None]:
                         if abs(work(voxel)) >= voxel_level:
                             lacks = False
                             break
-        _report(found, 1 if lacks else 0, 0, 0, 0)
+        _report(found, work(lacks), 0, 0, 0)
 
     return inspect
