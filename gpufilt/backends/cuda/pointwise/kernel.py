@@ -43,7 +43,11 @@ def build(spec: PointwiseSpec) -> Callable[..., None]:
         step, is_wide = np.int64(1), target.x_stride == 1 and is_aligned(_pointer_to(target, z, y, 0))
         if not (is_wide and are_aligned(sources, z, y)):
             lane = np.int64(x) & (_WARP - 1)
-            first, step, is_wide = first - lane * (run - 1), min(runs - np.int64(x) + lane, _WARP), False
+            first, step, is_wide = (
+                first - lane * (run - 1),
+                min(runs - np.int64(x) + lane, np.int64(_WARP)),
+                False,
+            )
         left = np.int32(min(width - first, run * step))  # how far the thread's voxels reach
         is_wide = is_wide and left == run
 
