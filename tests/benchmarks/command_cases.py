@@ -120,10 +120,10 @@ def against_script(backend, peer, shape, runs):
 def compressed(backend, compression):
     """Shot noise, as from a camera, compressed on the way in and on the way out."""
     planes = np.random.default_rng(0).poisson(200, (8, 1024, 1024)).astype("uint16")
-    tifffile.imwrite("in.tif", np.tile(planes, (8, 1, 1)), compression=compression, metadata={"axes": "ZYX"})
-    line = f"median in.tif -d out --compression {compression}"
-    lines = {"gpufilt": line, "one thread": f"{line} --threads 1"}
-    return Result(race_processes({name: gpufilt(line, backend) for name, line in lines.items()}, runs=3))
+    tifffile.imwrite("in.tif", np.tile(planes, (32, 1, 1)), compression=compression, metadata={"axes": "ZYX"})
+    command = gpufilt(f"median in.tif -d out --compression {compression}", backend)
+    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *command]
+    return Result(race_processes({"gpufilt": command, "one core": one_core}, runs=3))
 
 
 @in_temporary_folder
@@ -183,7 +183,7 @@ def cases():
             yield Case(f"Whole command, {backend}", f"median 3, {size} uint16 TIFF", measure, goals)
         for compression in ("zlib", "zstd") if importlib.util.find_spec("imagecodecs") else ("zlib",):
             measure = functools.partial(compressed, backend, compression)
-            yield Case(f"Compressed TIFF, {backend}", f"median 3, 128 MiB, {compression}", measure)
+            yield Case(f"Compressed TIFF, {backend}", f"median 3, 512 MiB, {compression}", measure)
         measure = functools.partial(many_small_files, backend)
         yield Case("Batches", f"200 files of 8x64x64, {backend}", measure, (Target("one file", 1 / 5),))
         for name, (dtype, line) in FIRST_COMPILES.items():
