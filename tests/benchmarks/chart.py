@@ -22,7 +22,8 @@ def by_case(rows):
     figure, axes = plt.subplots(figsize=(9, 6.5), layout="constrained")
     for name, (label, marker, colour) in MARKS.items():
         points = [(row["figures"][name], line) for line, row in enumerate(rows) if name in row["figures"]]
-        axes.scatter(*zip(*points, strict=True), s=55, marker=marker, color=colour, label=label, zorder=2)
+        if points:
+            axes.scatter(*zip(*points, strict=True), s=55, marker=marker, color=colour, label=label, zorder=2)
     axes.set_yticks(range(len(rows)), [row["name"] for row in rows])
     axes.invert_yaxis()
     axes.set(xscale="log", xlabel="Gvoxel/s, on a log scale: further right is faster")
