@@ -4,6 +4,7 @@ import doctest
 import inspect
 import pickle
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from scipy import ndimage
 
 import gpufilt
 from gpufilt import api
+from gpufilt.api import placed
 from gpufilt.filters import NAMES
 from tests import oracle
 
@@ -231,3 +233,14 @@ def test_running_out_of_memory_is_our_error_too():
     with pytest.raises(gpufilt.GpufiltError) as raised:
         gpufilt.median(np.broadcast_to(np.uint8(0), (2**20, 2**20, 2**20)))
     assert isinstance(raised.value, MemoryError)
+
+
+def test_a_large_array_is_cut_into_blocks_only_where_memory_is_short(monkeypatch):
+    image = np.random.default_rng(0).integers(0, 256, (70, 512, 512), np.uint8)
+    calls = mock.Mock(wraps=placed.filter_block)
+    monkeypatch.setattr(placed, "filter_block", calls)
+    whole = gpufilt.run(image, ["median", "median"], backend="cpu")
+    assert calls.call_count == 1
+    monkeypatch.setattr(placed, "memory_allowance", lambda: image.nbytes)
+    np.testing.assert_array_equal(gpufilt.run(image, ["median", "median"], backend="cpu"), whole)
+    assert calls.call_count > 2

@@ -12,7 +12,7 @@ from gpufilt.backends.base import Backend, Outcome, Tuning
 from gpufilt.backends.choice import shared_backend
 from gpufilt.engine.blocks import Tap, filter_block, overflow_warnings
 from gpufilt.engine.memory import memory_allowance
-from gpufilt.engine.planner import BLOCK_BYTES, Planner, Work
+from gpufilt.engine.planner import BLOCK_BYTES, DEFAULT_BUDGET, Planner, Work
 from gpufilt.engine.report import Report
 from gpufilt.engine.runner import drain
 from gpufilt.errors import InputError, OptionError
@@ -20,7 +20,6 @@ from gpufilt.filters.pipeline import Pipeline
 from gpufilt.stencils.regions import Block, Region, Shape, shape_of, tiles, whole
 
 _VOXELS_LOOKED_AT = 1 << 18  # for overflow: looking at all of a large array would slow the quickest filters
-_SMALL_SCRATCH = 4 * BLOCK_BYTES
 
 
 class HostArray:
@@ -72,9 +71,10 @@ class HostArray:
         grain = (1,) * out.voxels.ndim
         work = Work(pipeline, out.image, out.voxels.shape, {grain: 0})
         planner = Planner(work, backend, lanes, block_bytes=BLOCK_BYTES if lanes > 1 else math.inf)
-        if lanes == 1 and planner.memory(work.wanted, grain, 1) <= _SMALL_SCRATCH:
+        allowance = memory_allowance()
+        if lanes == 1 and planner.memory(work.wanted, grain, 1) <= min(DEFAULT_BUDGET, allowance // 2):
             return filter_block(pipeline, backend, source, out)  # the search for a cut takes milliseconds
-        cut = planner.cut(None, memory_allowance())
+        cut = planner.cut(None, allowance)
         parts = map(out.part, tiles(out.region, cut.block, from_corner=True))
         if cut.lanes == 1:
             return [outcome for part in parts for outcome in filter_block(pipeline, backend, source, part)]
