@@ -63,7 +63,9 @@ def report_rows(report: Report) -> Rows:
     ]
     if report.output and _counts_replaced(report):
         rows.append(("replaced", _share(report.total("replaced"), written)))
-    if report.total("clipped") or (report.output and pipeline.output_dtype != info.dtype):
+    # A step that saturates on purpose counts nothing, and "clipped 0" would claim that nothing was lost.
+    converts = pipeline.output_dtype != info.dtype and not any(step.saturates for step in pipeline.steps)
+    if report.total("clipped") or (report.output and converts):
         rows.append(("clipped", _share(report.total("clipped"), written)))
     return rows + [("note", note) for note in report.notes]
 

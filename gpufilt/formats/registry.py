@@ -141,7 +141,7 @@ _SUFFIXES = sorted(
 
 
 def install_hint(extra: str) -> str:
-    return f"In gpufilt's source folder, run: pip install '.[{extra}]'"
+    return f'In gpufilt\'s source folder, run: pip install ".[{extra}]"'
 
 
 def split_suffix(name: str) -> tuple[str, Format | None]:

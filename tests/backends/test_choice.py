@@ -43,4 +43,4 @@ def test_gpu_without_the_extra_says_which_to_install(monkeypatch, capability, ve
     messages = []
     assert open_backend("auto", Tuning(), messages.append).name == "cpu"
     (message,) = messages
-    assert f"pip install '.[{extra}]'" in message
+    assert f'pip install ".[{extra}]"' in message

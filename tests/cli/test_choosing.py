@@ -115,6 +115,12 @@ def test_each_channel_is_measured_on_the_steps_own_input_within_the_crop(gpufilt
     assert (line["clipped"], [each for each in line["warnings"] if "clipped" in each]) == (0, [])
 
 
+def test_the_report_of_a_rescale_does_not_claim_that_nothing_was_clipped(gpufilt, cells):
+    rescaled = gpufilt("rescale in.ome.tif --range 10%:90% -o a.npy")
+    converted = gpufilt("convert in.ome.tif --dtype float32 -o b.npy")
+    assert ["clipped" in each.stdout + each.stderr for each in (rescaled, converted)] == [False, True]
+
+
 @pytest.mark.parametrize("dtype", VOXEL_TYPES)
 def test_percentiles_are_exact_and_take_a_pass_for_each_16_bits(dtype):
     values = oracle.random_image(np.random.default_rng(1), (3, 50, 40), dtype)

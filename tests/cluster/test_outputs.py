@@ -110,4 +110,4 @@ def test_the_base_install_names_the_extra(gpufilt, monkeypatch):
     for name in "zarr", "distributed":
         monkeypatch.setitem(sys.modules, name, None)
     for line in "info plain.zarr", "median in.tif -o out.zarr", "median in.tif -o out.zarr --scheduler local":
-        assert "pip install '.[cluster]'" in gpufilt(line, status=1).stderr
+        assert 'pip install ".[cluster]"' in gpufilt(line, status=1).stderr

@@ -152,7 +152,7 @@ def test_a_worker_without_the_files_or_the_package_is_named(gpufilt, cluster, tm
         cluster.client.run(cure)
     cluster.add_workers(1, setup="import sys; sys.modules['gpufilt'] = None")
     try:
-        assert "pip install '.[cluster]'" in gpufilt(line, status=1).stderr
+        assert 'pip install ".[cluster]"' in gpufilt(line, status=1).stderr
     finally:
         cluster.kill_worker()
     assert entries() == ["in.zarr"]

@@ -32,7 +32,7 @@ def test_what_is_written_is_recognised_under_each_suffix(tmp_path, format):
 def test_a_missing_extra_is_named_with_its_install_command(tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "find_spec", lambda library: None)
     Path(tmp_path, "in.zarr").mkdir()
-    with pytest.raises(InputError, match=r"needs the cluster extra.*pip install '.\[cluster\]'"):
+    with pytest.raises(InputError, match=r'needs the cluster extra.*pip install ".\[cluster\]"'):
         open_source(tmp_path / "in.zarr")
     with pytest.raises(OutputError, match="needs the cluster extra"):
         copy(layouts.npy(tmp_path / "in.npy", noise((6, 7))), tmp_path / "out.zarr")

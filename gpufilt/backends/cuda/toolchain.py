@@ -45,7 +45,7 @@ def check_installed(device: driver.Device) -> None:
         steps.append(f"pip uninstall {' '.join(leftovers)}")
     missing = importlib.util.find_spec("numba_cuda") is None
     if missing or "cuda-bindings" in too_new:
-        steps.append(f"pip install '.[cuda{newest}]' in gpufilt's source folder")
+        steps.append(f'pip install ".[cuda{newest}]" in gpufilt\'s source folder')
     if steps:
         cause = f"the {device.name} or its driver cannot run code from CUDA 13"
         if missing:
