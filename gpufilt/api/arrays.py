@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import sys
 from typing import Any
 
@@ -60,6 +61,8 @@ def filter_array(
         raise OptionError(
             "a Dask array stays lazy, so there is nothing to put in out", "Use dask.array.store"
         )
+    if is_lazy and any(map(math.isnan, image.shape)):
+        raise InputError("the Dask array's chunk sizes are unknown", "Call its compute_chunk_sizes() first")
     place = None if is_lazy else placed.locate(image, out, choose(backend, NAMES, "backend"), tuning)
     voxels = place.voxels if place else image
     shape, axes = tuple(voxels.shape), _checked_axes(axes, voxels.shape)

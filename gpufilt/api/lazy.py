@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 import pickle
 import sys
 from contextlib import suppress
@@ -11,7 +10,6 @@ from typing import Any, NamedTuple
 
 from gpufilt.api import placed
 from gpufilt.backends.base import Tuning
-from gpufilt.errors import InputError
 from gpufilt.filters.pipeline import Pipeline
 from gpufilt.stencils.regions import Shape, laps, whole
 
@@ -28,8 +26,6 @@ class _Chunks(NamedTuple):
 
 def filter_lazy(pipeline: Pipeline, image: Any, backend: str, tuning: Tuning) -> Any:
     """The result has the image's chunks."""
-    if any(map(math.isnan, image.shape)):
-        raise InputError("the Dask array's chunk sizes are unknown", "Call its compute_chunk_sizes() first")
     if not image.size:
         return image.astype(pipeline.output_dtype)
     extended, spans, everything = image, [], whole(image.shape)

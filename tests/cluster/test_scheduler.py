@@ -107,24 +107,21 @@ def test_a_worker_killed_mid_run_changes_nothing(gpufilt, cluster):
     save_ngff("big.zarr", noise((64, 96, 128)), "zyx", (8, 32, 32), lower=[(2, 2, 2)])
     victim = cluster.workers[-1]
 
-    def die_within_the_second_block(pid):
+    def die_within_the_first_block(pid):
         import os
 
         from gpufilt.formats.zarr.level import Level
 
-        write, regions = Level.write, []
+        write = Level.write
 
-        def dying(level, region, block, threads):
-            regions.append(region)
-            if len(regions) == 2:
-                write(level, region, block + 1)  # what it leaves behind must not count
-                os.kill(pid, signal.SIGKILL)
-            write(level, region, block)
+        def dying(level, region, block, threads=1):
+            write(level, region, block + 1)  # what it leaves behind must not count
+            os.kill(pid, signal.SIGKILL)
 
         if os.getpid() == pid:
             Level.write = dying
 
-    cluster.client.run(die_within_the_second_block, victim.pid)
+    cluster.client.run(die_within_the_first_block, victim.pid)
     line = "median big.zarr --threshold 9000 --dtype uint8"
     shared = assert_same_as_one_process(gpufilt, line, "--scheduler", cluster.address)
     assert victim.wait(1) == -signal.SIGKILL
