@@ -78,6 +78,7 @@ class Deconvolve(Filter):
 
     def lower(self, plan: Lowering) -> Lowered:
         from gpufilt.stencils import psfs
+        from gpufilt.stencils.formulas import identity
 
         psf = self._weights(plan.axes)
         psf = psfs.without_background(psf, self._psf_background(psf))
@@ -104,7 +105,7 @@ class Deconvolve(Filter):
             plan.calibrate_source()
         image = plan.deconvolve(plan.source, psf, int(self.iterations), background)
         if self.dtype is not None:  # the stage itself cannot round
-            image = plan.pointwise(lambda value: value + 0, image)
+            image = plan.pointwise(identity, image)
         return Lowered(image, False, tuple(details))
 
     def _weights(self, axes: WindowAxes) -> ndarray:

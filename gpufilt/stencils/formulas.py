@@ -48,6 +48,11 @@ Formula = Callable[..., Any]
 """From a `Term` for each input to that of the value, or to the value's and one whose zeros are flagged."""
 
 
+def identity(value: Term) -> Term:
+    """The formula of a stage that only copies, or rounds to its output's type."""
+    return value
+
+
 def pointwise_stage(formula: Formula, inputs: int, compute: np.dtype) -> Pointwise:
     graph = Graph()
     numbers: list[float] = []

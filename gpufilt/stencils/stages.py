@@ -15,6 +15,7 @@ Beside clipped voxels, a stage may count some as flagged. Its docstring says whi
 """
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -49,8 +50,7 @@ class Pass:
 
     @property
     def window(self) -> Triple:
-        depth, height, width = self.weights.shape
-        return depth, height, width
+        return self.weights.shape
 
     @property
     def group(self) -> Triple:
@@ -70,6 +70,19 @@ class Pass:
     @property
     def wide_total(self) -> bool:
         return self.weights.dtype == FLOAT32 and self.group_count > CHAIN_TAPS
+
+
+class _Centred(ABC):
+    """A stage whose output voxel lies in the middle of its window."""
+
+    @property
+    @abstractmethod
+    def window(self) -> Triple: ...
+
+    @property
+    def anchor(self) -> Triple:
+        depth, height, width = self.window
+        return depth // 2, height // 2, width // 2
 
 
 class _KnownByIdentity:
@@ -126,7 +139,7 @@ class Fourier(Linear):
 
 
 @dataclass(frozen=True, eq=False)
-class Deconvolution:
+class Deconvolution(_Centred):
     """Richardson-Lucy by the FFT, in the type of the ZYX `psf`, which is also its output's. No bit is fixed.
 
     With `d = max(source - background, 0)`, it starts from a flat image and repeats
@@ -144,17 +157,11 @@ class Deconvolution:
 
     @property
     def window(self) -> Triple:
-        depth, height, width = self.psf.shape
-        return depth, height, width
-
-    @property
-    def anchor(self) -> Triple:
-        depth, height, width = self.window
-        return depth // 2, height // 2, width // 2
+        return self.psf.shape
 
 
 @dataclass(frozen=True, eq=False)
-class Rank(_KnownByIdentity):
+class Rank(_Centred, _KnownByIdentity):
     """`sorted[ranks(n)[n]]` of the `n` voxels under a boolean ZYX `footprint`, where -0 sorts before +0.
 
     Here and in the kernels that voxel is called the median, whatever the `percent`.
@@ -176,13 +183,7 @@ class Rank(_KnownByIdentity):
 
     @property
     def window(self) -> Triple:
-        depth, height, width = self.footprint.shape
-        return depth, height, width
-
-    @property
-    def anchor(self) -> Triple:
-        depth, height, width = self.window
-        return depth // 2, height // 2, width // 2
+        return self.footprint.shape
 
     @cached_property
     def count(self) -> int:
@@ -220,8 +221,7 @@ class Extremum:
 
     @property
     def window(self) -> Triple:
-        depth, height, width = self.footprint.shape
-        return depth, height, width
+        return self.footprint.shape
 
     def on_keys(self, voxel: np.dtype) -> tuple[str, bool]:
         """`min` or `max`, and whether of the voxels' negatives. NaN sorts last, so only `max` spreads it."""
@@ -251,7 +251,7 @@ class Extremum:
 
 
 @dataclass(frozen=True, eq=False)
-class WeightedMean:
+class WeightedMean(_Centred):
     """The mean of a box, in which a voxel counts by how much its `patch` is like that of the output voxel.
 
     The box has the shape of the ZYX `biases`, and all is computed in their type. All sides are odd.
@@ -283,11 +283,6 @@ class WeightedMean:
     def window(self) -> Triple:
         depth, height, width = (a + b - 1 for a, b in zip(self.biases.shape, self.patch, strict=True))
         return depth, height, width
-
-    @property
-    def anchor(self) -> Triple:
-        depth, height, width = self.window
-        return depth // 2, height // 2, width // 2
 
 
 @dataclass(frozen=True, eq=False)

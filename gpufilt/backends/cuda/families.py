@@ -15,7 +15,7 @@ from gpufilt.backends.cuda.rank.schedule import RankScheduler
 from gpufilt.backends.cuda.script import LoadedStage
 from gpufilt.backends.cuda.widening import Widening, WideningScheduler
 from gpufilt.backends.cuda.windows.launches import LoadedWindow
-from gpufilt.stencils.formulas import pointwise_stage
+from gpufilt.stencils.formulas import identity, pointwise_stage
 from gpufilt.stencils.plans import Plan, Signature
 from gpufilt.stencils.stages import (
     COPY,
@@ -35,7 +35,7 @@ def _loaded_rank(signature: Signature, loader: Loader) -> LoadedStage:
     """A copy is a rank of one voxel, but runs far faster as arithmetic, where a float holds its values."""
     stage, (source,), target = signature
     if stage is COPY and source == target and (source.kind == "f" or source.itemsize < 8):
-        same = pointwise_stage(lambda value: value * 1, 1, compute_type(source))
+        same = pointwise_stage(identity, 1, compute_type(source))
         return LoadedPointwise(Signature(same, (source,), target), loader)
     return LoadedWindow(RankScheduler, signature, loader)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpufilt.backends.fourier.lengths import whole_lengths
 from gpufilt.errors import InputError
-from gpufilt.stencils.formulas import Term, pointwise_stage
+from gpufilt.stencils.formulas import Term, identity, pointwise_stage
 from gpufilt.stencils.plans import Signature
 from gpufilt.stencils.regions import Shape, laps, whole, within
 from gpufilt.stencils.stages import Deconvolution, Stage
@@ -68,7 +68,7 @@ class RichardsonLucy:
         self._pad_estimate = padding_stage(compute, stage.mode, border)
         self._pad_ratio = padding_stage(compute, stage.mode, float(border > 0))
         self._start = pointwise_stage(lambda zero: zero + (border or 1), 1, compute)
-        self._copy = pointwise_stage(lambda value: value + 0, 1, compute)
+        self._copy = pointwise_stage(identity, 1, compute)
         self._ratio, self._updated = (pointwise_stage(each, 2, compute) for each in (ratio, updated))
         on_one = self._pad_estimate, self._pad_ratio, self._start, self._copy
         self.signatures = [

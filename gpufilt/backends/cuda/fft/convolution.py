@@ -18,7 +18,7 @@ from gpufilt.backends.cuda.specs import Spec
 from gpufilt.backends.cuda.views import DeviceView
 from gpufilt.backends.fourier.lengths import block_lengths
 from gpufilt.backends.fourier.sums import Extremes, FourierSums, Reading, Term
-from gpufilt.stencils.formulas import pointwise_stage
+from gpufilt.stencils.formulas import identity, pointwise_stage
 from gpufilt.stencils.plans import Signature
 from gpufilt.stencils.regions import Region, Shape, grid_shape, tiles, whole, within
 from gpufilt.stencils.types import FLOAT64, Triple
@@ -51,7 +51,7 @@ class LoadedFourier:
             loader.kernel(spec)
         self._round = None
         if signature.output != compute:
-            same = pointwise_stage(lambda value: value + 0, 1, compute)
+            same = pointwise_stage(identity, 1, compute)
             self._round = LoadedPointwise(Signature(same, (compute,), signature.output), loader)
 
     def add_to(
