@@ -82,6 +82,16 @@ def test_any_window_and_border(backend, window, mode):
 
 
 @on_hardware
+@pytest.mark.parametrize("depth", [2, 13, 96, 97])
+@pytest.mark.parametrize("spot", [100, 60_000])
+def test_deep_volumes_and_masks(backend, depth, spot):
+    rng = np.random.default_rng(4)
+    image = 100 + rng.random((150, 7, 9), np.float32)
+    image[70, 3, 4] = spot
+    check(backend, image, rng.random((depth, 2, 3)))
+
+
+@on_hardware
 @pytest.mark.parametrize(
     "mask", [gaussian(1.5, 6), gaussian(9, 6), np.pad([[1.0]], (0, 12), constant_values=1e-6)]
 )

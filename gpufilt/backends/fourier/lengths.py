@@ -20,14 +20,25 @@ def _quick_length(least: int) -> int:
     return min(odd << max(2, (-(-least // odd) - 1).bit_length()) for odd in _ODD_FACTORS)
 
 
+def even_sides(size: int) -> set[int]:
+    """The shortest side for each number of parts."""
+    root = math.isqrt(size)
+    return {-(-size // parts) for parts in range(1, root + 1)} | {*range(1, root + 1)}
+
+
 @functools.lru_cache(maxsize=64)
-def block_lengths(cost: Cost, window: Triple, region: Triple) -> Triple:
-    """Those of the overlapping blocks that cover a region at the least cost."""
+def block_lengths(cost: Cost, window: Triple, region: Triple, any_depth: bool = False) -> Triple:
+    """Those of the overlapping blocks that cover a region at the least cost.
+
+    `any_depth` is for a back end that does not transform along Z.
+    """
 
     def choices(axis: int, side: int, size: int) -> list[tuple[int, int]]:
         """Lengths, each with its count of blocks. Powers of 2 are so quick that they may waste some."""
         if axis == 0 and side == 1:
             return [(1, size)]
+        if axis == 0 and any_depth:
+            return [(step + side - 1, -(-size // step)) for step in even_sides(size)]
         found, length, fewest = [], _quick_length(max(side, min(size, side + side // 4, 32))), math.inf
         while fewest > 1 and length <= max(_LONGEST_BLOCK, 4 * side):
             count = -(-size // (length - side + 1))

@@ -62,6 +62,7 @@ def test_kernel_compiles_and_keeps_its_arrays_in_registers(name, variant, gpu):
     [
         fft.Gather("float32", "float32"),
         fft.Gather("float32", "float64", selects=True),
+        fft.SumPlanes("float64", registers=128),
         fft.Scatter("float32", "float32"),
         fft.Inspect("uint16", "float32"),
     ],

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,30 +10,42 @@ from typing import Any
 import numpy as np
 
 from gpufilt.backends.cuda.fft import cufft, specs
-from gpufilt.backends.cuda.fft.specs import FINDINGS, ROWS, WARP, Mosaic
+from gpufilt.backends.cuda.fft.specs import FINDINGS, ROWS, TAPS, WARP, Mosaic
 from gpufilt.backends.cuda.fft.spectra import Spectra
 from gpufilt.backends.cuda.loading import TABLE_REACH, Loader
 from gpufilt.backends.cuda.pointwise.launches import LoadedPointwise
 from gpufilt.backends.cuda.script import Script
-from gpufilt.backends.cuda.specs import Spec
+from gpufilt.backends.cuda.specs import Spec, round_up
 from gpufilt.backends.cuda.views import DeviceView
-from gpufilt.backends.fourier.lengths import block_lengths
+from gpufilt.backends.fourier.lengths import block_lengths, even_sides
 from gpufilt.backends.fourier.sums import Extremes, FourierSums, Reading, Term
 from gpufilt.stencils.formulas import identity, pointwise_stage
 from gpufilt.stencils.plans import Signature
-from gpufilt.stencils.regions import Region, Shape, grid_shape, tiles, whole, within
+from gpufilt.stencils.regions import Region, Shape, grid_shape, tile_count, tiles, whole, within
 from gpufilt.stencils.types import FLOAT64, Triple
 
-_BLOCK_VOXELS = 1 << 26  # unless the window needs more
-_BATCH_VOXELS = 1 << 27  # enough to hide the wait for each batch's findings
+_BLOCK_VOXELS = 1 << 25  # unless the window needs more
+_BATCH_VOXELS = 1 << 26  # enough to hide the wait for each batch's findings
+_SUMMED_DEPTHS = range(2, 97)  # of the masks whose planes are transformed alone, and summed along Z
+
+
+def _mask_depth(window: Triple, lengths: Triple) -> int:
+    """The planes of the mask's spectrum."""
+    return round_up(window[0], TAPS) if window[0] in _SUMMED_DEPTHS else lengths[0]
+
+
+def _transformed(window: Triple, lengths: Triple) -> Triple:
+    """The part of a block that is one transform."""
+    return (1, *lengths[1:]) if window[0] in _SUMMED_DEPTHS else lengths
 
 
 def _cost(window: Triple, lengths: Triple, count: int) -> tuple[int, float]:
-    """Roughly, passes through memory. The mask's transform costs about as much as a block."""
-    size, (depth, height, width) = math.prod(lengths), lengths
-    slowness = 1 + 0.04 * sum(length.bit_count() > 1 for length in lengths)
+    """Roughly, passes through memory."""
+    depth, height, width = transformed = _transformed(window, lengths)
+    slowness = 1 + 0.04 * sum(length.bit_count() > 1 for length in transformed)
     slowness += 0.25 * ((depth > 1024) + (height > 1024) + (width > 2048)) + 16 / width
-    return max(size, _BLOCK_VOXELS), size * (count + count % 2 + 1) * slowness
+    planes = lengths[0] * (count + count % 2) + _mask_depth(window, lengths)
+    return max(math.prod(lengths), _BLOCK_VOXELS), planes * height * width * slowness
 
 
 class LoadedFourier:
@@ -85,7 +98,8 @@ class _Batches:
         self._loaded, self._loader, self._stream, self._memory = loaded, loaded.loader, stream, memory
         self._source, self._out, self._origin = source, out, origin
         self._stage = stage = loaded.sums.stage
-        self._lengths = block_lengths(_cost, stage.window, out.shape)
+        self._lengths = block_lengths(_cost, stage.window, out.shape, stage.window[0] in _SUMMED_DEPTHS)
+        self._mask_depth = _mask_depth(stage.window, self._lengths)
         self._steps = tuple(
             length - side + 1 for length, side in zip(self._lengths, stage.window, strict=True)
         )
@@ -145,27 +159,37 @@ class _Batches:
 
     def _gather(self, work: np.dtype, voxels: Reading | None, weights: Reading) -> None:
         """Fill the blocks, once the spectrum of those weights is there."""
+        stage, (depth, height, width) = self._stage, self._lengths
+        transformed = _transformed(stage.window, self._lengths)
         if work not in self._buffers:
-            spectra = Spectra(self._loader, self._lengths, work, is_real=False)
-            blocks, mask = (self._allocate(count * spectra.spectrum_bytes) for count in (self._most_pairs, 1))
-            self._buffers[work] = spectra, blocks, mask
-        (spectra, blocks, mask), stage = self._buffers[work], self._stage
+            depths, plane_bytes = (
+                (self._most_pairs * depth, self._mask_depth),
+                2 * height * width * work.itemsize,
+            )
+            blocks, mask = (self._allocate(planes * plane_bytes) for planes in depths)
+            self._buffers[work] = Spectra(self._loader, transformed, work, is_real=False), blocks, mask
+        spectra, blocks, mask = self._buffers[work]
         if self._masks.get(work) != weights:
             array = DeviceView.contiguous(self._loaded.weights.address, stage.window, stage.compute)
             source = self._kernel_input(array, (0, 0, 0), "nearest", 0)
-            alone = self._mosaic((1, 1, 1), stage.window)._replace(step_z=self._lengths[0])
+            alone = self._mosaic((1, 1, 1), stage.window)._replace(
+                rows=self._mask_depth * height, length_z=self._mask_depth, step_z=self._mask_depth
+            )
             self._launch(
                 specs.Gather(stage.compute.name, work.name, selects=True), 0, *source, mask, *weights, *alone
             )
-            spectra.forward(self._stream, mask, mask)
+            spectra.forward(self._stream, mask, mask, self._mask_depth // transformed[0])
             self._masks[work] = weights
         spec = specs.Gather(self._source.dtype.name, work.name, stage.reads, selects=bool(voxels))
         reading = voxels or Reading(float(np.finfo(work).max), 0)
         self._launch(spec, 0, *self._input, blocks, *reading, *self._windows)
 
     def _filter(self, work: np.dtype) -> None:
-        spectra, blocks, mask = self._buffers[work]
-        spectra.filter(self._stream, blocks, blocks, mask, blocks, _pairs(self._counts), correlate=True)
+        (spectra, blocks, mask), pairs = self._buffers[work], _pairs(self._counts)
+        if self._stage.window[0] in _SUMMED_DEPTHS:
+            spectra.correlate_stacks(self._stream, blocks, pairs, self._lengths[0], mask, self._mask_depth)
+        else:
+            spectra.filter(self._stream, blocks, blocks, mask, blocks, pairs, correlate=True)
 
     def _scatter(self, work: np.dtype, adds: bool, *numbers: float) -> None:
         target, blocks = self._target, self._buffers[work][1]
@@ -207,10 +231,8 @@ def _pairs(counts: Shape) -> int:
     return -(-math.prod(counts) // 2)
 
 
+@functools.lru_cache(maxsize=64)
 def _even_box(counts: Shape, most: int) -> Shape:
-    """At most so many of a grid's blocks, in a box that cuts the grid into even parts."""
-    box: Shape = ()
-    for count in reversed(counts):
-        parts = -(-count // max(1, most // math.prod(box)))
-        box = -(-count // parts), *box
-    return box
+    """At most so many of a grid's blocks, in a box that cuts the grid into few, even parts of whole pairs."""
+    boxes = (box for box in itertools.product(*map(even_sides, counts)) if math.prod(box) <= most)
+    return min(boxes, key=lambda box: tile_count(counts, box) * (_pairs(box) + most / 64))

@@ -10,8 +10,8 @@ import numpy as np
 
 from gpufilt.backends.cuda.compiler import cuda, device_function
 from gpufilt.backends.cuda.fft import specs
-from gpufilt.backends.cuda.fft.specs import FINDINGS, ROWS, WARP, Mosaic
-from gpufilt.backends.cuda.kernels.primitives import advance, split
+from gpufilt.backends.cuda.fft.specs import FINDINGS, ROWS, RUN, TAPS, WARP, Mosaic
+from gpufilt.backends.cuda.kernels.primitives import advance, fma, split
 from gpufilt.backends.cuda.kernels.voxels import read
 from gpufilt.backends.cuda.linear.specs import Sums
 from gpufilt.backends.cuda.linear.sums import loader
@@ -115,6 +115,62 @@ def build_multiply(spec: specs.Multiply) -> Callable[..., None]:
             store(own, products)
 
     return multiply
+
+
+def build_sum_planes(spec: specs.SumPlanes) -> Callable[..., None]:
+    work, (_, load, store) = np.dtype(spec.work).type, movers(2, spec.work)
+    held = RUN + TAPS - 1
+
+    @device_function
+    def take(source: Any, unread: int, stride: int, values: Any, i: int) -> tuple[Any, Any]:
+        """The next plane's number, or 0 past the end of the stack."""
+        values[i, 0] = values[i, 1] = 0
+        if unread > 0:
+            values[i, 0], values[i, 1] = load(source)
+        return advance(source, stride), np.int32(unread - 1)
+
+    def sum_planes(spectra: Any, mask: Any, size: int, count: int, depth: int, taps: int, gain: Any) -> None:
+        """Correlates `count` stacks of `depth` spectra along Z, in place. `size` is that of one spectrum.
+
+        A thread keeps to one frequency. The warps take neighbouring runs, which overlap in the cache.
+        """
+        part, stack = split(cuda.blockIdx.x, count)
+        place, stride = min(part * WARP + cuda.threadIdx.x, size - 1), np.int32(2 * size)
+        first, weights = (
+            advance(spectra, np.int64(stack) * stride * depth + 2 * place),
+            advance(mask, 2 * place),
+        )
+        values, factors = cuda.local.array((held, 2), work), cuda.local.array((TAPS, 2), work)
+        sums, pair = cuda.local.array((RUN, 2), work), cuda.local.array(2, work)
+        for top in range(0, depth, ROWS * RUN):
+            z = np.int32(top + cuda.threadIdx.y * RUN)
+            own, left = advance(first, np.int64(z) * stride), np.int32(depth - z)
+            source, weight, unread = own, weights, left
+            for i in range(RUN):
+                sums[i, 0] = sums[i, 1] = 0
+            for i in range(TAPS, held):
+                source, unread = take(source, unread, stride, values, i)
+            for _ in range(0, min(taps, left), TAPS):
+                for i in range(RUN - 1):
+                    values[i, 0], values[i, 1] = values[TAPS + i, 0], values[TAPS + i, 1]
+                for j in range(TAPS):
+                    factors[j, 0], factors[j, 1] = load(weight)
+                    weight = advance(weight, stride)
+                    source, unread = take(source, unread, stride, values, RUN - 1 + j)
+                for i in range(RUN):
+                    real = imaginary = work(0)  # short sums first, so that rounding does not pile up
+                    for j in range(TAPS):
+                        a, b, c, d = values[i + j, 0], values[i + j, 1], factors[j, 0], factors[j, 1]
+                        real, imaginary = fma(a, c, fma(b, d, real)), fma(b, c, fma(-a, d, imaginary))
+                    sums[i, 0], sums[i, 1] = fma(real, gain, sums[i, 0]), fma(imaginary, gain, sums[i, 1])
+            cuda.syncthreads()  # the other warps have read the planes that this one replaces
+            for i in range(RUN):
+                pair[0], pair[1] = sums[i, 0], sums[i, 1]
+                if i < left:
+                    store(own, pair)
+                own = advance(own, stride)
+
+    return sum_planes
 
 
 def build_scatter(spec: specs.Scatter) -> Callable[..., None]:

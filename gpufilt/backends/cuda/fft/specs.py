@@ -9,6 +9,7 @@ from gpufilt.backends.cuda.windows.specs import KernelInput
 
 WARP, ROWS = 32, 8  # a thread block has a warp for each of so many rows
 REGISTERS = 64
+RUN, TAPS = 8, 4  # a thread of `SumPlanes` makes so many planes at once, from so many of the mask's
 FINDINGS = 4  # the maxima that each thread block reports
 
 
@@ -71,6 +72,16 @@ class Multiply(_Streaming):
 
     def argument_types(self) -> tuple[Any, ...]:
         return Pointer(self.work), Pointer(self.work), "int64", "int32", self.work, self.work
+
+
+@dataclass(frozen=True)
+class SumPlanes(Spec):
+    builder = "fft.kernels:build_sum_planes"
+
+    work: str
+
+    def argument_types(self) -> tuple[Any, ...]:
+        return Pointer(self.work), Pointer(self.work), "int32", "int32", "int32", "int32", self.work
 
 
 @dataclass(frozen=True)

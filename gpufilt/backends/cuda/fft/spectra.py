@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpufilt.backends.cuda.fft import cufft
-from gpufilt.backends.cuda.fft.specs import Multiply
+from gpufilt.backends.cuda.fft.specs import ROWS, WARP, Multiply, SumPlanes
 from gpufilt.backends.cuda.loading import Loader
 from gpufilt.backends.fourier.lengths import spectrum_shape
 from gpufilt.stencils.types import Triple
@@ -21,7 +21,7 @@ class Spectra:
         self._forward, self._back = f"{own}2{complex_}", f"{complex_}2{own}"
         self._size = math.prod(spectrum_shape(lengths) if is_real else lengths)
         self.spectrum_bytes = 2 * self._size * dtype.itemsize
-        self._spec = Multiply(dtype.name)
+        self._spec, self._registers = Multiply(dtype.name), 16 * dtype.itemsize
         self._multiply = loader.kernel(self._spec)
 
     def forward(self, stream: int, arrays: int, spectra: int, count: int = 1) -> None:
@@ -38,5 +38,24 @@ class Spectra:
         self._loader.launch(
             self._multiply, (-(-pairs // threads) * count, 1, 1), (threads, 1, 1), arguments, stream
         )
-        transform = cufft.transform(self._loader.device, self._lengths, count, self._back)
-        transform.run(stream, spectra, out, inverse=True)
+        self._backward(stream, spectra, out, count)
+
+    def correlate_stacks(
+        self, stream: int, stacks: int, count: int, depth: int, mask: int, taps: int
+    ) -> None:
+        """Complex arrays of `depth` planes, in place. `mask` has the spectra of `taps` planes.
+
+        Direct sums along Z take one pass through memory, where a transform there and back takes three.
+        """
+        self.forward(stream, stacks, stacks, count * depth)
+        kernel = self._loader.kernel(SumPlanes(self._spec.work, registers=self._registers))
+        arguments = stacks, mask, self._size, count, depth, taps, 1 / self._size
+        self._loader.launch(
+            kernel, (-(-self._size // WARP) * count, 1, 1), (WARP, ROWS, 1), arguments, stream
+        )
+        self._backward(stream, stacks, stacks, count * depth)
+
+    def _backward(self, stream: int, spectra: int, out: int, count: int) -> None:
+        cufft.transform(self._loader.device, self._lengths, count, self._back).run(
+            stream, spectra, out, inverse=True
+        )
