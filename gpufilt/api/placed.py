@@ -10,16 +10,20 @@ import numpy as np
 from gpufilt.api.messages import warn
 from gpufilt.backends.base import Backend, Outcome, Tuning
 from gpufilt.backends.choice import shared_backend
+from gpufilt.backends.cpu.allowance import cpu_allowance
 from gpufilt.engine.blocks import Tap, filter_block, overflow_warnings
-from gpufilt.engine.memory import memory_allowance
-from gpufilt.engine.planner import BLOCK_BYTES, DEFAULT_BUDGET, Planner, Work
+from gpufilt.engine.memory import MIB, memory_allowance
+from gpufilt.engine.planner import BLOCK_BYTES, Planner, Work
 from gpufilt.engine.report import Report
 from gpufilt.engine.runner import drain
 from gpufilt.errors import InputError, OptionError
 from gpufilt.filters.pipeline import Pipeline
-from gpufilt.stencils.regions import Block, Region, Shape, shape_of, tiles, whole
+from gpufilt.stencils.regions import Block, Region, Shape, shape_of, tiles, trailing_box, whole
 
 _VOXELS_LOOKED_AT = 1 << 18  # for overflow: looking at all of a large array would slow the quickest filters
+_VOXELS_COUNTED_AT_ONCE = 1 << 22
+# Several blocks let a GPU's copies and kernels overlap. The CPU needs them only to bound its scratch.
+_GPU_BLOCK_BYTES = 128 * MIB
 
 
 class HostArray:
@@ -45,9 +49,8 @@ class HostArray:
             report.add(
                 *self._run(pipeline, Block(voxels, held, image), Block(np.asarray(out), wanted, image))
             )
-            rows = (slice(None),) * pipeline.kind.axes.index("Y") + (
-                slice(0, None, 1 + out.size // _VOXELS_LOOKED_AT),
-            )
+            step = 1 if pipeline.iterations else 1 + out.size // _VOXELS_LOOKED_AT
+            rows = (slice(None),) * pipeline.kind.axes.index("Y") + (slice(0, None, step),)
             report.warn_of_counts()
             warn(*report.warnings, *overflow_warnings(pipeline, voxels[rows], out[rows]))
         return out
@@ -56,7 +59,7 @@ class HostArray:
         made = source = Block.of_whole(self._as_input(pipeline))
         if pipeline.steps:
             self._run(pipeline, source, made := Block.of_whole(np.empty(source.image, pipeline.output_dtype)))
-        tap.accept(tap.take(source, made))
+        _show(tap, made, self._backend.tuning)
 
     def _as_input(self, pipeline: Pipeline) -> np.ndarray:
         voxels = self.voxels * np.uint8(255) if self.voxels.dtype == bool else self.voxels
@@ -67,14 +70,9 @@ class HostArray:
         backend, lanes = self._backend, self._backend.concurrency
         if out.voxels.nbytes <= BLOCK_BYTES:
             return filter_block(pipeline, backend, source, out)
-        # Several blocks let a GPU's copies and kernels overlap. The CPU needs them only to bound its scratch.
-        grain = (1,) * out.voxels.ndim
-        work = Work(pipeline, out.image, out.voxels.shape, {grain: 0})
-        planner = Planner(work, backend, lanes, block_bytes=BLOCK_BYTES if lanes > 1 else math.inf)
-        allowance = memory_allowance()
-        if lanes == 1 and planner.memory(work.wanted, grain, 1) <= min(DEFAULT_BUDGET, allowance // 2):
-            return filter_block(pipeline, backend, source, out)  # the search for a cut takes milliseconds
-        cut = planner.cut(None, allowance)
+        work = Work(pipeline, out.image, out.voxels.shape, {(1,) * out.voxels.ndim: 0})
+        planner = Planner(work, backend, lanes, block_bytes=_GPU_BLOCK_BYTES if lanes > 1 else math.inf)
+        cut = planner.cut(None, memory_allowance())
         parts = map(out.part, tiles(out.region, cut.block, from_corner=True))
         if cut.lanes == 1:
             return [outcome for part in parts for outcome in filter_block(pipeline, backend, source, part)]
@@ -122,8 +120,8 @@ class GpuArray:
         made = GpuArray(self._image, self._source, None, self._tuning).filter(
             pipeline, whole(shape), whole(shape), shape
         )
-        block = Block.of_whole(_interop().to_host(made))
-        tap.accept(tap.take(block, block))
+        resident = _resident_filter(self._tuning, self._source.gpu_number)
+        _show(tap, resident.to_host(self._source.of(made)), self._tuning)
 
 
 def locate(image: Any, out: Any, backend: str, tuning: Tuning) -> HostArray | GpuArray:
@@ -132,6 +130,20 @@ def locate(image: Any, out: Any, backend: str, tuning: Tuning) -> HostArray | Gp
     if backend == "cpu":
         raise OptionError("the CPU cannot filter an array on a GPU", "Copy it to the host first")
     return GpuArray(image, source, out, tuning)
+
+
+def _show(tap: Tap, block: Block, tuning: Tuning) -> None:
+    """To a statistic, which looks only at results."""
+    parts = map(block.part, tiles(block.region, trailing_box(block.image, _VOXELS_COUNTED_AT_ONCE)))
+    threads = tuning.threads or cpu_allowance()
+
+    def accept(counts: Any) -> None:
+        if counts is not None:
+            tap.accept(counts)
+
+    with ThreadPoolExecutor(threads, "gpufilt_count") as pool:
+        futures = (pool.submit(tap.take, part, part) for part in parts)
+        drain(futures, lambda: threads, accept)
 
 
 def _check_out(out: Any, image: Any, what: str, overlap: Any) -> None:

@@ -59,6 +59,11 @@ def filter_block(pipeline: Pipeline, backend: Backend, source: Block, out: Block
 
 def overflow_warnings(pipeline: Pipeline, before: np.ndarray, after: np.ndarray) -> tuple[str, ...]:
     """Kernels do not look for overflow, which only values near the end of a type's range can cause."""
+    if before.dtype == np.float32 and pipeline.iterations and _has_far_outliers(before):
+        return (
+            "A few voxels are over a million times as bright as the rest, and their rounding errors may have "
+            "spoilt the whole deconvolution. If they stand for missing data, replace them first",
+        )
     if before.dtype.kind != "f" or not pipeline.adds_voxels:
         return ()
     huge = float(np.finfo(before.dtype).max) ** 0.8
@@ -70,6 +75,11 @@ def overflow_warnings(pipeline: Pipeline, before: np.ndarray, after: np.ndarray)
         f"Values beyond {huge:.0e} may have overflowed {before.dtype} in a sum, giving infinity or NaN. "
         "If they stand for missing data, make them NaN and use --nan omit",
     )
+
+
+def _has_far_outliers(voxels: np.ndarray) -> bool:
+    sample = voxels.flat[:: 1 + voxels.size // 10_007]
+    return 0 < 1e6 * float(np.percentile(sample, 99, method="lower")) < float(voxels.max())
 
 
 def run_block(

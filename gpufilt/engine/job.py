@@ -35,6 +35,7 @@ def run_job(
     part = report.written = formats.cropped(info, wanted) if settings.crop else info
     pipeline = report.pipeline = settings.pipeline_for(_kind_of(info))
     report.warn(*pipeline.warnings)
+    report.notes += pipeline.notes
     sections = preview.sections_of(info, wanted) if preview else None
     journal = (
         Journal.open(settings, info, wanted, destination, report) if settings.resume and destination else None

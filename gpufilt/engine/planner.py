@@ -70,6 +70,9 @@ class Planner:
         work, fewest = self.work, self.lanes if self.cluster_lanes else 1
         least = {grain: self.memory(grain, grain, fewest) for grain in work.grains}
         best = next(iter(least))
+        is_one_block = not work.source_grain and self._bytes(work.wanted) <= self.block_bytes
+        if is_one_block and self.memory(work.wanted, best, 1) <= min(DEFAULT_BUDGET, allowance // 2):
+            return Cut(work.wanted, best, 1)  # an array is spared the search, which takes milliseconds
         reasonable = self.memory(
             self._grown(best, best, None, 0, _BEARABLE, lambda block: True), best, fewest
         )

@@ -31,6 +31,7 @@ class Lowered(NamedTuple):
     keeps_scale: bool  # values mean what the input's did, as under a mean or a median, and keep its type
     details: tuple[str, ...] = ()  # for the report, after the window's size
     dtype: DType | None = None  # its type, where that is neither the input's nor the compute type
+    notes: tuple[str, ...] = ()  # for the report and its JSON line
 
 
 @dataclasses.dataclass(frozen=True)

@@ -44,6 +44,7 @@ class _Chain:
     is_calibrated: bool = False
     steps: list[StepSummary] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def add(self, step: Filter, passes_channels: bool, is_last: bool) -> None:
         number, axes = len(self.steps), _window_axes(step, self.kind)
@@ -76,6 +77,7 @@ class _Chain:
             self.value_scale = None
         self.dtype = dtype
         self.warnings += axes.warnings
+        self.notes += made.notes
         if step.cval != 0 and step.mode != "constant":
             self.warnings.append("--cval has no effect without --mode constant")
         border = f"margin {step.margin}" if step.margin else step.mode
@@ -133,7 +135,6 @@ def lower(steps: Sequence[Filter], kind: ImageKind, settled: Settled | None = No
     if len(set(by_route)) > 1 and any("C" in each.window for each in chain.steps):
         raise InputError("one step mixes the channels, and one treats them differently", "Run them apart")
     branches = _joined([Branch(plans[route], spans) for route, spans in strands], kind)
-    warnings = tuple(dict.fromkeys(chain.warnings))
     return Pipeline(
         kind,
         branches,
@@ -141,7 +142,8 @@ def lower(steps: Sequence[Filter], kind: ImageKind, settled: Settled | None = No
         chain.keeps_scale,
         chain.value_scale,
         chain.is_calibrated,
-        warnings,
+        tuple(dict.fromkeys(chain.warnings)),
+        tuple(dict.fromkeys(chain.notes)),
     )
 
 

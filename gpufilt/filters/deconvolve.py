@@ -91,10 +91,9 @@ class Deconvolve(Filter):
                 f"The PSF's peak is not at its centre but at {', '.join(places)}, which shifts the result. "
                 "Crop the PSF around its peak"
             )
-        details = [f"{self.iterations} iteration{'s' * (self.iterations > 1)}"]
         steps, sizes = unlike_voxels(self.psf, plan.axes)
+        resampled = f"PSF resampled from {sizes}"
         if steps:
-            details.append(resampled := f"PSF resampled from {sizes}")
             _check_size([length / steps.get(side, 1) for side, length in enumerate(psf.shape)], resampled)
             for side in sorted(steps, key=lambda side: -steps[side]):  # it shrinks before it grows
                 psf = psfs.resampled(psf, side, steps[side])
@@ -106,7 +105,8 @@ class Deconvolve(Filter):
         image = plan.deconvolve(plan.source, psf, int(self.iterations), background)
         if self.dtype is not None:  # the stage itself cannot round
             image = plan.pointwise(identity, image)
-        return Lowered(image, False, tuple(details))
+        iterations = f"{self.iterations} iteration{'s' * (self.iterations > 1)}"
+        return Lowered(image, False, (iterations,), notes=(resampled,) if steps else ())
 
     def _weights(self, axes: WindowAxes) -> ndarray:
         from gpufilt.stencils.masks import window_array

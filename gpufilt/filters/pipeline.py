@@ -87,6 +87,7 @@ class Pipeline:
     value_scale: tuple[float, float] | None  # the calibration that the result's values still need
     is_calibrated: bool  # a step has applied the input's calibration
     warnings: tuple[str, ...]
+    notes: tuple[str, ...]
 
     @property
     def output_dtype(self) -> np.dtype:

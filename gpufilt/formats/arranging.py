@@ -17,9 +17,8 @@ from gpufilt.formats.voxels import (
     Voxels,
     run_starts,
     tile_at,
-    trailing_box,
 )
-from gpufilt.stencils.regions import Region, Shape, shape_of, whole
+from gpufilt.stencils.regions import Region, Shape, shape_of, trailing_box, whole
 
 _PIECE_BYTES = 1 << 19
 

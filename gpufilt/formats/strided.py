@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpufilt.formats.files.stored import StoredFile
-from gpufilt.formats.voxels import ChunkedVoxels, RawVoxels, Voxels, tile_at, trailing_box
-from gpufilt.stencils.regions import Shape, shape_of
+from gpufilt.formats.voxels import ChunkedVoxels, RawVoxels, Voxels, tile_at
+from gpufilt.stencils.regions import Shape, shape_of, trailing_box
 
 _PIECE_BYTES = 1 << 20
 

@@ -22,7 +22,7 @@ from gpufilt.errors import InputError
 from gpufilt.formats.files.parallel import Task
 from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.image import ImageInfo
-from gpufilt.stencils.regions import Region, Shape, cut, shape_of, tiles, whole, within
+from gpufilt.stencils.regions import Region, Shape, cut, shape_of, tiles, trailing_box, whole, within
 
 _DIRECT_BYTES = 4 << 20  # one task's share of a read that goes straight into the caller's buffer
 _STAGED_BYTES = 1 << 19  # and of one that is copied on the way, small enough to stay in the CPU's cache
@@ -124,11 +124,6 @@ def _deliver(stored: np.ndarray, out: np.ndarray) -> None:
         np.multiply(stored, np.uint8(255), out=out)
     else:
         np.copyto(out, stored)
-
-
-def trailing_box(shape: Shape, size: int) -> Shape:
-    """The sides of a box of about `size` voxels at most, which grows along the last axes first."""
-    return tuple(max(1, min(n, size // math.prod(shape[axis + 1 :]))) for axis, n in enumerate(shape))
 
 
 def tile_at(index: Shape, step: Shape, shape: Shape) -> Region:

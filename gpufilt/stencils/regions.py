@@ -40,6 +40,11 @@ def tile_count(shape: Shape, step: Shape) -> int:
     return math.prod(grid_shape(shape, step))
 
 
+def trailing_box(shape: Shape, size: int) -> Shape:
+    """The sides of a box of about `size` voxels at most, which grows along the last axes first."""
+    return tuple(max(1, min(n, size // math.prod(shape[axis + 1 :]))) for axis, n in enumerate(shape))
+
+
 def within(part: Region, region: Region) -> tuple[slice, ...]:
     """Where a part lies in an array that holds the region."""
     return tuple(slice(p.start - r.start, p.stop - r.start) for p, r in zip(part, region, strict=True))

@@ -10,7 +10,7 @@ from tests.benchmarks.cpu_cases import installed
 from tests.benchmarks.gpu_cases import has_gpu, image_of
 from tests.benchmarks.harness import Case, Target, noise
 
-SIDES = {2: (3, 31, 45, 85, 255), 3: (3, 11, 15, 31, 63)}
+SIDES = {2: (3, 31, 45, 85, 255), 3: (3, 11, 13, 15, 21, 31, 45, 63)}
 GOALS = {(2, 85): 30, (3, 31): 18}  # Gvoxel/s
 MOST_DIRECT_TAPS = 1400  # beyond which direct sums only make the benchmark slow
 

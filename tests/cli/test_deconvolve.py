@@ -112,15 +112,22 @@ def test_a_psf_is_resampled_after_its_background_is_measured(gpufilt):
     save("in.tif", image, 0.2)
     save("psf.tif", 1e6 * bead(np.multiply(SIGMA, 2), (14, 12, 12)) + 100, 0.1)
     done = gpufilt("deconvolve in.tif --psf psf.tif --psf-background auto --iterations 5 --json -o out.tif")
-    assert (
-        "resampled from 0.1x0.1x0.1 to 0.2x0.2x0.2 um along ZYX" in done.stderr
-        and not done.lines[0]["warnings"]
-    )
+    note = "PSF resampled from 0.1x0.1x0.1 to 0.2x0.2x0.2 um along ZYX"
+    assert note in done.stderr and note in done.lines[0]["notes"] and not done.lines[0]["warnings"]
     assert done.lines[0]["steps"][0]["measured"] == {"psf_background": [pytest.approx(100, abs=0.01)]}
     assert "--psf-background 100." in gpufilt("info --history out.tif").stdout
     expected = library.deconvolve(image, bead(radius=(7, 6, 6)), iterations=5)
     assert_allclose(tifffile.imread("out.tif"), expected, atol=0.02 * expected.max())
     assert "voxels differ from the image's" in gpufilt("convolve in.tif --mask psf.tif -o blurred.tif").stderr
+
+
+@pytest.mark.parametrize(("spot", "warnings"), [(60_000, 0), (1e12, 1)])
+def test_a_voxel_whose_rounding_swamps_the_others_is_warned_of(gpufilt, spot, warnings):
+    image = np.ones((6, 30, 30), np.float32)
+    image[0, 0, 0] = spot
+    np.save("in.npy", image)
+    (line,) = gpufilt("deconvolve in.npy --psf gauss:1 --iterations 2 --json -o out.npy").lines
+    assert ["a million times" in warning for warning in line["warnings"]] == [True] * warnings
 
 
 def test_a_psf_whose_voxel_size_is_far_off_is_pointed_out(gpufilt):

@@ -1,6 +1,7 @@
 """Filters blocks of host memory on a GPU: one upload, all the plan's kernels, one download."""
 
 import contextlib
+import functools
 import itertools
 import math
 import os
@@ -11,11 +12,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpufilt.backends.base import IN_BLOCKS, Backend, Outcome, Tuning
-from gpufilt.backends.cuda.driver import OutOfDeviceMemoryError
+from gpufilt.backends.cuda.driver import Device, OutOfDeviceMemoryError
 from gpufilt.backends.cuda.families import LoadedStages
 from gpufilt.backends.cuda.loading import open_loader
 from gpufilt.backends.cuda.script import Script, in_parts
-from gpufilt.backends.cuda.staging import Lane, staging_bytes
+from gpufilt.backends.cuda.staging import Staging
 from gpufilt.backends.evaluation import evaluate
 from gpufilt.stencils.plans import Plan
 from gpufilt.stencils.regions import Block, Shape, shape_of, with_halo
@@ -26,6 +27,22 @@ _MOST_PINNED_BYTES = 2**30
 
 # On an H100, direct sums of this many terms take about twice as long as the FFT.
 _SLOW_TAPS = 2000
+
+
+class Lane:
+    """What one call of `filter` has to itself. Nothing is made until it is needed."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    @functools.cached_property
+    def stream(self) -> int:
+        return self._device.new_stream()
+
+    @functools.cached_property
+    def events(self) -> list[int]:
+        """Around the upload, the kernels and the download."""
+        return [self._device.new_event() for _ in range(4)]
 
 
 class CudaBackend(Backend):
@@ -40,6 +57,7 @@ class CudaBackend(Backend):
         self._loader = open_loader(tuning, 0, lambda: self.on_compile())
         self._stages = LoadedStages(self._loader)
         self.device = device = self._loader.device
+        self._staging = Staging(device, tuning.threads)
         major, minor = device.capacity.capability
         self.description = (
             f"{device.name}, {device.memory / 2**30:.0f} GiB, compute capability {major}.{minor}"
@@ -57,7 +75,7 @@ class CudaBackend(Backend):
 
     def host_scratch(self, plan: Plan, wanted: Shape, image: Shape) -> int:
         voxel_bytes = max(plan.input_dtype.itemsize, plan.output_dtype.itemsize)
-        return staging_bytes(math.prod(with_halo(wanted, plan.halos[0], image)) * voxel_bytes)
+        return self._staging.scratch(math.prod(with_halo(wanted, plan.halos[0], image)) * voxel_bytes)
 
     def prepare(self, plan: Plan) -> Outcome:
         with self.device.active():
@@ -109,11 +127,11 @@ class CudaBackend(Backend):
         try:
             device.clear(scratch + script.counts.address, counts.nbytes, stream)
             device.record(events[0], stream)
-            lane.upload(scratch + uploaded.address, source, needed)
+            self._staging.upload(scratch + uploaded.address, source, needed, stream)
             device.record(events[1], stream)
             script.play(stream, scratch)
             device.record(events[2], stream)
-            lane.download(out, scratch + result.address)
+            self._staging.download(out, scratch + result.address, stream)
             device.record(events[3], stream)
             device.download(counts, scratch + script.counts.address, stream)
         finally:

@@ -13,6 +13,7 @@ from gpufilt.backends.cuda import driver, widening
 from gpufilt.backends.cuda.families import LoadedStages
 from gpufilt.backends.cuda.loading import open_loader
 from gpufilt.backends.cuda.script import OUT, SOURCE, Script, in_parts
+from gpufilt.backends.cuda.staging import Staging
 from gpufilt.backends.cuda.views import DeviceView
 from gpufilt.backends.evaluation import evaluate
 from gpufilt.errors import InputError
@@ -87,18 +88,6 @@ def empty_like(array: Any, source: DeviceArray, dtype: np.dtype, shape: tuple[in
         return cuda.device_array(shape, dtype, stream=array.stream if library == "numba" else 0)
 
 
-def to_host(array: Any) -> np.ndarray:
-    """A copy of an array that `empty_like` made."""
-    library = _library_of(array.__class__)
-    return (
-        array.cpu().numpy()
-        if library == "torch"
-        else array.get()
-        if library == "cupy"
-        else array.copy_to_host()
-    )
-
-
 class ResidentFilter:
     """Runs plans on one GPU's own arrays, and keeps the scripts for later arrays of the same layout."""
 
@@ -107,6 +96,16 @@ class ResidentFilter:
         self._device, self._stages = self._loader.device, LoadedStages(self._loader)
         self._scripts: dict[tuple[Any, ...], Script] = {}
         self._reading = functools.lru_cache(maxsize=16)(widening.reading)
+        self._staging = Staging(self._device, tuning.threads)
+
+    def to_host(self, array: DeviceArray) -> Block:
+        """A copy of a contiguous array."""
+        block = Block.of_whole(np.empty(array.view.shape, array.view.dtype))
+        stream = array.stream or driver.LEGACY_STREAM
+        with self._device.active():
+            self._staging.download(block, array.view.address, stream)
+            self._device.synchronize(stream)
+        return block
 
     def filter(
         self, source: DeviceArray, out: DeviceArray, parts: Iterable[tuple[Plan, Block, Block]]

@@ -15,8 +15,8 @@ from gpufilt.formats.arranging import joined_voxels
 from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.hdf5.tree import follow, text
 from gpufilt.formats.image import shape_text
-from gpufilt.formats.voxels import ChunkedVoxels, RawVoxels, Voxels, delivered_dtype, tile_at, trailing_box
-from gpufilt.stencils.regions import Region, Shape, shape_of, tile_count, tiles, whole, within
+from gpufilt.formats.voxels import ChunkedVoxels, RawVoxels, Voxels, delivered_dtype, tile_at
+from gpufilt.stencils.regions import Region, Shape, shape_of, tile_count, tiles, trailing_box, whole, within
 
 _GRAIN_BYTES = 1 << 21  # smaller chunks are read several at a time
 _SMALLEST_INFLATED = 1 << 15  # for smaller chunks, a call from Python costs more than it gains

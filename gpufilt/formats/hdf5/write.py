@@ -17,8 +17,7 @@ from gpufilt.formats.hdf5.copying import FileCopy, copy_attributes
 from gpufilt.formats.hdf5.labels import Place
 from gpufilt.formats.image import ImageInfo, WriteOptions
 from gpufilt.formats.sink import ENCODER_MEMORY, RawOutput, WriteRegion, display_losses
-from gpufilt.formats.voxels import trailing_box
-from gpufilt.stencils.regions import Region, Shape, shape_of, tiles, whole, within
+from gpufilt.stencils.regions import Region, Shape, shape_of, tiles, trailing_box, whole, within
 
 _CHUNK_BYTES = 1 << 20
 _PAGE = 4096

@@ -13,8 +13,7 @@ from gpufilt.formats.image import ImageInfo
 from gpufilt.formats.placement import Placement, position_unit
 from gpufilt.formats.sink import ENCODER_MEMORY, RawOutput, WriteRegion, display_losses, write_runs
 from gpufilt.formats.volumes.gzipped import STEP_BYTES, write_gzipped
-from gpufilt.formats.voxels import trailing_box
-from gpufilt.stencils.regions import Region, Shape, shape_of, tiles, within
+from gpufilt.stencils.regions import Region, Shape, shape_of, tiles, trailing_box, within
 from gpufilt.stencils.units import Quantity
 
 

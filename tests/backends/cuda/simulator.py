@@ -190,7 +190,7 @@ def _simulating(capacity, memory, tuned):
         patches.enter_context(mock.patch.object(driver, "device", return_value=device))
         patches.enter_context(mock.patch.multiple(toolchain, load=_load, check_installed=mock.DEFAULT))
         patches.enter_context(mock.patch.multiple(cufft, transform=NumpyTransform, library=mock.DEFAULT))
-        patches.enter_context(mock.patch.multiple(staging, STAGING_BYTES=128, _LEAST_PINNED_BYTES=64))
+        patches.enter_context(mock.patch.multiple(staging, PIECE_BYTES=128, _LEAST_PINNED_BYTES=64))
         for owner, name in itertools.product(
             (stepping, linear_tuning, extremum_schedule, rank_schedule), tuned
         ):

@@ -38,6 +38,13 @@ def test_torch_in_gives_torch_out_on_its_current_stream(volume):
     np.testing.assert_array_equal(result, gpufilt.smooth26(volume.astype(np.float32), backend="cpu"))
 
 
+def test_percentiles_are_measured_on_a_large_array(cupy):
+    image = np.random.default_rng(1).random((11, 1001, 1003), np.float32)
+    low, high = np.percentile(image, [1, 99], method="lower").tolist()
+    result = gpufilt.rescale(cupy.asarray(image), "1%:99%")
+    np.testing.assert_array_equal(result.get(), gpufilt.rescale(image, f"{low}:{high}", backend="cpu"))
+
+
 def test_numba_in_gives_numba_out(volume):
     from gpufilt.backends.cuda.compiler import cuda
 

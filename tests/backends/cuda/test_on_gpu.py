@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import gpufilt
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.choice import open_backend
 from gpufilt.backends.cuda import script
@@ -15,6 +16,7 @@ from gpufilt.filters.convolve import Convolve
 from gpufilt.filters.median import Median
 from gpufilt.filters.smooth26 import Smooth26
 from gpufilt.stencils.regions import Block
+from tests import oracle
 from tests.backends import scenarios
 from tests.backends.cuda import graphs
 from tests.backends.cuda.kinds import KINDS, PATCH_KINDS
@@ -76,6 +78,13 @@ def test_pinned_blocks_are_told_from_others():
     pinned = backend.host_buffer(2**21)
     with backend.device.active():
         assert backend.device.is_pinned(pinned[4099:]) and not backend.device.is_pinned(pinned.copy())
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap"])
+def test_an_array_of_several_blocks_whose_pieces_are_shared_among_threads(mode):
+    image = oracle.random_image(np.random.default_rng(5), (83, 1001, 1003), np.uint16)[::-1]
+    results = (gpufilt.median(image, mode=mode, backend=backend) for backend in ("cuda", "cpu"))
+    assert np.array_equal(*results)
 
 
 def same_bytes(request, image, *backends):

@@ -25,7 +25,7 @@ from gpufilt.stencils.regions import Region, Shape, grid_shape, tile_count, tile
 from gpufilt.stencils.types import FLOAT64, Triple
 
 _BLOCK_VOXELS = 1 << 25  # unless the window needs more
-_BATCH_VOXELS = 1 << 26  # enough to hide the wait for each batch's findings
+_BATCH_VOXELS = 1 << 27  # enough to hide the wait for each batch's findings
 _SUMMED_DEPTHS = range(2, 97)  # of the masks whose planes are transformed alone, and summed along Z
 
 

@@ -3,6 +3,7 @@
 Even threads have the real parts of a row, and odd ones the imaginary parts.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -61,6 +62,7 @@ def build_gather(spec: specs.Gather) -> Callable[..., None]:
     def gather(source: KernelInput, blocks: Any, reading: Any, mosaic: Mosaic, found: Any) -> None:
         """Fills the blocks, with zeros beyond the box, and finds the `Extremes`."""
         low, high, unit = reading
+        gain = work(1 / math.sqrt(unit)) if unit else work(0)  # applied twice, since 1 / unit may overflow
         above, below, finite, has_nan = work(0), work(0), work(0), False
         voxels = cuda.local.array(_LOADS, work)
         for row in range(cuda.blockIdx.x * ROWS + cuda.threadIdx.y, mosaic.rows, cuda.gridDim.x * ROWS):
@@ -85,7 +87,7 @@ def build_gather(spec: specs.Gather) -> Callable[..., None]:
                     above, below = max(above, value), max(below, -value)
                     finite = size if finite < size <= low else finite
                     if selects and unit:
-                        value = value / unit if low < size <= high else work(0)
+                        value = value * gain * gain if low < size <= high else work(0)
                     elif selects:
                         value = (
                             work(1) if low <= value <= high or (low != low and value != value) else work(0)
@@ -150,7 +152,7 @@ def build_sum_planes(spec: specs.SumPlanes) -> Callable[..., None]:
                 sums[i, 0] = sums[i, 1] = 0
             for i in range(TAPS, held):
                 source, unread = take(source, unread, stride, values, i)
-            for _ in range(0, min(taps, left), TAPS):
+            for _ in range(0, taps if taps < left else left, TAPS):
                 for i in range(RUN - 1):
                     values[i, 0], values[i, 1] = values[TAPS + i, 0], values[TAPS + i, 1]
                 for j in range(TAPS):
