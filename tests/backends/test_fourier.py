@@ -105,6 +105,15 @@ def test_spots_spoil_nothing_around_them(backend, mask, background, spots):
     assert result.min() >= 0
 
 
+@pytest.mark.parametrize("backend", [CUDA])
+@pytest.mark.parametrize("later", [100, 0, 1e-9, np.nan])
+def test_batches_after_one_that_needed_float64(backend, later, monkeypatch):
+    monkeypatch.setattr("gpufilt.backends.cuda.fft.convolution._BATCH_VOXELS", 0)
+    image = np.full((12, 40, 50), 100, np.float32)  # a batch is then two planes
+    image[:, 5, 7], image[5:9, 20:, :] = 60_000, later
+    check(backend, image, gaussian(1, 2)[np.newaxis])
+
+
 @on_hardware
 def test_omitting_nan_keeps_the_tolerance_where_only_the_least_weights_are_left(backend):
     image = scene(backend)

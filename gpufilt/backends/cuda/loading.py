@@ -42,8 +42,7 @@ class Loader:
                 started = time.perf_counter()
                 self.device.functions[spec] = toolchain.load(spec, self.device, self._on_compile)
                 self._load_seconds += time.perf_counter() - started
-        layout = struct.Struct(_struct_codes(spec.argument_types()))
-        return LoadedKernel(self.device.functions[spec], spec.shared_bytes, layout)
+        return LoadedKernel(self.device.functions[spec], spec.shared_bytes, _layout(spec))
 
     def launch(
         self, kernel: LoadedKernel, grid: Any, block: Any, arguments: Sequence[Any], stream: int
@@ -70,6 +69,11 @@ def open_loader(tuning: Tuning, gpu_number: int, on_compile: Callable[[], None] 
     toolchain.check_installed(device)
     device.open()
     return Loader(device, tuning, on_compile)
+
+
+@functools.lru_cache(maxsize=256)
+def _layout(spec: Spec) -> struct.Struct:
+    return struct.Struct(_struct_codes(spec.argument_types()))
 
 
 def _struct_codes(kind: Any) -> str:

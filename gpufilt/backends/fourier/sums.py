@@ -19,7 +19,7 @@ from gpufilt.stencils.types import FLOAT32, FLOAT64
 
 # A transform in each type serves the windows that hold a value within this factor of its largest sum.
 # In float32, errors of up to 1.5e-6 of that sum were seen, and the tolerance is 1e-5.
-_RANGE = {FLOAT32: 5, FLOAT64: 2**26}
+RANGE = {FLOAT32: 5, FLOAT64: 2**26}
 _SAFE = 1e-25, 1e25  # magnitudes that neither vanish nor overflow in a transform
 _ROUNDING = 2.0**-46  # of a float64 transform of values up to 1, with weights that add up to 1
 _SAMPLES = 64
@@ -65,7 +65,8 @@ class Blocks(Protocol):
         """Make all sums by one transform in the compute type. Negative ones are 0 if no term is negative.
 
         Returns also the least sum, and the largest magnitude of all that the transform gave, both
-        for weights that are divided by their magnitude.
+        for weights that are divided by their magnitude. A finer type may stand in for the compute type,
+        and then gives that largest one divided by its gain in `RANGE`.
         """
 
     def windows_hold(self, level: float) -> bool:
@@ -98,7 +99,7 @@ class FourierSums:
         for weights in self._weight_bands() if omits else [self.all_weights]:
             high = found.finite or 1
             while high:
-                band = Reading(high / (_OMITTING_RANGE if omits else _RANGE[FLOAT64]), high, high)
+                band = Reading(high / (_OMITTING_RANGE if omits else RANGE[FLOAT64]), high, high)
                 high = blocks.add(Term(band, weights, _ROUNDING, (weights.unit, band.unit)), is_first).finite
                 is_first = False
         # Voxels that are not finite are counted, and their value is added wherever there are any.
@@ -116,7 +117,7 @@ class FourierSums:
             return False
         if found.below or not self.is_positive:
             most += self._norm * peak  # terms that cancel leave their rounding behind
-        level = most / _RANGE[self.stage.compute]
+        level = most / RANGE[self.stage.compute]
         return least >= level or blocks.windows_hold(level)  # no sum exceeds its window's largest value
 
     def _weight_bands(self) -> Iterator[Reading]:

@@ -18,7 +18,7 @@ from gpufilt.backends.cuda.script import Script
 from gpufilt.backends.cuda.specs import Spec, round_up
 from gpufilt.backends.cuda.views import DeviceView
 from gpufilt.backends.fourier.lengths import block_lengths, even_sides
-from gpufilt.backends.fourier.sums import Extremes, FourierSums, Reading, Term
+from gpufilt.backends.fourier.sums import RANGE, Extremes, FourierSums, Reading, Term
 from gpufilt.stencils.formulas import identity, pointwise_stage
 from gpufilt.stencils.plans import Signature
 from gpufilt.stencils.regions import Region, Shape, grid_shape, tile_count, tiles, whole, within
@@ -26,6 +26,7 @@ from gpufilt.stencils.types import FLOAT64, Triple
 
 _BLOCK_VOXELS = 1 << 25  # unless the window needs more
 _BATCH_VOXELS = 1 << 27  # enough to hide the wait for each batch's findings
+_FLOOR = 1e-5  # a least sum above this share of the largest is no rounding, and suits one float64 transform
 _SUMMED_DEPTHS = range(2, 97)  # of the masks whose planes are transformed alone, and summed along Z
 
 
@@ -115,7 +116,8 @@ class _Batches:
         self._tables: list[Any] = []
         self._buffers: dict[np.dtype, tuple[Spectra, int, int]] = {}
         self._masks: dict[np.dtype, Reading] = {}  # what the mask's spectrum in each type is of
-        self._needs_bands = False  # once one box did, the rest are not tried without
+        # Once a box has needed float64, or bands, the rest are not tried with less.
+        self._work, self._needs_bands, self._has_floor = stage.compute, False, False
 
     def move_to(self, box: Region) -> None:
         stage, self._target = self._stage, self._out[within(box, whole(self._out.shape))]
@@ -131,7 +133,7 @@ class _Batches:
         )
 
     def transform(self) -> tuple[Extremes, float, float]:
-        sums, work = self._loaded.sums, self._stage.compute
+        sums, work = self._loaded.sums, self._work
         self._gather(work, None, sums.all_weights)
         if self._needs_bands and any(found := Extremes(*self._findings()[0])):
             return found, 0, math.inf
@@ -141,7 +143,8 @@ class _Batches:
         found = Extremes(*extremes)
         if negated_least > 0 and sums.is_positive and not found.below:
             self._scatter(work, False, -math.inf, 0, sums.magnitude, 1)
-        return found, -negated_least, most
+        self._has_floor = not found.has_nan and -negated_least > most * _FLOOR
+        return found, -negated_least, most * RANGE[self._stage.compute] / RANGE[work]
 
     def windows_hold(self, level: float) -> bool:
         sums, target = self._loaded.sums, self._target
@@ -151,7 +154,9 @@ class _Batches:
         return not self._findings()[1][0]
 
     def add(self, term: Term, is_first: bool) -> Extremes:
-        self._needs_bands = True
+        if is_first:
+            self._needs_bands |= self._work == FLOAT64 or not self._has_floor
+            self._work = self._stage.compute if self._needs_bands else FLOAT64
         self._gather(FLOAT64, term.voxels, term.weights)
         self._filter(FLOAT64)
         self._scatter(FLOAT64, not is_first, -term.noise, term.noise, *term.gains)
@@ -186,8 +191,8 @@ class _Batches:
 
     def _filter(self, work: np.dtype) -> None:
         (spectra, blocks, mask), pairs = self._buffers[work], _pairs(self._counts)
-        if self._stage.window[0] in _SUMMED_DEPTHS:
-            spectra.correlate_stacks(self._stream, blocks, pairs, self._lengths[0], mask, self._mask_depth)
+        if (taps := self._stage.window[0]) in _SUMMED_DEPTHS:
+            spectra.correlate_stacks(self._stream, blocks, pairs, self._lengths[0], mask, taps)
         else:
             spectra.filter(self._stream, blocks, blocks, mask, blocks, pairs, correlate=True)
 

@@ -12,7 +12,7 @@ import numpy as np
 from gpufilt.backends.cuda.compiler import cuda, device_function
 from gpufilt.backends.cuda.fft import specs
 from gpufilt.backends.cuda.fft.specs import FINDINGS, ROWS, RUN, TAPS, WARP, Mosaic
-from gpufilt.backends.cuda.kernels.primitives import advance, fma, split
+from gpufilt.backends.cuda.kernels.primitives import advance, fma, prefetch, split
 from gpufilt.backends.cuda.kernels.voxels import read
 from gpufilt.backends.cuda.linear.specs import Sums
 from gpufilt.backends.cuda.linear.sums import loader
@@ -134,6 +134,7 @@ def build_sum_planes(spec: specs.SumPlanes) -> Callable[..., None]:
     def sum_planes(spectra: Any, mask: Any, size: int, count: int, depth: int, taps: int, gain: Any) -> None:
         """Correlates `count` stacks of `depth` spectra along Z, in place. `size` is that of one spectrum.
 
+        The last planes, whose windows would pass the end, become 0. The mask has zeros up to whole `TAPS`.
         A thread keeps to one frequency. The warps take neighbouring runs, which overlap in the cache.
         """
         part, stack = split(cuda.blockIdx.x, count)
@@ -152,7 +153,10 @@ def build_sum_planes(spec: specs.SumPlanes) -> Callable[..., None]:
                 sums[i, 0] = sums[i, 1] = 0
             for i in range(TAPS, held):
                 source, unread = take(source, unread, stride, values, i)
-            for _ in range(0, taps if taps < left else left, TAPS):
+            for i in range(ROWS * RUN, ROWS * RUN + RUN):  # the next run, while this one is summed
+                if i + taps <= left:
+                    prefetch(advance(own, np.int32((i + taps - 1) * stride)))
+            for _ in range(0, taps if taps <= left else 0, TAPS):
                 for i in range(RUN - 1):
                     values[i, 0], values[i, 1] = values[TAPS + i, 0], values[TAPS + i, 1]
                 for j in range(TAPS):
@@ -167,7 +171,8 @@ def build_sum_planes(spec: specs.SumPlanes) -> Callable[..., None]:
                     sums[i, 0], sums[i, 1] = fma(real, gain, sums[i, 0]), fma(imaginary, gain, sums[i, 1])
             cuda.syncthreads()  # the other warps have read the planes that this one replaces
             for i in range(RUN):
-                pair[0], pair[1] = sums[i, 0], sums[i, 1]
+                is_whole = i + taps <= left
+                pair[0], pair[1] = sums[i, 0] if is_whole else work(0), sums[i, 1] if is_whole else work(0)
                 if i < left:
                     store(own, pair)
                 own = advance(own, stride)

@@ -53,9 +53,9 @@ class Spectra:
         self._loader.launch(
             kernel, (-(-self._size // WARP) * count, 1, 1), (WARP, ROWS, 1), arguments, stream
         )
-        self._backward(stream, stacks, stacks, count * depth)
+        for stack in range(stacks, stacks + count * depth * self.spectrum_bytes, depth * self.spectrum_bytes):
+            self._backward(stream, stack, stack, depth - taps + 1)
 
     def _backward(self, stream: int, spectra: int, out: int, count: int) -> None:
-        cufft.transform(self._loader.device, self._lengths, count, self._back).run(
-            stream, spectra, out, inverse=True
-        )
+        transform = cufft.transform(self._loader.device, self._lengths, count, self._back)
+        transform.run(stream, spectra, out, inverse=True)

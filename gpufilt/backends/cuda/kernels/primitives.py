@@ -103,6 +103,19 @@ def advance(context: Any, pointer: Any, count: Any) -> Any:
     return pointer(pointer, count), emit
 
 
+@primitive(lambda pointer: None)
+def prefetch(context: Any, pointer: Any) -> Any:
+    """Start to fetch what it points to into the L2 cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.ptrtoint(values[0], ir.IntType(64))
+        kind = ir.FunctionType(ir.VoidType(), [address.type])
+        builder.asm(kind, "prefetch.global.L2 [$0];", "l", [address], side_effect=True)
+        return context.get_dummy_value()
+
+    return types.void(pointer), emit
+
+
 def plane_loader(register: type, prefetches: bool, shared_offsets: bool) -> Any:
     """A device function `load(plane, offset)`, which is `register(advance(plane, offset)[0])`.
 
