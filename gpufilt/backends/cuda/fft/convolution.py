@@ -238,6 +238,13 @@ def _pairs(counts: Shape) -> int:
 
 @functools.lru_cache(maxsize=64)
 def _even_box(counts: Shape, most: int) -> Shape:
-    """At most so many of a grid's blocks, in a box that cuts the grid into few, even parts of whole pairs."""
-    boxes = (box for box in itertools.product(*map(even_sides, counts)) if math.prod(box) <= most)
-    return min(boxes, key=lambda box: tile_count(counts, box) * (_pairs(box) + most / 64))
+    """At most so many of a grid's blocks, in a box that cuts the grid into even parts of whole pairs.
+
+    Each box ends in a wait, which favours large ones. But one of them may have to be done again in float64.
+    """
+
+    def pairs_of_time(box: Shape) -> float:
+        return tile_count(counts, box) * (_pairs(box) + most / 40) + _pairs(box) / 2
+
+    boxes = itertools.product(*map(even_sides, counts))
+    return min((box for box in boxes if math.prod(box) <= most), key=pairs_of_time)
