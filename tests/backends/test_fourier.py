@@ -5,6 +5,7 @@ import pytest
 
 from gpufilt.backends.base import IN_BLOCKS, Tuning
 from gpufilt.backends.choice import open_backend
+from gpufilt.backends.cuda.fft import convolution, sizes
 from gpufilt.errors import InputError
 from gpufilt.filters.convolve import Convolve
 from gpufilt.filters.deconvolve import Deconvolve
@@ -108,8 +109,9 @@ def test_spots_spoil_nothing_around_them(backend, mask, background, spots):
 @pytest.mark.parametrize("backend", [CUDA])
 @pytest.mark.parametrize("later", [100, 0, 1e-9, np.nan])
 def test_batches_after_one_that_needed_float64(backend, later, monkeypatch):
-    monkeypatch.setattr("gpufilt.backends.cuda.fft.convolution._BATCH_VOXELS", 0)
-    image = np.full((12, 40, 50), 100, np.float32)  # a batch is then two planes
+    planes = sizes.BlockShape((1, 5, 5), (1, 48, 56))
+    monkeypatch.setattr(convolution, "blocks_for", lambda *shapes: (planes, (2, 1, 1)))
+    image = np.full((12, 40, 50), 100, np.float32)
     image[:, 5, 7], image[5:9, 20:, :] = 60_000, later
     check(backend, image, gaussian(1, 2)[np.newaxis])
 

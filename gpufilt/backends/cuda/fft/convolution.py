@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,43 +9,21 @@ from typing import Any
 import numpy as np
 
 from gpufilt.backends.cuda.fft import cufft, specs
-from gpufilt.backends.cuda.fft.specs import FINDINGS, ROWS, TAPS, WARP, Mosaic
+from gpufilt.backends.cuda.fft.sizes import blocks_for, pairs
+from gpufilt.backends.cuda.fft.specs import FINDINGS, ROWS, WARP, Mosaic
 from gpufilt.backends.cuda.fft.spectra import Spectra
 from gpufilt.backends.cuda.loading import TABLE_REACH, Loader
 from gpufilt.backends.cuda.pointwise.launches import LoadedPointwise
 from gpufilt.backends.cuda.script import Script
-from gpufilt.backends.cuda.specs import Spec, round_up
+from gpufilt.backends.cuda.specs import Spec
 from gpufilt.backends.cuda.views import DeviceView
-from gpufilt.backends.fourier.lengths import block_lengths, even_sides
 from gpufilt.backends.fourier.sums import RANGE, Extremes, FourierSums, Reading, Term
 from gpufilt.stencils.formulas import identity, pointwise_stage
 from gpufilt.stencils.plans import Signature
-from gpufilt.stencils.regions import Region, Shape, grid_shape, tile_count, tiles, whole, within
+from gpufilt.stencils.regions import Region, Shape, grid_shape, tiles, whole, within
 from gpufilt.stencils.types import FLOAT64, Triple
 
-_BLOCK_VOXELS = 1 << 25  # unless the window needs more
-_BATCH_VOXELS = 1 << 27  # enough to hide the wait for each batch's findings
 _FLOOR = 1e-5  # a least sum above this share of the largest is no rounding, and suits one float64 transform
-_SUMMED_DEPTHS = range(2, 97)  # of the masks whose planes are transformed alone, and summed along Z
-
-
-def _mask_depth(window: Triple, lengths: Triple) -> int:
-    """The planes of the mask's spectrum."""
-    return round_up(window[0], TAPS) if window[0] in _SUMMED_DEPTHS else lengths[0]
-
-
-def _transformed(window: Triple, lengths: Triple) -> Triple:
-    """The part of a block that is one transform."""
-    return (1, *lengths[1:]) if window[0] in _SUMMED_DEPTHS else lengths
-
-
-def _cost(window: Triple, lengths: Triple, count: int) -> tuple[int, float]:
-    """Roughly, passes through memory."""
-    depth, height, width = transformed = _transformed(window, lengths)
-    slowness = 1 + 0.04 * sum(length.bit_count() > 1 for length in transformed)
-    slowness += 0.25 * ((depth > 1024) + (height > 1024) + (width > 2048)) + 16 / width
-    planes = lengths[0] * (count + count % 2) + _mask_depth(window, lengths)
-    return max(math.prod(lengths), _BLOCK_VOXELS), planes * height * width * slowness
 
 
 class LoadedFourier:
@@ -99,15 +76,9 @@ class _Batches:
         self._loaded, self._loader, self._stream, self._memory = loaded, loaded.loader, stream, memory
         self._source, self._out, self._origin = source, out, origin
         self._stage = stage = loaded.sums.stage
-        self._lengths = block_lengths(_cost, stage.window, out.shape, stage.window[0] in _SUMMED_DEPTHS)
-        self._mask_depth = _mask_depth(stage.window, self._lengths)
-        self._steps = tuple(
-            length - side + 1 for length, side in zip(self._lengths, stage.window, strict=True)
-        )
-        most = max(2, _BATCH_VOXELS // math.prod(self._lengths))
-        counts = _even_box(grid_shape(out.shape, self._steps), most)
+        self._block, counts = blocks_for(stage.window, out.shape)
+        self._lengths, self._steps, self._most_pairs = self._block.lengths, self._block.steps, pairs(counts)
         self.shape = tuple(count * step for count, step in zip(counts, self._steps, strict=True))
-        self._most_pairs = _pairs(counts)
         # As many thread blocks as run at once, each of which reports what it has found.
         resident = self._loader.device.capacity.multiprocessors * 65536 // (specs.REGISTERS * WARP * ROWS)
         rows = self._most_pairs * math.prod(self._lengths[:2])
@@ -165,36 +136,35 @@ class _Batches:
     def _gather(self, work: np.dtype, voxels: Reading | None, weights: Reading) -> None:
         """Fill the blocks, once the spectrum of those weights is there."""
         stage, (depth, height, width) = self._stage, self._lengths
-        transformed = _transformed(stage.window, self._lengths)
+        transformed, mask_depth = self._block.transformed, self._block.mask_depth
         if work not in self._buffers:
-            depths, plane_bytes = (
-                (self._most_pairs * depth, self._mask_depth),
-                2 * height * width * work.itemsize,
-            )
-            blocks, mask = (self._allocate(planes * plane_bytes) for planes in depths)
+            plane_bytes = 2 * height * width * work.itemsize
+            blocks, mask = (self._allocate(n * plane_bytes) for n in (self._most_pairs * depth, mask_depth))
             self._buffers[work] = Spectra(self._loader, transformed, work, is_real=False), blocks, mask
         spectra, blocks, mask = self._buffers[work]
         if self._masks.get(work) != weights:
             array = DeviceView.contiguous(self._loaded.weights.address, stage.window, stage.compute)
             source = self._kernel_input(array, (0, 0, 0), "nearest", 0)
             alone = self._mosaic((1, 1, 1), stage.window)._replace(
-                rows=self._mask_depth * height, length_z=self._mask_depth, step_z=self._mask_depth
+                rows=mask_depth * height, length_z=mask_depth, step_z=mask_depth
             )
             self._launch(
                 specs.Gather(stage.compute.name, work.name, selects=True), 0, *source, mask, *weights, *alone
             )
-            spectra.forward(self._stream, mask, mask, self._mask_depth // transformed[0])
+            spectra.forward(self._stream, mask, mask, mask_depth // transformed[0])
             self._masks[work] = weights
         spec = specs.Gather(self._source.dtype.name, work.name, stage.reads, selects=bool(voxels))
         reading = voxels or Reading(float(np.finfo(work).max), 0)
         self._launch(spec, 0, *self._input, blocks, *reading, *self._windows)
 
     def _filter(self, work: np.dtype) -> None:
-        (spectra, blocks, mask), pairs = self._buffers[work], _pairs(self._counts)
-        if (taps := self._stage.window[0]) in _SUMMED_DEPTHS:
-            spectra.correlate_stacks(self._stream, blocks, pairs, self._lengths[0], mask, taps)
+        (spectra, blocks, mask), count = self._buffers[work], pairs(self._counts)
+        if self._block.sums_planes:
+            spectra.correlate_stacks(
+                self._stream, blocks, count, self._lengths[0], mask, self._stage.window[0]
+            )
         else:
-            spectra.filter(self._stream, blocks, blocks, mask, blocks, pairs, correlate=True)
+            spectra.filter(self._stream, blocks, blocks, mask, blocks, count, correlate=True)
 
     def _scatter(self, work: np.dtype, adds: bool, *numbers: float) -> None:
         target, blocks = self._target, self._buffers[work][1]
@@ -223,28 +193,10 @@ class _Batches:
         return array.address, *indices, *array.strides, cval
 
     def _mosaic(self, counts: Shape, box: Sequence[int]) -> Mosaic:
-        rows = _pairs(counts) * math.prod(self._lengths[:2])
+        rows = pairs(counts) * math.prod(self._lengths[:2])
         return Mosaic._make((rows, *self._lengths, *counts[1:], *self._steps, *box))
 
     def _allocate(self, size: int) -> int:
         address = self._loader.device.allocate(size, self._stream)
         self._memory.callback(self._loader.device.free, address, self._stream)
         return address
-
-
-def _pairs(counts: Shape) -> int:
-    return -(-math.prod(counts) // 2)
-
-
-@functools.lru_cache(maxsize=64)
-def _even_box(counts: Shape, most: int) -> Shape:
-    """At most so many of a grid's blocks, in a box that cuts the grid into even parts of whole pairs.
-
-    Each box ends in a wait, which favours large ones. But one of them may have to be done again in float64.
-    """
-
-    def pairs_of_time(box: Shape) -> float:
-        return tile_count(counts, box) * (_pairs(box) + most / 40) + _pairs(box) / 2
-
-    boxes = itertools.product(*map(even_sides, counts))
-    return min((box for box in boxes if math.prod(box) <= most), key=pairs_of_time)
