@@ -58,6 +58,24 @@ def test_a_part_matches_the_oracle(dtype, shape, mask, mode):
     oracle.assert_close(out, expected, oracle.tolerance(image, mask, mode, 7)[:, 1:, 2:])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("window", [(1, 1, 9), (1, 2, 40), (1, 33, 3), (1, 161, 2), (3, 4, 5), (34, 1, 2)])
+@pytest.mark.parametrize("shape", [(1, 1, 2), (14, 27, 45)])
+def test_an_axis_that_is_summed_directly_matches_the_oracle(shape, window, dtype):
+    rng = np.random.default_rng(6)
+    image, mask = rng.random(shape).astype(dtype) + 1, rng.random(window)
+    result = gpufilt.convolve(image, mask, mode="reflect", method="fft", backend="cpu")
+    np.testing.assert_allclose(result, oracle.convolve(image, mask, "reflect"), rtol=2e-6)
+
+
+def test_tiny_weights_after_a_large_one_leave_little_rounding():
+    """In one long chain, each of them would be rounded away."""
+    mask = np.full((160, 2), 1.4e-8)
+    mask[-1, -1] = 1
+    result = gpufilt.convolve(np.ones((9, 30), np.float32), mask, method="fft", backend="cpu")
+    np.testing.assert_allclose(result, mask.sum(), rtol=2e-6)
+
+
 @pytest.mark.parametrize("odd", [[np.nan], [np.inf], [np.nan, np.inf, -np.inf, np.inf]])
 def test_nan_and_infinity_reach_only_the_voxels_whose_weights_touch_them(odd):
     rng = np.random.default_rng(2)

@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
+import gpufilt
 from gpufilt.backends.cpu.compiler import native
 from gpufilt.backends.cpu.compiler.processor import Processor, host_processor
 from gpufilt.backends.cpu.linear import methods as linear
@@ -15,6 +16,7 @@ from gpufilt.backends.cpu.rank import methods as rank
 from gpufilt.filters.convolve import Convolve
 from gpufilt.filters.median import Median
 from gpufilt.stencils.stages import Rank
+from tests import oracle
 from tests.backends.cpu.trials import check_exactly
 from tests.plans import plan_of
 
@@ -54,6 +56,11 @@ def check_all_filters():
     for make_request, dtype in FILTERS.values():
         check_exactly(make_request, dtype, trials=5, voxels=2000)
     check_exactly(partial(Convolve, mask="box3", nan="omit", dtype="int8"), "float32", trials=5, voxels=2000)
+
+    # The FFT's bytes are not fixed.
+    image, mask = np.random.default_rng(0).random((2, 35, 41), np.float32)
+    by_fft = gpufilt.convolve(image, mask, mode="wrap", method="fft", backend="cpu")
+    np.testing.assert_allclose(by_fft, oracle.convolve(image, mask, "wrap"), rtol=1e-5)
 
 
 @only_on_x86

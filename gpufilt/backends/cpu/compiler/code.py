@@ -78,6 +78,10 @@ class Value:
         number = ir.Constant(llvm_type(self.dtype), float(other) if self.dtype.kind == "f" else int(other))
         return self.holding(number if self.lanes == 1 else ir.Constant(self.ir.type, [number] * self.lanes))
 
+    def listing(self, numbers: Iterable[float]) -> "Value":
+        """A constant vector of this float type."""
+        return self.holding(ir.Constant(self.ir.type, list(map(float, numbers))))
+
     def spread(self, lanes: int) -> "Value":
         if lanes == self.lanes:
             return self

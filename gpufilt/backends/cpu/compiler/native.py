@@ -7,11 +7,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from gpufilt.backends import cache
 from gpufilt.backends.cpu.compiler.processor import Processor, host_processor
+from gpufilt.backends.cpu.compiler.task import ARGUMENTS
 
 _PACKAGE = "gpufilt.backends.cpu"
+_ROUTINE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(ARGUMENTS))
 
 
 class CpuKernel(NamedTuple):
@@ -43,6 +46,10 @@ class Skeleton(CpuKernel):
 class Loaded(NamedTuple):
     address: int
     state_vectors: int  # how many a marching kernel carries from step to step
+
+    def call(self, *arguments: int | np.ndarray) -> None:
+        """Run a routine from Python. An array stands for its address."""
+        _ROUTINE(self.address)(*(each if isinstance(each, int) else each.ctypes.data for each in arguments))
 
 
 _loaded: dict[tuple[Processor, CpuKernel], Loaded] = {}

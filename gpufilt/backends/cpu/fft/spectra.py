@@ -2,12 +2,24 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from gpufilt.backends.cpu.compiler.native import Loaded
+from gpufilt.backends.cpu.compiler.task import CACHE_LINE
+from gpufilt.backends.cpu.crossovers import SPECTRUM_PAIRS, SPECTRUM_TAPS
+from gpufilt.backends.cpu.workers import Workers
+from gpufilt.backends.fourier.lengths import spectrum_shape
 from gpufilt.backends.fourier.sums import Extremes, FourierSums, Reading, Term
 from gpufilt.stencils.types import FLOAT64, Triple
+
+Reader = Callable[[np.ndarray], None]
+"""Fills an array with a block's voxels."""
+
+Routines = dict[np.dtype, Loaded]
+"""That of `routine.py`, in each type that is transformed."""
 
 
 @functools.cache
@@ -18,64 +30,114 @@ def fft() -> Any:
 
 
 class Correlator:
-    """For blocks, halo included, that are at most `lengths` long."""
+    """For blocks, halo included, that are at most `lengths` long.
 
-    def __init__(self, sums: FourierSums, lengths: Triple) -> None:
-        self.sums, self._lengths = sums, lengths
-        self._axes = (0, 1, 2) if lengths[0] > 1 else (1, 2)
+    A block is transformed in place, in a *room*: an array of zeros with a spare number at both ends of each
+    row. Of SciPy's real transforms only `fftpack`'s work in place. They leave out the imaginary parts of the
+    first and last frequency, which the spare numbers stand for, so the room is then a complex array. Its
+    first column is the true one times i, which no linear step minds.
+
+    SciPy is slowest along the outermost axis. Under a mask that is short enough, that one is summed directly.
+    """
+
+    def __init__(self, sums: FourierSums, routines: Routines, workers: Workers, lengths: Triple) -> None:
+        self.sums, self._routines, self._workers, self._lengths = sums, routines, workers, lengths
+        self._outer = outer = 0 if lengths[0] > 1 else 1
+        fills_a_vector = 8 * math.prod(spectrum_shape(lengths)[outer + 1 :]) >= CACHE_LINE
+        self._is_short = sums.stage.window[outer] <= SPECTRUM_TAPS and fills_a_vector
         self._spectrum = functools.lru_cache(3)(self._mask_spectrum)
 
-    def correlate(self, block: np.ndarray) -> np.ndarray:
-        """The sums of the windows that lie within the block, in its type."""
-        host_block = _HostBlock(self, block)
-        if self.sums.stage.centred and block.min() == block.max():  # float64 would round 64-bit integers
-            return block[host_block.valid]
-        self.sums.make(host_block)
-        return host_block.sums
+    def correlate(self, shape: Triple, read: Reader) -> np.ndarray:
+        """The sums of the windows that lie within a block of that shape."""
+        block = _HostBlock(self, shape, read)
+        if self.sums.stage.centred and np.ptp(block.voxels) == 0:  # float64 would round 64-bit integers
+            return block.voxels[block.valid]
+        self.sums.make(block)
+        return block.sums
 
-    def transformed(self, voxels: np.ndarray, weights: Reading) -> np.ndarray:
-        lengths, axes = self._lengths[self._axes[0] :], self._axes
-        spectrum = fft().rfftn(voxels, lengths, axes)
-        spectrum *= self._spectrum(weights, spectrum.dtype)
-        # In two steps, since `irfftn` would copy the spectrum.
-        return fft().irfft(fft().ifftn(spectrum, axes=axes[:-1], overwrite_x=True), lengths[-1])
+    def room(self, shape: Triple, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """With the part of it where a block goes."""
+        depth, height, width = self._lengths
+        room = np.zeros((depth, height, width + 2), dtype)
+        return room, room[: shape[0], : shape[1], 1 : shape[2] + 1]
 
-    def _mask_spectrum(self, weights: Reading, dtype: np.dtype) -> np.ndarray:
-        spectrum = fft().rfftn(_seen(self.sums.weights, weights), self._lengths)
-        return np.conjugate(spectrum, out=spectrum).astype(dtype, copy=False)
+    def transformed(self, room: np.ndarray, shape: Triple, weights: Reading, cancels: bool) -> np.ndarray:
+        """If terms may cancel, direct sums would leave more rounding than the size of the result shows."""
+        import scipy.fftpack
+
+        is_direct = self._is_short and not cancels
+        axes = (0, 1)[self._outer + is_direct :]
+        if is_direct:
+            room = room[tuple(map(slice, shape[: self._outer + 1]))]
+        rows = room[: shape[0], : shape[1], 1:-1]
+        if not np.may_share_memory(along_x := scipy.fftpack.rfft(rows, overwrite_x=True), rows):
+            rows[...] = along_x  # SciPy only promises that it may overwrite
+        spectrum = fft().fftn(room.view(np.result_type(room, np.complex64)), axes=axes, overwrite_x=True)
+        mask = self._spectrum(weights, (*axes, 2), spectrum.dtype)
+        if is_direct:
+            spectrum = self._summed_directly(spectrum, mask)
+        else:
+            spectrum *= mask
+        rows = fft().ifftn(spectrum, axes=axes, overwrite_x=True).view(room.dtype)[..., 1:-1]
+        return scipy.fftpack.irfft(rows, overwrite_x=True)
+
+    def _summed_directly(self, spectrum: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        outer, routine = self._outer, self._routines[spectrum.real.dtype]
+        lines, taps = spectrum.shape[outer], mask.shape[outer]
+        count = lines - taps + 1
+        scratch = self._workers.scratch(3 * ((taps + lines) // 2 + 1 + SPECTRUM_PAIRS) * CACHE_LINE)
+        routine.call(scratch, mask, spectrum, spectrum.strides[outer], 0, 0, count, taps)
+        return spectrum[:, :count] if outer else spectrum[:count]
+
+    def _mask_spectrum(self, weights: Reading, axes: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        spectrum = fft().rfftn(_seen(self.sums.weights, weights), self._lengths[axes[0] :], axes)
+        return np.conjugate(spectrum, out=spectrum).astype(dtype, "C", copy=False)
 
 
 class _HostBlock:
-    def __init__(self, correlator: Correlator, block: np.ndarray) -> None:
-        self._correlator, self._mask = correlator, correlator.sums
-        sides = zip(block.shape, self._mask.weights.shape, strict=True)
+    def __init__(self, correlator: Correlator, shape: Triple, read: Reader) -> None:
+        self._correlator, self._mask, self._shape, self._read = correlator, correlator.sums, shape, read
+        sides = zip(shape, self._mask.weights.shape, strict=True)
         self.valid = tuple(slice(size - side + 1) for size, side in sides)
-        self._has_nan, reads = False, self._mask.stage.reads
-        if reads != "value":
-            missing = np.isnan(block)
-            self._has_nan = bool(missing.any())
-            block = np.where(missing, 0, block) if reads == "filled" else (~missing).astype(block.dtype)
-        self._block = block
+
+    @functools.cached_property
+    def voxels(self) -> np.ndarray:
+        """Read once more, for the few blocks that need them after their transform."""
+        voxels = np.empty(self._shape, self._mask.stage.compute)
+        self._fill(voxels)
+        return voxels
+
+    def _fill(self, voxels: np.ndarray) -> bool:
+        """Returns whether it has omitted any NaN."""
+        self._read(voxels)
+        if (reads := self._mask.stage.reads) == "value":
+            return False
+        missing = np.isnan(voxels)
+        voxels[...] = np.where(missing, 0, voxels) if reads == "filled" else ~missing
+        return bool(missing.any())
 
     def transform(self) -> tuple[Extremes, float, float]:
-        block, mask = self._block, self._mask
-        low, high = float(block.min()), float(block.max())
-        if self._has_nan or not math.isfinite(low) or not math.isfinite(high):
-            above, below = np.fmax.reduce(block, None, initial=0), -np.fmin.reduce(block, None, initial=0)
+        mask = self._mask
+        room, block = self._correlator.room(self._shape, mask.stage.compute)
+        omits = self._fill(block)
+        low, high = float(room.min()), float(room.max())
+        if omits or not math.isfinite(low) or not math.isfinite(high):
+            above, below = np.fmax.reduce(room, None), -np.fmin.reduce(room, None)
             finite = _largest_up_to(block, float(np.finfo(block.dtype).max))
-            return Extremes(above, below, finite, self._has_nan or math.isnan(low)), 0, 0
-        everything = self._correlator.transformed(block, mask.all_weights._replace(unit=1))
+            return Extremes(above, below, finite, omits or math.isnan(low)), 0, 0
+        cancels = not mask.is_positive or low < 0
+        unscaled = mask.all_weights._replace(unit=1)
+        everything = self._correlator.transformed(room, self._shape, unscaled, cancels)
         self.sums = sums = everything[self.valid]
         least, most = float(sums.min()), float(everything.max())
-        if not mask.is_positive or low < 0:
+        if cancels:
             most = max(most, -float(everything.min()))
         elif least <= 0:
             np.maximum(sums, 0, out=sums)
-        found = Extremes(max(high, 0), max(-low, 0), max(high, -low), False)
-        return found, least / mask.magnitude, most / mask.magnitude
+        return Extremes(high, -low, max(high, -low), False), least / mask.magnitude, most / mask.magnitude
 
     def windows_hold(self, level: float) -> bool:
-        lacking, small = abs(self.sums) < level * self._mask.magnitude, abs(self._block) < level
+        lacking, small = abs(self.sums) < level * self._mask.magnitude, abs(self.voxels) < level
         for z, y, x in self._mask.samples:
             lacking &= small[z:, y:, x:][self.valid]
             if not lacking.any():
@@ -84,13 +146,16 @@ class _HostBlock:
 
     def add(self, term: Term, is_first: bool) -> Extremes:
         if is_first:
-            self.sums = np.zeros_like(self._block[self.valid])
-        sums = self._correlator.transformed(_seen(self._block, term.voxels), term.weights)[self.valid]
+            self.sums = np.zeros_like(self.voxels[self.valid])
+        room, block = self._correlator.room(self._shape, FLOAT64)
+        block[...] = _seen(self.voxels, term.voxels)
+        # A term's noise is reckoned from its largest voxel, so it covers what cancels.
+        sums = self._correlator.transformed(room, self._shape, term.weights, cancels=False)[self.valid]
         counts = abs(sums) > term.noise
         for gain in term.gains:
             sums *= gain
         np.add(self.sums, sums, out=self.sums, where=counts)
-        return Extremes(0, 0, _largest_up_to(self._block, term.voxels.low), False)
+        return Extremes(0, 0, _largest_up_to(self.voxels, term.voxels.low), False)
 
 
 def _seen(values: np.ndarray, reading: Reading) -> np.ndarray:

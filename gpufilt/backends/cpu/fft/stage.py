@@ -1,24 +1,27 @@
 """Large dense masks, by the FFT in blocks. Its rounding differs from the plan's, within the tolerance."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from gpufilt.backends.cpu import crossovers
+from gpufilt.backends.cpu.compiler import native
 from gpufilt.backends.cpu.family import CpuStage, Types
-from gpufilt.backends.cpu.fft.spectra import Correlator, fft
-from gpufilt.backends.cpu.linear.methods import linear_method
+from gpufilt.backends.cpu.fft.spectra import Correlator, Routines, fft
 from gpufilt.backends.cpu.linear.presence import direct_stage
-from gpufilt.backends.cpu.tiles.stage import TiledStage
+from gpufilt.backends.cpu.pointwise.stage import PointwiseStage
 from gpufilt.backends.cpu.workers import Tally, Workers, affordable_threads, parts
 from gpufilt.backends.fourier.lengths import block_lengths
 from gpufilt.backends.fourier.sums import FourierSums
+from gpufilt.stencils.borders import fold
+from gpufilt.stencils.formulas import pointwise_stage
 from gpufilt.stencils.regions import tile_count
 from gpufilt.stencils.stages import Linear
-from gpufilt.stencils.sums import padding_stage
-from gpufilt.stencils.types import Triple
+from gpufilt.stencils.types import FLOAT64, Triple
 
 _BLOCK_VOXELS = 1 << 18
 _NANOSECONDS = 20
@@ -53,34 +56,37 @@ class FourierStage(CpuStage):
     def __init__(self, stage: Linear, inputs: Types, output: np.dtype, workers: Workers) -> None:
         self.stage, (voxel,) = stage, inputs
         self.workers = workers
-        copy, padding = padding_stage(stage.compute), padding_stage(stage.compute, stage.mode, stage.cval)
-        self.read = TiledStage(linear_method(padding, voxel, stage.compute), workers, threads=1)
-        self.store = TiledStage(linear_method(copy, stage.compute, output), workers, threads=1)
+        copy = pointwise_stage(lambda value: value + 0, 1, stage.compute)  # which turns -0 into 0
+        self.store = PointwiseStage(copy, (stage.compute,), output, Workers(1))
         # A thread holds several copies of its block, some in float64, and most for voxels that may be NaN.
         self.voxel_bytes = 32 if voxel.itemsize <= 2 else 48
         self._lengths = functools.partial(block_lengths, _cost, stage.window)
-        self._correlator = functools.lru_cache(1)(functools.partial(Correlator, FourierSums(stage)))
+        self._routines: Routines = {}
+        correlator = functools.partial(Correlator, FourierSums(stage), self._routines, workers)
+        self._correlator = functools.lru_cache(1)(correlator)
 
     def load(self, on_compile: Callable[[], None]) -> None:
         fft()
-        self.read.load(on_compile)
         self.store.load(on_compile)
+        for work in self.stage.compute, FLOAT64:
+            kernel = native.CpuKernel("fft.routine:sum_lines", (work,))
+            self._routines[work] = native.load(kernel, on_compile)
 
     def scratch(self, shape: Triple) -> int:
         # A part of the block may be given a larger transform than the whole, within the same bounds.
         padded = math.prod(size + side for size, side in zip(shape, self.stage.window, strict=True))
         voxels = max(math.prod(self._lengths(shape)), min(_moderate_size(self.stage.window), 8 * padded))
         each = voxels * self.voxel_bytes
-        copies = self.read.scratch(shape) + self.store.scratch(shape)
-        return (affordable_threads(self.workers.threads, each) + 1) * (each + min(each, copies))
+        return (affordable_threads(self.workers.threads, each) + 1) * each
 
     def run(self, sources: list[np.ndarray], out: np.ndarray, origin: Triple) -> Tally:
         lengths = self._lengths(out.shape)
         correlator = self._correlator(lengths)
 
         def work(part: np.ndarray, corner: Triple) -> Tally:
+            z, y, x = (size + side - 1 for size, side in zip(part.shape, self.stage.window, strict=True))
             with np.errstate(all="ignore"):
-                sums = correlator.correlate(self._padded(sources[0], corner, part.shape))
+                sums = correlator.correlate((z, y, x), functools.partial(self._read, sources[0], corner))
             return self.store.run([sums], part, (0, 0, 0))
 
         z, y, x = (length - side + 1 for length, side in zip(lengths, self.stage.window, strict=True))
@@ -88,12 +94,31 @@ class FourierStage(CpuStage):
         threads = affordable_threads(threads, math.prod(lengths) * self.voxel_bytes)
         return self.workers.share_parts(work, parts(out, origin, (z, y, x)), threads, _NANOSECONDS * out.size)
 
-    def _padded(self, source: np.ndarray, corner: Triple, shape: Triple) -> np.ndarray:
-        z, y, x = starts = np.subtract(corner, self.stage.anchor).tolist()
-        sizes = np.add(shape, self.stage.window) - 1
-        inside = source[tuple(map(slice, starts, starts + sizes))]
-        if min(starts) >= 0 and inside.size == sizes.prod():
-            return inside.astype(self.stage.compute, copy=False)
-        padded = np.empty(sizes, self.stage.compute)
-        self.read.run([source], padded, (z, y, x))
-        return padded
+    def _read(self, source: np.ndarray, corner: Triple, block: np.ndarray) -> None:
+        starts = np.subtract(corner, self.stage.anchor).tolist()
+        pieces = map(functools.partial(_pieces, self.stage.mode), starts, block.shape, source.shape)
+        for piece in itertools.product(*pieces):
+            place, spans, orders = zip(*piece, strict=True)
+            borders = {axis: order for axis, order in enumerate(orders) if order is not None}
+            if borders and self.stage.mode == "constant":
+                block[place] = source.dtype.type(self.stage.cval)
+                continue
+            voxels = source[spans]
+            for axis, order in reversed(borders.items()):
+                voxels = voxels.take(order, axis)
+            block[place] = voxels
+
+
+def _pieces(mode: str, start: int, size: int, length: int) -> Iterator[tuple[slice, slice, Any]]:
+    """The parts of a block's axis that lie before, in and after the source.
+
+    Each has its place in the block, the span of the source that it reads and, for a border, in which order.
+    """
+    edges = [min(max(edge, start), start + size) for edge in (start, 0, length, start + size)]
+    for part, (low, high) in enumerate(itertools.pairwise(edges)):
+        place = slice(low - start, high - start)
+        if low < high and part == 1:
+            yield place, slice(low, high), None
+        elif low < high:
+            indices = fold(low, high, length, mode)
+            yield place, slice(indices.min(), indices.max() + 1), indices - indices.min()

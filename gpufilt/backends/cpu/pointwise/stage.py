@@ -1,12 +1,10 @@
 """Hands parts of the images to threads, which run the routine straight on the caller's arrays."""
 
-import ctypes
 from collections.abc import Callable
 
 import numpy as np
 
 from gpufilt.backends.cpu.compiler import native
-from gpufilt.backends.cpu.compiler.task import ARGUMENTS
 from gpufilt.backends.cpu.family import CpuStage, Types
 from gpufilt.backends.cpu.workers import Tally, Workers, parts
 from gpufilt.stencils.regions import tile_count
@@ -15,7 +13,6 @@ from gpufilt.stencils.types import Triple
 
 _PART_VOXELS = 1 << 19
 _NANOSECONDS = 1
-_ROUTINE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(ARGUMENTS))
 
 
 class PointwiseStage(CpuStage):
@@ -26,15 +23,14 @@ class PointwiseStage(CpuStage):
         self.workers = workers
 
     def load(self, on_compile: Callable[[], None]) -> None:
-        self.routine = _ROUTINE(native.load(self.kernel, on_compile).address)
+        self.routine = native.load(self.kernel, on_compile)
 
     def run(self, sources: list[np.ndarray], out: np.ndarray, origin: Triple) -> Tally:
         def work(part: np.ndarray, corner: Triple) -> Tally:
             arrays = part, *(source[tuple(slice(start, None) for start in corner)] for source in sources)
             table = np.array([(array.ctypes.data, *array.strides) for array in arrays], np.int64)
             tally = np.zeros(2, np.int64)
-            addresses = (array.ctypes.data for array in (tally, self.numbers, table))
-            self.routine(*addresses, len(part), 0, 0, *part.shape[1:])
+            self.routine.call(tally, self.numbers, table, len(part), 0, 0, *part.shape[1:])
             return tally
 
         _, height, width = out.shape

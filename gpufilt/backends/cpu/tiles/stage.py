@@ -25,10 +25,9 @@ _SKELETON = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 class TiledStage(CpuStage):
-    def __init__(self, method: Method, workers: Workers, threads: int | None = None) -> None:
+    def __init__(self, method: Method, workers: Workers) -> None:
         self.method = method
         self.workers = workers
-        self.threads = threads or workers.threads
         self._fitted = functools.lru_cache(_KEPT_TASKS)(functools.partial(_FittedTask, method))
 
     def load(self, on_compile: Callable[[], None]) -> None:
@@ -37,7 +36,7 @@ class TiledStage(CpuStage):
     def run(self, sources: list[np.ndarray], out: np.ndarray, origin: Triple) -> Tally:
         if max(out.shape) > _LONGEST_AXIS:
             return np.sum([self.run(sources, *part) for part in parts(out, origin, (_LONGEST_AXIS,) * 3)], 0)
-        fitted = self._fitted(sources[0].shape, out.shape, origin, self.threads)
+        fitted = self._fitted(sources[0].shape, out.shape, origin, self.workers.threads)
         shared = fitted.task.copy()
         for name, array in ("source", sources[0]), ("out", out):
             z, y, x = array.strides
@@ -61,7 +60,7 @@ class TiledStage(CpuStage):
         each = min(limit, method.layout(whole_tile(shape, method), shape[0]).size)
         indices = 16 * (sum(min(side, _LONGEST_AXIS) for side in shape) + sum(method.halo))
         tables = (_KEPT_TASKS + 1) * indices + 3 * method.table_bytes()
-        return (affordable_threads(self.threads, limit) + 1) * each + tables
+        return (affordable_threads(self.workers.threads, limit) + 1) * each + tables
 
 
 class _FittedTask:
