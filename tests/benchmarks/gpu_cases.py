@@ -22,8 +22,8 @@ def has_gpu():
     return importlib.util.find_spec("cupy") and any(name == "cuda" and usable for name, usable, _ in survey())
 
 
-def corner_of(image, voxels):
-    scale = min(1, max(LEAST_VOXELS, voxels) / image.size) ** (1 / image.ndim)
+def corner_of(image, voxels, least=LEAST_VOXELS):
+    scale = min(1, max(least, voxels) / image.size) ** (1 / image.ndim)
     return image[tuple(slice(int(length * scale)) for length in image.shape)].copy()
 
 

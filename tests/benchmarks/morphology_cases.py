@@ -54,12 +54,18 @@ def _gpu_peers(image, footprint, size):
     part = corner_of(image, 1e10 / (size if footprint == "box" else inside.sum()))
     shape = {"size": size} if footprint == "box" else {"footprint": cupy.asarray(inside)}
     peers = {"CuPy": (partial(ndimage.grey_erosion, part, **shape, output=cupy.empty_like(part)), part)}
-    if footprint == "box" and importlib.util.find_spec("pyclesperanto"):
+    if importlib.util.find_spec("cucim"):
+        from cucim.skimage.morphology import erosion
+
+        window = shape.get("footprint", inside.shape)
+        peers["cuCIM"] = partial(erosion, part, window, out=cupy.empty_like(part)), part
+    if importlib.util.find_spec("pyclesperanto"):
         import pyclesperanto as cle
 
         pushed, radii = cle.push(part.get()), {f"radius_{axis}": size // 2 for axis in "xyz"[: image.ndim]}
         out = cle.create_like(pushed, dtype=part.dtype.type)
-        peers["pyclesperanto"] = partial(cle.minimum_filter, pushed, out, **radii, connectivity="box"), part
+        kind = "box" if footprint == "box" else "sphere"
+        peers["pyclesperanto"] = partial(cle.minimum_filter, pushed, out, **radii, connectivity=kind), part
     return peers
 
 
@@ -77,10 +83,8 @@ def on_gpu(ndim, footprint, size, dtype="uint16", goal=None):
         )
 
     def check(name, output):
-        if name == "CuPy":
-            assert (
-                runs[name][0].keywords["output"] == gpufilt.erode(runs[name][1], size, footprint=footprint)
-            ).all()
+        if name in ("CuPy", "cuCIM"):  # pyclesperanto has another border, and other balls
+            assert (output == gpufilt.erode(runs[name][1], size, footprint=footprint)).all(), name
 
     contenders = {name: run for name, (run, _) in runs.items()}
     seconds = race(contenders, check, wait=cupy.cuda.Device().synchronize, budget=0.05, least=1, burst=0.015)

@@ -7,12 +7,12 @@ import numpy as np
 
 import gpufilt
 from tests.benchmarks.cpu_cases import against_peers, by_diplib, dip
-from tests.benchmarks.gpu_cases import corner_of, has_gpu, image_of
+from tests.benchmarks.gpu_cases import Job, corner_of, has_gpu, image_of
 from tests.benchmarks.harness import Case, Result, Target, noise, race
 
 MOVIE = 1501, 101, 127
 
-# Percent, footprint and window: the goal on an H100, in Gvoxel/s.
+# Percent, footprint and window: the goal for uint16 on an H100, in Gvoxel/s.
 GOALS = {
     (20, "box", (5, 5, 5)): 35,
     (10, "box", (301, 1, 1)): 4,
@@ -23,8 +23,8 @@ GOALS = {
     (50, "ball", (21, 21, 21)): 0.1,
 }
 SIZES = {
-    (2, "box"): (3, 7, 15, 31, 51, 71, 101, 201, 362),
-    (3, "box"): (3, 5, 9, 15, 21, 31, 50),
+    (2, "box"): (3, 7, 15, 31, 51, 71, 101, 115, 141, 201, 362),
+    (3, "box"): (3, 5, 9, 15, 19, 23, 31, 50),
     (2, "ball"): (15, 31, 51, 71, 101, 201, 407),
     (3, "ball"): (5, 9, 15, 21, 31, 63),
 }
@@ -39,8 +39,26 @@ def along_time(dtype, frames):
     return against_peers(noise(MOVIE, dtype), ours, peers)
 
 
+def _gpu_peers(image, percent, footprint, window):
+    """Each with its input. Those that sort every window would need minutes for the largest ones."""
+    import cupy
+    from cupyx.scipy import ndimage
+
+    job = Job(image.dtype.name, image.ndim, size=window, options={"footprint": footprint})
+    count, peers = int(job.weights.sum()), {}
+    part = corner_of(image, 1e9 / count, least=0)
+    if count <= 101**2:
+        shape = {"size": window} if footprint == "box" else {"footprint": cupy.asarray(job.weights)}
+        peers["CuPy"] = partial(ndimage.percentile_filter, part, percent, **shape), part
+        if (percent, footprint) == (50, "box"):
+            peers["cuCIM"] = job.peer("cuCIM", part), part
+    if count <= 1000:  # it has no percentiles, and is timed on its median
+        peers["pyclesperanto"] = job.peer("pyclesperanto", part), part
+    return {name: peer for name, peer in peers.items() if peer[0]}
+
+
 def on_gpu(percent, footprint, window, dtype, goal=0):
-    """The CPU gets a corner, and must give the GPU's voxels for it."""
+    """The CPU gets a corner, and must give the GPU's voxels for it. Peers run where there is a goal."""
     import cupy
 
     face = math.prod(window) / max(window)
@@ -49,17 +67,20 @@ def on_gpu(percent, footprint, window, dtype, goal=0):
         image = (image[:67, :251, :503] if image.ndim == 3 else image[:2111, :4003]).copy()
     part = corner_of(image, 1e8 / max(face, 3)).get()
     run = partial(gpufilt.percentile, percent=percent, size=window, footprint=footprint)
-    contenders = {
-        "gpufilt": partial(run, image, out=cupy.empty_like(image)),
-        "CPU": partial(run, part, out=np.empty_like(part), backend="cpu"),
+    runs = {
+        "gpufilt": (partial(run, image, out=cupy.empty_like(image)), image),
+        "CPU": (partial(run, part, out=np.empty_like(part), backend="cpu"), part),
+        **(_gpu_peers(image, percent, footprint, window) if goal else {}),
     }
 
     def check(name, output):
-        if name == "CPU":
-            np.testing.assert_array_equal(run(cupy.asarray(part)).get(), output)
+        if name in ("CPU", "CuPy"):
+            assert (run(cupy.asarray(runs[name][1])) == cupy.asarray(output)).all(), name
 
+    contenders = {name: each for name, (each, _) in runs.items()}
     seconds = race(contenders, check, wait=cupy.cuda.Device().synchronize, budget=0.05, least=1, burst=0.015)
-    result = Result(seconds, image.size, {"CPU": part.size}, f"goal {goal}" if goal else "")
+    sizes = {name: source.size for name, (_, source) in runs.items()}
+    result = Result(seconds, image.size, sizes, f"goal {goal}" if goal else "")
     result.met = result.speed("gpufilt") >= 1e9 * goal
     return result
 
@@ -77,7 +98,7 @@ def cases():
     for dtype in "uint16", "float32":
         for (percent, footprint, window), goal in GOALS.items():
             name = f"percentile {percent} {footprint} {'x'.join(map(str, window))} {dtype}"
-            goal *= percent == 50 or dtype == "uint16"
+            goal *= dtype == "uint16"
             yield Case("GPU ranks", name, partial(on_gpu, percent, footprint, window, dtype, goal), quicker)
         for (ndim, footprint), sizes in SIZES.items():
             for size in sizes:
