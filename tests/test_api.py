@@ -210,8 +210,9 @@ def test_named_channels_never_mix():
     [
         (lambda image: gpufilt.median(image, cval=1), "cval has no effect without mode='constant'"),
         (lambda image: gpufilt.median(image + 300, dtype="uint8"), "858 of the voxels did not fit uint8"),
-        (lambda image: gpufilt.median(image, "0.1um", voxel_size="1um"), "nothing is filtered"),
-        (lambda image: gpufilt.convolve(image, "gauss:10nm", voxel_size="1um"), "nothing is filtered"),
+        (lambda image: gpufilt.median(image, "0.1um", voxel_size="1um"), "no neighbours"),
+        (lambda image: gpufilt.tophat(image, "0.1um", voxel_size="1um"), "no neighbours"),
+        (lambda image: gpufilt.convolve(image, "gauss:10nm", voxel_size="1um"), "no neighbours"),
         (lambda image: gpufilt.convolve(np.full_like(image, -3.4e38), "laplace"), "overflowed float32"),
         (lambda image: gpufilt.convolve(np.full_like(image, -3.4e38), "sobel-y"), "nan='omit'"),
     ],

@@ -33,6 +33,7 @@ class Lowering:
     ) -> None:
         self.source, self.dtype, self.axes = len(nodes), dtype, axes
         self.value_scale = value_scale  # from the source's stored values to calibrated ones
+        self.is_reversed = False  # the source is calibrated, and its order is the opposite of the stored one
         self.compute = compute_type(dtype)
         self._widths: tuple[Shape, Shape] | None = None  # of the margin
         self.omits_nan = step.nan == "omit" and dtype.kind == "f"
@@ -55,6 +56,7 @@ class Lowering:
         """Make the source the calibrated values. The border value was given as a stored one."""
         gain, offset = self.value_scale or (1, 0)
         self.source, self.dtype = self.calibrated(self.source), self.compute
+        self.is_reversed = gain < 0
         self._border["cval"] = float(self.compute.type(self._border["cval"] * gain + offset))
 
     def dtype_of(self, image: int) -> np.dtype:
@@ -102,11 +104,14 @@ class Lowering:
         return self.add(self._bordered(stage.as_extremum() or stage), image, dtype=dtype, flags=flags)
 
     def extremum(self, image: int, footprint: np.ndarray, dilates: bool) -> int:
-        """Dilation reflects the footprint, as convolution does a mask."""
+        """Dilation takes the largest stored value, and reflects the footprint as convolution does a mask."""
         self.axes.check(footprint.shape, "the footprint")
         z, y, x = ((side - dilates) // 2 for side in footprint.shape)
         stage = Extremum(
-            np.flip(footprint) if dilates else footprint, (z, y, x), dilates, omit_nan=self.omits_nan
+            np.flip(footprint) if dilates else footprint,
+            (z, y, x),
+            dilates != self.is_reversed,
+            omit_nan=self.omits_nan,
         )
         return self.add(self._bordered(stage), image, dtype=self.dtype_of(image))
 

@@ -43,7 +43,8 @@ class Tophat(Morphology):
         import numpy as np
 
         background = self.lower_passes(plan, (DILATE, ERODE) if self.dark else (ERODE, DILATE))
-        images = (background.image, plan.source) if self.dark else (plan.source, background.image)
+        is_above = self.dark != plan.is_reversed
+        images = (background.image, plan.source) if is_above else (plan.source, background.image)
         # Integers saturate in this type, so a wider --dtype gets the whole difference.
         exact = plan.dtype if self.dtype is None else np.promote_types(plan.dtype, self.dtype)
         return Lowered(

@@ -151,7 +151,7 @@ class Extent:
 
     def check_effect(self, window: tuple[int, ...], axes: WindowAxes) -> None:
         if self.physical and max(window) == 1:
-            axes.warnings.append("At this voxel size the window is one voxel, so nothing is filtered")
+            axes.warnings.append("At this voxel size the window is one voxel, and takes in no neighbours")
 
     @staticmethod
     def _by_side(parts: tuple[Any, ...], axes: WindowAxes, absent: Any) -> list[Any]:

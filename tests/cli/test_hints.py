@@ -109,6 +109,14 @@ def test_a_float_result_of_a_rank_is_the_integer_one_calibrated(gpufilt, options
     assert_array_equal(tifffile.imread("units.tif"), (tifffile.imread("stored.tif") - 32768.0) * -0.5)
 
 
+@pytest.mark.parametrize("options", ["", "--dark", "--mode constant --cval 33000"])
+def test_a_float_tophat_keeps_the_details_that_the_integer_one_does(gpufilt, options):
+    save_ct("ct.tif", -0.5)
+    gpufilt(f"tophat ct.tif --size 2x3x4 {options} -o stored.tif")
+    gpufilt(f"tophat ct.tif --size 2x3x4 {options} --dtype float32 -o units.tif")
+    assert_array_equal(tifffile.imread("units.tif").clip(0), tifffile.imread("stored.tif") * 0.5)
+
+
 def test_a_calibration_is_said_to_be_dropped_only_if_no_step_applied_it(gpufilt):
     save_ct("ct.tif")
     assert not gpufilt("rescale ct.tif --range -1000:1000 -o out.tif -q").stderr
