@@ -27,6 +27,7 @@ class Workspace(Protocol):
     def apply(self, stage: Stage, sources: list[Any], out: Any, origin: Triple, counter: int | None) -> None:
         """Filter the ZYX `sources` as if they were whole images, and store the part from `origin` in `out`.
 
+        Any source after the first has the shape of `out`.
         `counter` is the place in `Plan.counted` to which its counts are added, or None to drop them.
         """
 
@@ -58,11 +59,10 @@ def evaluate(plan: Plan, source: Block, out: Block, workspace: Workspace) -> Non
         for part in core, *_shell(made.region, core):
             for stage, inputs, piece in _pieces(node, part, out.image):
                 reach = plan.reach_of(node) if stage is node.stage else (0,) * len(plan.axes)
-                views, origins = zip(
-                    *(_around(piece, reach, stage.mode, images[i]) for i in inputs), strict=True
-                )
+                view, origin = _around(piece, reach, stage.mode, images[inputs[0]])
+                others = [images[each].view(piece) for each in inputs[1:]]
                 counter = counters.get(node) if part is core else None
-                apply(node, stage, [made.part(piece).voxels, *views], origins[0], counter)
+                apply(node, stage, [made.part(piece).voxels, view, *others], origin, counter)
 
 
 def _shell(region: Region, core: Region) -> Iterator[Region]:

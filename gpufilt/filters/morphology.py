@@ -25,10 +25,14 @@ class Morphology(Windowed):
     def lower_passes(self, plan: Lowering, passes: tuple[bool, ...]) -> Lowered:
         from gpufilt.stencils import chords, footprints
 
-        if isinstance(self.footprint, str) and self.footprint == "box":
-            parts = [footprints.box(part) for part in chords.box_parts(self.sides(plan.axes))]
+        window = (
+            None if isinstance(self.footprint, str) and self.footprint == "box" else self.window(plan.axes)
+        )
+        if window is None or window.all():  # a whole box may not fit in memory
+            sides = self.sides(plan.axes) if window is None else window.shape
+            parts = [footprints.box(part) for part in chords.box_parts(sides)]
         else:
-            parts = [self.window(plan.axes)]
+            parts = [window]
         image = plan.source
         for dilates in passes:
             for footprint in parts:

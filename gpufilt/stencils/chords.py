@@ -46,14 +46,13 @@ class Sweep(NamedTuple):
     collects: bool = True
 
 
-def sweeps(footprint: np.ndarray, most_reads: int, done: Triple = (1, 1, 1)) -> list[Sweep]:
+def sweeps(footprint: np.ndarray, most_reads: int) -> list[Sweep]:
     """The table holds the extremes of ever longer lines, and a chord is two such lines that may overlap.
 
     A sweep makes the lines up to `most_reads` times as long. The last sweep collects.
-    For a box, the first table may hold the extremes of a smaller one, `done`.
     """
     found: list[Sweep] = []
-    spare, units = np.subtract(footprint.shape, done), np.eye(3, dtype=int)
+    spare, units = np.subtract(footprint.shape, 1), np.eye(3, dtype=int)
 
     def lengthen(axis: int, length: int, wanted: int) -> None:
         for longer in _rungs(length, wanted, most_reads):
@@ -65,7 +64,7 @@ def sweeps(footprint: np.ndarray, most_reads: int, done: Triple = (1, 1, 1)) -> 
     for axis, side in enumerate(footprint.shape):
         if ((first := footprint.take([0], axis)) == footprint).all():
             footprint = first
-            lengthen(axis, done[axis], side)
+            lengthen(axis, 1, side)
     if found and footprint.size == 1:
         return [*found[:-1], Sweep(found[-1].offsets)]
 

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ class Margin(NamedTuple):
 class Node:
     """A stage that makes an image from earlier ones. Image 0 is the source, and node `i` makes image `i + 1`.
 
-    Only a stage with no window has several inputs.
+    A window reads the first input only.
     """
 
     stage: Stage
@@ -51,6 +51,13 @@ class Node:
     def reads(self) -> tuple[int, ...]:
         kept = self.margin and self.margin.kept
         return self.inputs if kept is None else (*self.inputs, kept)
+
+    def renumbered(self, number: Callable[[int], int]) -> "Node":
+        """The same node, in a plan whose images have other numbers."""
+        margin = self.margin
+        if margin and margin.kept is not None:
+            margin = margin._replace(kept=number(margin.kept))
+        return replace(self, inputs=tuple(map(number, self.inputs)), margin=margin)
 
 
 class Signature(NamedTuple):
@@ -82,6 +89,9 @@ class Plan:
     def dtype_of(self, image: int) -> np.dtype:
         return self.nodes[image - 1].dtype if image else self.input_dtype
 
+    def signature_of(self, node: Node) -> Signature:
+        return Signature(node.stage, tuple(map(self.dtype_of, node.inputs)), node.dtype)
+
     def reach_of(self, node: Node) -> Shape:
         """How far the node's window reaches along each of the image's axes."""
         sides = dict(zip(node.axes, node.stage.window, strict=True))
@@ -102,7 +112,7 @@ class Plan:
         """Everything that running the plan applies, each with the first node that does. Margins come last."""
         found: dict[Signature, Node] = {}
         for node in self.nodes:
-            found.setdefault(Signature(node.stage, tuple(map(self.dtype_of, node.inputs)), node.dtype), node)
+            found.setdefault(self.signature_of(node), node)
         for node in self.nodes:
             if node.margin:
                 source = self.dtype_of(node.reads[-1])
@@ -126,8 +136,8 @@ class Plan:
         halos = [(0,) * len(self.axes)] * (len(self.nodes) + 1)
         for image, node in reversed(list(enumerate(self.nodes, 1))):
             wider = tuple(map(sum, zip(halos[image], self.reach_of(node), strict=True)))
-            for source in node.reads:
-                halos[source] = tuple(map(max, halos[source], wider))
+            for place, source in enumerate(node.reads):
+                halos[source] = tuple(map(max, halos[source], halos[image] if place else wider))
         return halos
 
     def regions(self, wanted: Region, shape: Shape) -> list[Region]:
@@ -139,8 +149,8 @@ class Plan:
             wraps = node.stage.mode == "wrap"
             spans = zip(regions[image], self.reach_of(node), shape, strict=True)
             wider = tuple([reached(span, reach, length, wraps) for span, reach, length in spans])
-            for source in node.reads:
-                regions[source] = hull(regions[source], wider, shape)
+            for place, source in enumerate(node.reads):
+                regions[source] = hull(regions[source], regions[image] if place else wider, shape)
         return regions
 
     @cached_property

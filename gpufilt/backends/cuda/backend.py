@@ -120,7 +120,9 @@ class CudaBackend(Backend):
         )
         uploaded = script.new_array(shape_of(needed), plan.input_dtype)
         result = script.new_array(shape_of(out.region), plan.output_dtype)
-        evaluate(plan, Block(uploaded, needed, out.image), out._replace(voxels=result), script)
+        evaluate(
+            self._stages.fused(plan), Block(uploaded, needed, out.image), out._replace(voxels=result), script
+        )
         counts = np.zeros(script.counts.shape, script.counts.dtype)
 
         scratch = device.allocate(script.scratch_bytes, stream)

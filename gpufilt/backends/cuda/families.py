@@ -1,12 +1,16 @@
 """Which kernels run which stages. A new family is a folder of its own, and a line in this table."""
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable
+from typing import Any
 
-from gpufilt.backends.cuda.extremum.tables import loaded_extremum
+from gpufilt.backends.cuda.extremum.launches import loaded_extremum
+from gpufilt.backends.cuda.extremum.schedule import ExtremumScheduler
 from gpufilt.backends.cuda.fft.convolution import LoadedFourier
 from gpufilt.backends.cuda.fft.deconvolution import LoadedDeconvolution
+from gpufilt.backends.cuda.fusion import Fused, fused
 from gpufilt.backends.cuda.linear.schedule import LinearScheduler
 from gpufilt.backends.cuda.loading import Loader
 from gpufilt.backends.cuda.means.schedule import LocalScheduler, MeanScheduler
@@ -15,6 +19,9 @@ from gpufilt.backends.cuda.rank.schedule import RankScheduler
 from gpufilt.backends.cuda.script import LoadedStage
 from gpufilt.backends.cuda.widening import Widening, WideningScheduler
 from gpufilt.backends.cuda.windows.launches import LoadedWindow
+from gpufilt.backends.cuda.windows.scheduling import Scheduler
+from gpufilt.backends.cuda.windows.stepping import March, Then
+from gpufilt.errors import OptionError
 from gpufilt.stencils.formulas import identity, pointwise_stage
 from gpufilt.stencils.plans import Plan, Signature
 from gpufilt.stencils.stages import (
@@ -40,6 +47,22 @@ def _loaded_rank(signature: Signature, loader: Loader) -> LoadedStage:
     return LoadedWindow(RankScheduler, signature, loader)
 
 
+_MAY_MARCH: dict[type, type[Scheduler]] = {
+    Linear: LinearScheduler,
+    Rank: RankScheduler,
+    Extremum: ExtremumScheduler,
+}
+
+
+def _loaded_fused(signature: Signature, loader: Loader) -> LoadedStage:
+    stage: Any = signature.stage
+    first, then, (source, second) = stage.first, stage.then, signature.inputs
+    arithmetic = Then(then.program, then.compute.name, stage.place, second.name, signature.output.name)
+    return LoadedWindow(
+        _MAY_MARCH[type(first)], Signature(first, (source,), stage.between), loader, arithmetic
+    )
+
+
 FAMILIES: dict[type, Callable[[Signature, Loader], LoadedStage]] = {
     Linear: functools.partial(LoadedWindow, LinearScheduler),
     Rank: _loaded_rank,
@@ -49,6 +72,7 @@ FAMILIES: dict[type, Callable[[Signature, Loader], LoadedStage]] = {
     Deconvolution: LoadedDeconvolution,
     Local: functools.partial(LoadedWindow, LocalScheduler),
     Pointwise: LoadedPointwise,
+    Fused: _loaded_fused,
     Widening: functools.partial(LoadedWindow, WideningScheduler),
 }
 
@@ -61,10 +85,24 @@ class LoadedStages:
         self._known: weakref.WeakKeyDictionary[Plan, dict[Signature, LoadedStage]] = (
             weakref.WeakKeyDictionary()
         )
+        self._fused: weakref.WeakKeyDictionary[Plan, Plan] = weakref.WeakKeyDictionary()
+
+    def fused(self, plan: Plan) -> Plan:
+        """The plan to evaluate in its place."""
+        if plan not in self._fused:
+            self._fused[plan] = fused(plan, self._marches)
+        return self._fused[plan]
 
     def of(self, plan: Plan) -> dict[Signature, LoadedStage]:
         if plan not in self._known:
-            self._known[plan] = {
-                each: FAMILIES[type(each.stage)](each, self._loader) for each in plan.signatures
-            }
+            signatures = self.fused(plan).signatures
+            self._known[plan] = {each: FAMILIES[type(each.stage)](each, self._loader) for each in signatures}
         return self._known[plan]
+
+    def _marches(self, signature: Signature) -> bool:
+        stage, inputs, target = signature
+        if (kind := _MAY_MARCH.get(type(stage))) and stage is not COPY:
+            scheduler = kind(stage, inputs[0].name, target.name, self._loader.device.capacity)
+            with contextlib.suppress(OptionError):  # a tile that does not fit is refused when it is loaded
+                return isinstance(scheduler.schedule(self._loader.tuning)[-1].spec, March)
+        return False

@@ -133,7 +133,7 @@ class ResidentFilter:
         layout = plan, source.region, out.region, out.image, source.voxels.strides, out.voxels.strides
         if (script := self._scripts.get(layout)) is None:
             script = Script(self._loader, self._stages.of(plan))
-            evaluate(plan, _based(source, SOURCE), _based(out, OUT), script)
+            evaluate(self._stages.fused(plan), _based(source, SOURCE), _based(out, OUT), script)
             kept = [len(each.launches) for each in list(self._scripts.values())]
             if len(kept) >= 64 or sum(kept) > _MOST_KEPT_LAUNCHES:
                 self._scripts.clear()

@@ -36,6 +36,20 @@ class Inline(NamedTuple):
         return -(-self.length * np.dtype(self.dtype).itemsize // 8)
 
 
+class Strided(NamedTuple):
+    """An input or the output. Strides count voxels."""
+
+    data: Any
+    z_stride: Any
+    y_stride: Any
+    x_stride: Any
+
+
+def strided(dtype: str) -> Strided:
+    """The type of such an argument."""
+    return Strided(Pointer(dtype), "int64", "int64", "int64")
+
+
 @dataclass(frozen=True)
 class Spec(ABC):
     builder: ClassVar[str]

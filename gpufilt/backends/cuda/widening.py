@@ -1,6 +1,6 @@
 """No filter reads bool or float16, so such device arrays first go through a table into another type."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -39,9 +39,5 @@ def reading(plan: Plan, stored: np.dtype) -> Plan:
     table = (np.where(codes, 255, 0) if stored.kind == "b" else codes.view(stored)).astype(plan.input_dtype)
     stage = Widening((Pass(table.reshape(1, 1, -1), (0, 0, 0)),), table.dtype)
     nodes = [Node(stage, (0,), table.dtype, plan.nodes[0].axes, is_counted=False)]
-    for node in plan.nodes:
-        margin = node.margin
-        if margin and margin.kept is not None:
-            margin = margin._replace(kept=margin.kept + 1)
-        nodes.append(replace(node, inputs=tuple(image + 1 for image in node.inputs), margin=margin))
+    nodes += [node.renumbered(lambda image: image + 1) for node in plan.nodes]
     return Plan(plan.axes, stored, tuple(nodes))

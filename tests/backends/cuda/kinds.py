@@ -4,14 +4,27 @@ from unittest import mock
 
 import numpy as np
 
-from gpufilt.backends.cuda.extremum.specs import ExtremumMarch
+from gpufilt.backends.cuda.extremum.specs import ExtremumMarch, Lines
 from gpufilt.backends.cuda.families import LoadedStages
 from gpufilt.backends.cuda.linear.march import SumMarch
 from gpufilt.backends.cuda.linear.specs import Rows
 from gpufilt.backends.cuda.means.schedule import PlainLocal, TiledMean
 from gpufilt.backends.cuda.rank.digits_spec import Digits
 from gpufilt.backends.cuda.rank.specs import MedianMarch, SortedTile
-from tests.backends.scenarios import denoising, linear, morphing, ranking, roughness, smoothing, speckled
+from gpufilt.filters.convolve import Convolve
+from gpufilt.filters.median import Median
+from gpufilt.filters.tophat import Tophat
+from tests.backends.scenarios import (
+    Scenario,
+    denoising,
+    linear,
+    morphing,
+    ranking,
+    roughness,
+    smoothing,
+    speckled,
+)
+from tests.plans import plan_of
 
 
 def kernels_of(plan, tuning, capacity):
@@ -37,6 +50,11 @@ def _morphing(name, voxel, window, fill=None, **options):
 
 def _denoising(voxel, **options):
     return lambda rng, shape: denoising(speckled(rng, shape, voxel), **options)
+
+
+def _fusing(voxel, step):
+    """Only the CPU's bytes are compared: there the arithmetic is a pass of its own."""
+    return lambda rng, shape: Scenario(plan_of(step, voxel), speckled(rng, shape, voxel), lambda result: None)
 
 
 def _dense(*window, fill=1.0):
@@ -79,6 +97,17 @@ KINDS = {
     "float median": (MedianMarch, _ranking("float32", (3, 3, 3), fill=0.8, nan="omit", percent=30)),
     "packed erosion by a box": (ExtremumMarch, _morphing("erode", "int16", (2, 8, 9), mode="wrap")),
     "float dilation by chords": (ExtremumMarch, _morphing("dilate", "float32", (3, 4, 9), 0.8, nan="omit")),
+    "long erosion along Z and X": (Lines, _morphing("erode", "int16", (130, 1, 170), dtype="uint8")),
+    "long float dilation along Y": (
+        Lines,
+        _morphing("dilate", "float32", (1, 129, 1), nan="omit", mode="constant", cval=-7),
+    ),
+    "fused tophat": (ExtremumMarch, _fusing("int16", Tophat(size="2x3x9", dark=True, dtype="uint8"))),
+    "fused difference from a sum": (
+        SumMarch,
+        _fusing("float32", Convolve(mask=np.tri(2, 3), result="subtract")),
+    ),
+    "fused ratio to a median": (MedianMarch, _fusing("uint8", Median(size="1x2x2", result="relative"))),
     "roughness": (PlainLocal, lambda rng, shape: roughness(speckled(rng, shape, "float32"))),
     "bilateral": (TiledMean, _denoising("uint16", sigma=(0.5, 0.9, 0.4), sigma_value=2e4, dtype="int16")),
     "non-local means": (TiledMean, _denoising("float32", patch=(3, 3, 3), search=(3, 1, 3), noise=80)),

@@ -31,6 +31,7 @@ def first_kernel(name, variant, gpu):
                 "wide separable mask",
                 "packed median",
                 "packed erosion by a box",
+                "fused ratio to a median",
                 "wide mask with zeros",
                 "large box",
                 "large footprint",
@@ -53,7 +54,7 @@ def test_kernel_compiles_and_keeps_its_arrays_in_registers(name, variant, gpu):
     assert re.search(r"\b0 stack", report), report
     assert (".shared" in ptx) == (variant == "tiled")
     assert ("L2::256B" in ptx) == (isinstance(spec, Stepping) and gpu is HOPPER)
-    assert ("u16x2" in ptx) == (name.startswith("packed") and gpu is HOPPER)
+    assert ("u16x2" in ptx) == (name.startswith(("packed", "fused")) and gpu is HOPPER)
     assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")
 
 

@@ -5,7 +5,9 @@ import pytest
 
 from gpufilt.backends.base import Tuning
 from gpufilt.backends.choice import open_backend
+from gpufilt.backends.cuda.windows import launches
 from gpufilt.backends.cuda.windows.stepping import MarchShape
+from gpufilt.filters.erode import Erode
 from gpufilt.filters.tophat import Tophat
 from tests import oracle
 from tests.backends import scenarios
@@ -47,11 +49,22 @@ def test_lines_that_neighbours_share(window):
     scenarios.morphing("erode", image, window).check(Simulator(Tuning(), march_shape=shape))
 
 
-@pytest.mark.parametrize(("window", "shape"), [((140, 1, 1), (75, 1, 2)), ((1, 1, 700), (1, 2, 3))])
-def test_a_long_line_starts_in_the_march(window, shape):
-    image = np.random.default_rng(4).random(shape, np.float32).cumsum(axis=0)
-    tuned = MarchShape(256, height=1, width=2, rows=1, planes=8)
-    scenarios.morphing("erode", image, window, mode="nearest").check(Simulator(Tuning(), march_shape=tuned))
+def slopes(shape, voxel):
+    """Along each axis the extreme of a long line lies anywhere, and changes from one window to the next."""
+    steps = np.random.default_rng(4).integers(-9, 10, shape)
+    return (sum(steps.cumsum(axis) for axis in range(3)) + 5000).astype(voxel)
+
+
+@pytest.mark.parametrize(
+    ("window", "shape", "mode"),
+    [
+        ((161, 1, 1), (100, 1, 2), "wrap"),
+        ((1, 352, 1), (1, 180, 1), "mirror"),
+        ((1, 1, 130), (1, 1, 1100), "nearest"),
+    ],
+)
+def test_long_lines(window, shape, mode):
+    scenarios.morphing("erode", slopes(shape, "float32"), window, mode=mode).check(Simulator(Tuning()))
 
 
 @pytest.mark.parametrize("voxel", ["uint16", "int64"])
@@ -63,6 +76,19 @@ def test_subtraction_saturates(voxel):
 @pytest.mark.parametrize("name", JOBS)
 def test_on_a_gpu(name):
     job(name, (3, 5, 290)).check(open_backend("cuda", Tuning()), open_backend("cuda", Tuning("global")))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("voxel", ["uint16", "float64"])
+@pytest.mark.parametrize("axis", range(3))
+def test_long_lines_on_a_gpu(axis, voxel, monkeypatch):
+    image = slopes(np.roll((9001, 3, 70), axis), voxel)
+    monkeypatch.setattr(launches, "LAUNCH_OPERATIONS", 1)  # which cuts the lines too
+    for length, mode in zip((129, 160, 161, 700, 2049), oracle.MODES, strict=True):
+        step = Erode(size=tuple(np.roll((length, 1, 1), axis).tolist()), mode=mode, cval=5000)
+        scenarios.Scenario(plan_of(step, voxel), image, lambda result: None).check(
+            open_backend("cuda", Tuning())
+        )
 
 
 @pytest.mark.gpu

@@ -19,6 +19,7 @@ from gpufilt.filters.convolve import Convolve
 from gpufilt.filters.median import Median
 from gpufilt.filters.percentile import Percentile
 from gpufilt.filters.smooth26 import Smooth26
+from gpufilt.filters.tophat import Tophat
 from gpufilt.stencils.regions import shape_of, whole, within
 from tests.backends.cuda.kinds import kernels_of
 from tests.backends.cuda.simulator import AMPERE, HOPPER, TURING
@@ -84,13 +85,32 @@ def test_large_medians_sort_whatever_their_type_and_footprint(dtype, footprint):
 
 @pytest.mark.parametrize("gpu", [HOPPER, TURING])
 def test_one_kernel_serves_the_largest_windows_and_all_their_percentiles(gpu):
-    windows = [{"size": size} for size in (50, "1x101x101", "1x362x362", "2049x1x1")]
+    windows = [{"size": size} for size in (50, "1x151x151", "1x362x362", "2049x1x1")]
     steps = (
         Percentile(percent=10 + i, **each)
         for i, each in enumerate([*windows, {"size": 63, "footprint": "ball"}])
     )
     (spec,) = {kernels(step, "float32", gpu)[0] for step in steps}
     assert isinstance(spec, Digits)
+
+
+@pytest.mark.parametrize("size", ["1x71x71", "1x101x101", 21])
+def test_float_medians_sort_as_far_as_16_bit_ones(size):
+    assert isinstance(kernels(Median(size=size), "float32")[0], SortedTile)
+
+
+@pytest.mark.parametrize(
+    ("step", "fuses"),
+    [
+        (Tophat(size=11, footprint="ball"), [False, True]),
+        (Convolve(mask="dog:1,2"), [False, True]),
+        (Median(result="subtract"), [True]),
+        (Median(threshold=1, result="subtract"), [False, False]),  # each of the two has its own counts
+        (Median(size=9, result="subtract"), [False, False]),
+    ],
+)
+def test_a_march_does_the_arithmetic_that_follows_it(step, fuses):
+    assert [bool(getattr(spec, "then", None)) for spec in kernels(step)] == fuses
 
 
 def test_weights_that_do_not_fit_a_launch_stay_in_memory():

@@ -1,1 +1,1 @@
-"""Minima and maxima: unrolled in the march where they are small, and else in sweeps over global memory."""
+"""Minima and maxima: small ones unrolled in the march, long lines by chunks, and the rest in sweeps."""

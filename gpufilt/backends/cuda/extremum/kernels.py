@@ -36,11 +36,16 @@ def finisher(ends: Extremes, straight: bool) -> Any:
     return device_function(lambda target, result, own: finish(target, orient(result), own))
 
 
+def picker(ends: Extremes) -> Any:
+    largest = ends.op == "max"
+    return device_function(lambda a, b: max(a, b) if largest else min(a, b))
+
+
 def build(spec: Sweeping) -> Callable[..., None]:
     key, joins, largest = np.dtype(spec.ends.work).type, spec.joins, spec.ends.op == "max"
     to_key, finish, reads_table = loader(spec.ends), finisher(spec.ends, False), spec.reads_table
     neutral = key(0 if largest else np.iinfo(key).max)
-    pick = device_function(lambda a, b: max(a, b) if largest else min(a, b))
+    pick = picker(spec.ends)
 
     def sweep(source: KernelInput, target: KernelOutput, offsets: Any) -> None:
         """`offsets` has how many numbers follow, and then z, y and x of each."""

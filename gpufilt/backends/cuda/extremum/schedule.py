@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 
@@ -22,13 +21,12 @@ from gpufilt.stencils.types import Triple
 
 class ExtremumScheduler(Scheduler):
     stage: Extremum
-    keeps_keys: ClassVar[bool] = False
 
     @property
     def ends(self) -> Extremes:
         voxel = np.dtype(self.source)
         key = "uint64" if voxel.itemsize == 8 else "uint32"
-        return Extremes(self.source, self.target, key, *self.stage.on_keys(voxel), self.keeps_keys)
+        return Extremes(self.source, self.target, key, *self.stage.on_keys(voxel))
 
     def plain(self) -> list[Step]:
         stage = self.stage

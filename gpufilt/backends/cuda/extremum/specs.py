@@ -19,6 +19,7 @@ from gpufilt.stencils.types import Triple
 MARCH_VOXELS = 32768  # of a window that is unrolled,
 MARCH_NODES = 3600  # and of its step, which must stay in the instruction cache
 WARP, SHARE = 32, 8  # in a sweep, a thread makes `SHARE` outputs that lie a warp apart
+CHUNK = WARP  # of a long line
 
 
 def key_type(voxel: str) -> np.dtype:
@@ -117,6 +118,49 @@ class Sweeping(WindowSpec):
         return 20 + (16 if self.reads_table else 60) * len(part.offsets)
 
     def geometry(self, shape: Shape, tile_depth: int) -> tuple[Triple, Triple]:
-        height = min(self.threads // WARP, 1 << (shape[1] - 1).bit_length())
-        depth = min(self.threads // (WARP * height), shape[0])
-        return (depth, height, WARP * SHARE), (WARP, height, depth)
+        return _warps_along_x(self.threads, shape, (1, 1, SHARE))
+
+
+@dataclass(frozen=True)
+class Lines(WindowSpec):
+    """A line along the kernel's X or Y, of more voxels than a chunk. Its length is the operand."""
+
+    builder = "extremum.lines:build"
+    operand = Pointer("int32")
+    threads = 128
+
+    along_x: bool
+    summarises: bool  # it is the first launch, which only writes `others`
+
+    @property
+    def others(self) -> tuple[str, ...]:
+        return (key_type(self.ends.source).name,) * 2
+
+    @property
+    def grain(self) -> Triple:
+        return (1, 1, CHUNK) if self.along_x else (1, CHUNK, 1)
+
+    @property
+    def spacing(self) -> int:
+        """Along the line, of the voxels that one thread loads and stores."""
+        return CHUNK if self.along_x else 1
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.along_x * self.threads * (CHUNK + 1) * np.dtype(self.ends.work).itemsize
+
+    def operand_values(self, part: Extremum, axes: Triple) -> np.ndarray:
+        return np.array([max(part.window)], np.int32)
+
+    def operations(self, part: Extremum) -> float:
+        return 40
+
+    def geometry(self, shape: Shape, tile_depth: int) -> tuple[Triple, Triple]:
+        return _warps_along_x(self.threads, shape, self.grain)
+
+
+def _warps_along_x(threads: int, shape: Shape, share: Triple) -> tuple[Triple, Triple]:
+    """`WindowSpec.geometry`, where each thread makes a `share` of the outputs."""
+    height = min(threads // WARP, 1 << ((shape[1] - 1) // share[1]).bit_length())
+    depth = min(threads // (WARP * height), shape[0])
+    return (depth, height * share[1], WARP * share[2]), (WARP, height, depth)

@@ -16,8 +16,8 @@ from gpufilt.backends.cuda.kernels.primitives import advance, fma, prefetch, spl
 from gpufilt.backends.cuda.kernels.voxels import read
 from gpufilt.backends.cuda.linear.specs import Sums
 from gpufilt.backends.cuda.linear.sums import loader
-from gpufilt.backends.cuda.pointwise.launches import Strided
 from gpufilt.backends.cuda.pointwise.runs import movers
+from gpufilt.backends.cuda.specs import Strided
 from gpufilt.backends.cuda.windows.specs import KernelInput
 
 _THREADS = WARP * ROWS

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gpufilt.backends.cuda.pointwise.launches import Strided
-from gpufilt.backends.cuda.specs import Pointer, Spec
+from gpufilt.backends.cuda.specs import Pointer, Spec, strided
 from gpufilt.backends.cuda.windows.specs import KernelInput
 
 WARP, ROWS = 32, 8  # a thread block has a warp for each of so many rows
@@ -40,10 +39,6 @@ _MOSAIC, _FOUND = Mosaic(*["int32"] * len(Mosaic._fields)), Pointer("float64")
 def _input(dtype: str) -> KernelInput:
     index = Pointer("int32")
     return KernelInput(Pointer(dtype), index, index, index, "int64", "int64", "int64", dtype)
-
-
-def _strided(dtype: str) -> Strided:
-    return Strided(Pointer(dtype), "int64", "int64", "int64")
 
 
 @dataclass(frozen=True)
@@ -93,7 +88,7 @@ class Scatter(_Streaming):
     adds: bool = False
 
     def argument_types(self) -> tuple[Any, ...]:
-        return Pointer(self.work), _strided(self.target), (self.work,) * 4, _MOSAIC, _FOUND
+        return Pointer(self.work), strided(self.target), (self.work,) * 4, _MOSAIC, _FOUND
 
 
 @dataclass(frozen=True)
@@ -105,4 +100,4 @@ class Inspect(_Streaming):
 
     def argument_types(self) -> tuple[Any, ...]:
         levels = (self.work,) * 2
-        return _input(self.source), _strided(self.work), Pointer("int32"), "int32", levels, _MOSAIC, _FOUND
+        return _input(self.source), strided(self.work), Pointer("int32"), "int32", levels, _MOSAIC, _FOUND

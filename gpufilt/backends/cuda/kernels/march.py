@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpufilt.backends.cuda.compiler import cuda, device_function
-from gpufilt.backends.cuda.kernels.planes import reader, tile_finder, writer
+from gpufilt.backends.cuda.kernels.planes import reader, second_reader, tile_finder, writer
 from gpufilt.backends.cuda.kernels.primitives import advance, settled, split, wide_product
 from gpufilt.backends.cuda.kernels.unroll import unrolled
 from gpufilt.backends.cuda.kernels.vectors import store_vector
@@ -31,6 +31,8 @@ def build(spec: March) -> Callable[..., None]:
 
     register, locate, look_up, fetch, deposit = reader(spec, planes)
     nowhere, offset_of, store = writer(spec)
+    second_register, second_offset_of, fetch_second = second_reader(spec)
+    has_second, seconds_size = spec.then is not None, parts * plane_outputs
     own_tile = tile_finder(spec)
     lead_in, stack = spec.lead_in, spec.stack
 
@@ -57,9 +59,11 @@ def build(spec: March) -> Callable[..., None]:
         corner = settled(np.int32(row * rows * step_pitch + column * stack))
         own_cell = settled(np.int32(cuda.threadIdx.x * stack))
         writes = cuda.local.array(plane_outputs, offset_type)
+        second_reads = cuda.local.array(plane_outputs, offset_type)
         for i in range(plane_outputs):
             y, x = row * rows + i // columns, column + i % columns * threads_across
             writes[i] = offset_of(target, top + y, left + x)
+            second_reads[i] = second_offset_of(target, top + y, left + x)
 
         runs = cuda.local.array(runs_size, np.int32)
         find_runs(runs)
@@ -67,6 +71,7 @@ def build(spec: March) -> Callable[..., None]:
         state = cuda.local.array(state_size, work)
         results = cuda.local.array(results_size, work)
         fetched = cuda.local.array(fetched_size, register)
+        seconds = cuda.local.array(seconds_size, second_register)
         indices = cuda.local.array(parts, np.int32)
         clipped = replaced = buffer = np.int32(0)
         filtered = np.int32(loaded_cells)
@@ -86,6 +91,11 @@ def build(spec: March) -> Callable[..., None]:
             if np.int32(z + 2 * lag + planes) < stop:
                 fetch(source, indices, bordered, reads, fetched)
             look_up(source, target, z + 2 * lag + 2 * planes, lane_depth, indices)
+            if has_second and z >= front:  # now, so that the step hides their wait
+                for part in range(parts):
+                    second_z = z + part // lanes + part % lanes * lane_depth
+                    for i in range(plane_outputs):
+                        seconds[part * plane_outputs + i] = fetch_second(target, second_z, second_reads[i])
             if not shares_x:
                 cuda.syncthreads()
             run_step(shared, (filtered if shares_x else buffer) + corner, weights, state, results)
@@ -101,8 +111,9 @@ def build(spec: March) -> Callable[..., None]:
                         if lanes == 2:
                             result = work(np.uint32(result) >> 16 * lane & 0xFFFF)
                             own = work(np.uint32(own) >> 16 * lane & 0xFFFF)
+                        second = seconds[part * plane_outputs + i]
                         was_clipped, was_replaced = store(
-                            target, advance(data, writes[i]), writes[i] != nowhere, result, own
+                            target, advance(data, writes[i]), writes[i] != nowhere, result, own, second
                         )
                         clipped, replaced = np.int32(clipped + was_clipped), np.int32(replaced + was_replaced)
             z, filtered = np.int32(z + planes), np.int32(both_filtered - filtered)

@@ -9,8 +9,9 @@ import numpy as np
 
 from gpufilt.backends.cuda.compiler import cuda, device_function
 from gpufilt.backends.cuda.kernels.primitives import advance, plane_loader, settled, split, wide_product
+from gpufilt.backends.cuda.kernels.unroll import unrolled
 from gpufilt.backends.cuda.kernels.vectors import cell_at, store_vector
-from gpufilt.backends.cuda.kernels.voxels import finisher, loader
+from gpufilt.backends.cuda.kernels.voxels import converter, finisher, loader
 from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
 from gpufilt.backends.cuda.windows.stepping import Stepping
 
@@ -50,6 +51,10 @@ def tile_finder(spec: Stepping) -> Any:
     return own_tile
 
 
+def _register_for(voxel: np.dtype) -> type:
+    return voxel.type if voxel.itemsize >= 4 else np.int32
+
+
 def reader(spec: Stepping, planes: int) -> Reader:
     """For that many planes at a time."""
     halo_z, halo_y, halo_x = (side - 1 for side in spec.window)
@@ -59,7 +64,7 @@ def reader(spec: Stepping, planes: int) -> Reader:
     whole_loads, last_loaders = (loads, 0) if stack > 1 else divmod(plane_cells, threads)
     work, offset_type = np.dtype(spec.ends.work).type, np.dtype(spec.offset_type).type
     voxel, to_cell = np.dtype(spec.ends.source), loader(spec.ends)
-    register = voxel.type if voxel.itemsize >= 4 else np.int32
+    register = _register_for(voxel)
     load = plane_loader(register, spec.prefetches, shared_offsets=parts > 1)
     nowhere, everywhere = offset_type(np.iinfo(offset_type).min), offset_type(np.iinfo(offset_type).max)
 
@@ -132,6 +137,7 @@ def writer(spec: Stepping) -> tuple[Any, Any, Any]:
     """The offset of an output beyond the image, and device functions that find an offset and store there."""
     offset_type = np.dtype(spec.offset_type).type
     nowhere, finish = offset_type(np.iinfo(offset_type).min), finisher(spec.ends, straight=True)
+    go_on = _follower(spec)
 
     @device_function
     def offset_of(target: KernelOutput, row: int, column: int) -> Any:
@@ -140,11 +146,54 @@ def writer(spec: Stepping) -> tuple[Any, Any, Any]:
         return settled(offset_type(y * target.y_stride + x * target.x_stride) if inside else nowhere)
 
     @device_function
-    def store(target: KernelOutput, voxel: Any, stored: bool, result: Any, own: Any) -> tuple[bool, bool]:
+    def store(
+        target: KernelOutput, voxel: Any, stored: bool, result: Any, own: Any, second: Any
+    ) -> tuple[bool, bool]:
         # Finished even where it is not stored, which spares a branch.
-        value, clipped, replaced = finish(target, result, own)
+        value, clipped, replaced = go_on(finish(target, result, own), second)
         if stored:
             voxel[0] = value
         return stored & clipped, stored & replaced
 
     return nowhere, offset_of, store
+
+
+def second_reader(spec: Stepping) -> tuple[type, Any, Any]:
+    """For the second image of `Stepping.then`: the type that it is loaded in, and device functions that
+    find an offset in its planes and load from there. Beyond the image they take its last voxel.
+    """
+    if not spec.then:
+        return np.int32, device_function(lambda target, y, x: 0), device_function(lambda target, z, offset: 0)
+    register, offset_type = _register_for(np.dtype(spec.then.second)), np.dtype(spec.offset_type).type
+    load = plane_loader(register, spec.prefetches, shared_offsets=spec.planes * spec.lanes > 1)
+
+    @device_function
+    def offset_of(target: KernelOutput, row: int, column: int) -> Any:
+        y, x = min(row, target.height - 1), min(column, target.width - 1)
+        return settled(offset_type(y * target.others[0].y_stride + x * target.others[0].x_stride))
+
+    @device_function
+    def fetch(target: KernelOutput, z: int, offset: Any) -> Any:
+        image, plane = target.others[0], min(np.int32(z), np.int32(target.depth - 1))
+        return load(advance(image.data, wide_product(plane, offset_type(image.z_stride))), offset)
+
+    return register, offset_of, fetch
+
+
+def _follower(spec: Stepping) -> Any:
+    """A device function that applies `Stepping.then` to what a finisher gave, and gives the like."""
+    if not (then := spec.then):
+        return device_function(lambda finished, second: finished)
+    compute, voxel, place = np.dtype(then.compute).type, np.dtype(then.second).type, then.place
+    calculate, flags = unrolled(then.program, then.compute, 1, 0), len(then.program.outputs) > 1
+    convert = converter(np.dtype(compute), np.dtype(then.target))
+
+    @device_function
+    def go_on(finished: Any, second: Any) -> tuple[Any, bool, bool]:
+        values = cuda.local.array(2, compute)
+        values[place], values[1 - place] = finished[0], voxel(second)
+        calculate(values, 0, values, values, values)
+        value, clipped = convert(values[0])
+        return value, clipped, flags and values[1] == 0
+
+    return go_on

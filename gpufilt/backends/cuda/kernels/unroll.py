@@ -183,7 +183,11 @@ class _Emitter:
     def subtract(self, a: Any, b: Any) -> Any:
         if self.floats:
             return self.builder.fsub(a, b)
-        builder, wrapped = self.builder, self.builder.sub(a, b)
+        builder, word = self.builder, ir.IntType(32)
+        if self.value_bytes == 2 and not self.signed:  # in 16 bits it takes twice the instructions
+            wide = builder.sub(builder.zext(a, word), builder.zext(b, word))
+            return builder.trunc(ptx(builder, "max.s32 $0, $1, 0;", "=r,r", word, wide), a.type)
+        wrapped = builder.sub(a, b)
         if not self.signed:
             return builder.select(builder.icmp_unsigned("<", a, b), self.zero(), wrapped)
         # It has overflowed if its sign is not that of the true difference.

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpufilt.backends.cuda.compiler import cuda, device_code, device_function
 from gpufilt.backends.cuda.kernels.primitives import advance, atomic_add, round_half_even, round_saturating
-from gpufilt.backends.cuda.specs import COUNTERS
+from gpufilt.backends.cuda.specs import COUNTERS, Strided
 from gpufilt.backends.cuda.windows.specs import Ends, KernelInput, KernelOutput
 
 
@@ -26,8 +26,8 @@ def read(source: KernelInput, z: int, y: int, x: int) -> Any:
 
 
 @device_function
-def pointer_to(target: KernelOutput, z: int, y: int, x: int) -> Any:
-    return advance(target.data, z * target.z_stride + y * target.y_stride + x * target.x_stride)
+def pointer_to(array: KernelOutput | Strided, z: int, y: int, x: int) -> Any:
+    return advance(array.data, z * array.z_stride + y * array.y_stride + x * array.x_stride)
 
 
 @device_function

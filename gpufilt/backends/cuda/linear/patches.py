@@ -78,7 +78,7 @@ def build(spec: Patches) -> Callable[..., None]:
                 voxel, count = advance(data, writes[i]), remaining if writes[i] != nowhere else np.int32(0)
                 for plane in range(planes):
                     result = shared[cell_at(own, plane * plane_cells + i * threads)]
-                    clipped = np.int32(clipped + store(target, voxel, plane < count, result, result)[0])
+                    clipped = np.int32(clipped + store(target, voxel, plane < count, result, result, 0)[0])
                     voxel = advance(voxel, z_stride)
             z, free = np.int32(z + planes), oldest
             oldest = np.int32(oldest + step_cells if oldest < ring_cells - step_cells else 0)

@@ -12,16 +12,12 @@ import numpy as np
 from gpufilt.backends.cuda.compiler import cuda, device_function
 from gpufilt.backends.cuda.kernels.primitives import advance
 from gpufilt.backends.cuda.kernels.unroll import unrolled
-from gpufilt.backends.cuda.kernels.voxels import converter, report
-from gpufilt.backends.cuda.pointwise.launches import PointwiseSpec, Strided
+from gpufilt.backends.cuda.kernels.voxels import converter, pointer_to, report
+from gpufilt.backends.cuda.pointwise.launches import PointwiseSpec
 from gpufilt.backends.cuda.pointwise.runs import movers
+from gpufilt.backends.cuda.specs import Strided
 
 _WARP = 32
-
-
-@device_function
-def _pointer_to(array: Strided, z: int, y: int, x: int) -> Any:
-    return advance(array.data, z * array.z_stride + y * array.y_stride + x * array.x_stride)
 
 
 def build(spec: PointwiseSpec) -> Callable[..., None]:
@@ -40,7 +36,7 @@ def build(spec: PointwiseSpec) -> Callable[..., None]:
         z, y, first = np.int64(plane), np.int64(row), np.int64(x) * run
         if z >= depth:
             return
-        step, is_wide = np.int64(1), target.x_stride == 1 and is_aligned(_pointer_to(target, z, y, 0))
+        step, is_wide = np.int64(1), target.x_stride == 1 and is_aligned(pointer_to(target, z, y, 0))
         if not (is_wide and are_aligned(sources, z, y)):
             lane = np.int64(x) & (_WARP - 1)
             first, step, is_wide = (
@@ -65,7 +61,7 @@ def build(spec: PointwiseSpec) -> Callable[..., None]:
             clipped += 1 if was_clipped and i * step < left else 0
             flagged += 1 if flags and results[1] == 0 and i * step < left else 0
 
-        start = _pointer_to(target, z, y, first)
+        start = pointer_to(target, z, y, first)
         if is_wide:
             store_run(start, voxels)
         else:
@@ -93,12 +89,12 @@ def _loaders(run: int, dtypes: tuple[str, ...]) -> tuple[Any, Any, Any]:
 
     @device_function
     def are_aligned(sources: Any, z: int, y: int) -> bool:
-        own = (sources[last].x_stride == 1) & is_aligned(_pointer_to(sources[last], z, y, 0))
+        own = (sources[last].x_stride == 1) & is_aligned(pointer_to(sources[last], z, y, 0))
         return own & others_aligned(sources, z, y)
 
     @device_function
     def load_runs(sources: Any, z: int, y: int, x: int, cells: Any) -> None:
-        voxels = load_run(_pointer_to(sources[last], z, y, x))
+        voxels = load_run(pointer_to(sources[last], z, y, x))
         load_other_runs(sources, z, y, x, cells)
         for i in range(run):
             cells[last * run + i] = voxels[i]
@@ -106,7 +102,7 @@ def _loaders(run: int, dtypes: tuple[str, ...]) -> tuple[Any, Any, Any]:
     @device_function
     def load_voxels(sources: Any, z: int, y: int, x: int, step: int, left: int, cells: Any) -> None:
         load_other_voxels(sources, z, y, x, step, left, cells)
-        start, stride = _pointer_to(sources[last], z, y, x), step * sources[last].x_stride
+        start, stride = pointer_to(sources[last], z, y, x), step * sources[last].x_stride
         for i in range(run):
             cells[last * run + i] = advance(start, i * stride if i * step < left else 0)[0]
 

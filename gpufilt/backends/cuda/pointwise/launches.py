@@ -1,26 +1,17 @@
 """The kernel of a pointwise stage as data, and its launch."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpufilt.backends.cuda.loading import Loader
 from gpufilt.backends.cuda.script import Script
-from gpufilt.backends.cuda.specs import Inline, Pointer, Spec
+from gpufilt.backends.cuda.specs import Inline, Pointer, Spec, strided
 from gpufilt.backends.cuda.views import DeviceView
 from gpufilt.stencils.graph import Program
 from gpufilt.stencils.plans import Signature
 from gpufilt.stencils.types import Triple
-
-
-class Strided(NamedTuple):
-    """An input or the output. Strides count voxels."""
-
-    data: Any
-    z_stride: Any
-    y_stride: Any
-    x_stride: Any
 
 
 @dataclass(frozen=True)
@@ -36,7 +27,7 @@ class PointwiseSpec(Spec):
     run: int  # a thread makes this many neighbouring voxels of a row
 
     def argument_types(self) -> tuple[Any, ...]:
-        *sources, target = (Strided(Pointer(name), *["int64"] * 3) for name in (*self.sources, self.target))
+        *sources, target = map(strided, (*self.sources, self.target))
         return tuple(sources), target, Pointer("uint64"), ("int64",) * 3, Inline(self.compute, self.numbers)
 
 
@@ -61,8 +52,8 @@ class LoadedPointwise:
         arrays = _with_longest_rows([*(source[part] for source in sources), out])
         depth, height, width = arrays[-1].shape
         threads, runs = self._spec.threads, depth * height * -(-width // self._spec.run)
-        strided = [value for array in arrays for value in (array, *array.strides)]
-        arguments = *strided, counts, depth, height, width, self._numbers
+        flat = [value for array in arrays for value in (array, *array.strides)]
+        arguments = *flat, counts, depth, height, width, self._numbers
         script.launch(self._kernel, (-(-runs // threads), 1, 1), (threads, 1, 1), arguments, 50 * runs)
 
 

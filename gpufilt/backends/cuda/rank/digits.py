@@ -24,7 +24,7 @@ from gpufilt.backends.cuda.kernels.voxels import infinity_key, loader, read, rep
 from gpufilt.backends.cuda.rank.digits_spec import BATCH, DIGIT_BITS, DIGITS, WARP, Digits
 from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
 
-LOADED_TOGETHER = 4
+LOADED_TOGETHER = 6
 _WORD, _BYTE = np.dtype(np.int32), np.dtype(np.uint8)
 _CHORDS, _SHARERS, _MEMBERS, _ANCHOR, _FIRST_CHORD = 0, 1, 2, 3, 6  # places in `Digits.operand_values`
 

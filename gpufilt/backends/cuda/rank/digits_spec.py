@@ -18,8 +18,8 @@ DIGITS = 2**DIGIT_BITS
 WARP = 32
 BATCH = 16  # turns of a long loop that are unrolled
 
-_COST_OF_VOXEL = {ZYX: 40, (0, 2, 1): 160, (1, 2, 0): 160}  # across rows, each is a load of its own
-_COST_OF_ROUND = 6000
+_COST_OF_VOXEL = {ZYX: 50, (0, 2, 1): 200, (1, 2, 0): 200}  # across rows, each is a load of its own
+_COST_OF_ROUND = 8400
 
 
 class Layout(NamedTuple):

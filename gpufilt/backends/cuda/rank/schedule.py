@@ -22,7 +22,7 @@ from gpufilt.stencils.stages import Rank
 from gpufilt.stencils.types import Triple
 
 _SORTING_REGISTERS = 85
-_SORTED_CELLS = (512, 1024, 2048, 4096, 6144, 8192, 12288, 16384)
+_SORTED_CELLS = (512, 1024, 2048, 4096, 6144, 8192, 10240, 12288, 14336, 16384)
 _BUSY_THREADS = 384
 _DIGITS_LINES = (128, 64, 32)
 _DIGITS_ROWS = 4

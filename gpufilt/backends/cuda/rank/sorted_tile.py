@@ -21,7 +21,7 @@ from gpufilt.backends.cuda.rank.specs import SortedTile
 from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
 
 LOADED_TOGETHER = 4
-WIDENED_TOGETHER = 8
+JOINED_TOGETHER = 8
 _WORD, _HALF = np.dtype(np.uint32), np.dtype(np.uint16)
 
 
@@ -36,7 +36,7 @@ def build(spec: SortedTile) -> Callable[..., None]:
     zeroed, footprint_at, footprint_words = at.places, at.listed, at.end - at.listed
 
     read_key, store, place_output = cell_reader(spec), storer(spec.ends), placer(spec)
-    sort, find, enrol, widen = sorter(spec), finder(spec), _enroller(spec), _widener(spec)
+    sort, find, enrol, complete = sorter(spec), finder(spec), _enroller(spec), _completer(spec)
     select, locate_output = selector(spec), locator(height, width)
     read_own = read_key if spec.ends.threshold else device_function(lambda source, target, cell: last_item)
 
@@ -62,7 +62,7 @@ def build(spec: SortedTile) -> Callable[..., None]:
         sort(items)
         enrol(source, target, items, words, halves)
         cuda.syncthreads()
-        widen(words)
+        complete(words)
         cuda.syncthreads()
 
         first_nan_place = cells  # NaN sorts last
@@ -87,12 +87,19 @@ def build(spec: SortedTile) -> Callable[..., None]:
 
 
 def _enroller(spec: SortedTile) -> Any:
-    """A device function that puts each cell's place into the sets of its own plane, row and column."""
+    """A device function that marks each cell's place in the sets where it enters the windows, and leaves."""
     at, pitch, cells, threads = spec.layout, spec.pitch, spec.cells, spec.threads
     plane_sets, row_sets, column_sets, taken = at.plane_sets, at.row_sets, at.column_sets, at.taken
     places, cells_by_place = 2 * at.places, 2 * at.cells
     packed, is_box, flat, last_place = spec.packed, spec.is_box, spec.held[0] == 1, 2**spec.position_bits - 1
     read_key, find, locate = cell_reader(spec), finder(spec), locator(*spec.held[1:])
+    window, tile = spec.window, spec.tile
+
+    @device_function
+    def mark(words: Any, first: Any, bit: Any, at: Any, side: int, sets: int) -> None:
+        cuda.atomic.or_(words, np.uint32(first + max(np.int32(at + 1 - side), np.int32(0)) * pitch), bit)
+        if at < sets - 1:
+            cuda.atomic.or_(words, np.uint32(first + (at + 1) * pitch), bit)
 
     @device_function
     def unpack(
@@ -114,17 +121,17 @@ def _enroller(spec: SortedTile) -> Any:
     @device_function
     def enrol(source: KernelInput, target: KernelOutput, items: Any, words: Any, halves: Any) -> None:
         turn = np.int32(cuda.threadIdx.x)
-        while turn <= (cells - 1 | 127):
-            # A warp takes places in four words, so that its atomic updates spread over all banks.
-            job = np.int32(turn & ~126 | turn << 2 & 120 | turn >> 4 & 6) if packed else turn
+        while turn <= (cells - 1 | 511):
+            # A warp takes places in 16 words, so that its atomic updates spread over all banks.
+            job = np.int32(turn & ~510 | turn << 4 & 480 | turn >> 4 & 30) if packed else turn
             if job < cells:
                 place, cell = pair(source, target, items, words, job)
                 z, y, x = locate(cell)
                 word, bit = np.int32(place >> 5), np.uint32(np.uint32(1) << np.uint32(place & 31))
-                cuda.atomic.or_(words, np.uint32(row_sets + y * pitch + word), bit)
-                cuda.atomic.or_(words, np.uint32(column_sets + x * pitch + word), bit)
+                mark(words, row_sets + word, bit, y, window[1], tile[1])
+                mark(words, column_sets + word, bit, x, window[2], tile[2])
                 if not flat:
-                    cuda.atomic.or_(words, np.uint32(plane_sets + z * pitch + word), bit)
+                    mark(words, plane_sets + word, bit, z, window[0], tile[0])
                 if not is_box:
                     halves[np.uint32(places + cell)] = place
                     if not packed:
@@ -134,41 +141,26 @@ def _enroller(spec: SortedTile) -> Any:
     return enrol
 
 
-def _widener(spec: SortedTile) -> Any:
-    """A device function that turns sets of single planes, rows or columns into those of a window's."""
-    at, pitch, threads, set_words = spec.layout, spec.pitch, spec.threads, spec.set_words
-    firsts, sides, first_axis = at[:3], spec.window, int(spec.held[0] == 1)
-    windows, together = (spec.depth, spec.height, spec.width), WIDENED_TOGETHER
+def _completer(spec: SortedTile) -> Any:
+    """A device function that turns those marks into whole sets, by a running XOR along each axis."""
+    pitch, threads, set_words, together = spec.pitch, spec.threads, spec.set_words, JOINED_TOGETHER
+    bounds, first_axis = spec.layout[:4], int(spec.held[0] == 1)
 
     @device_function
-    def widen(words: Any) -> None:
-        new, old = cuda.local.array(together, np.uint32), cuda.local.array(together, np.uint32)
+    def complete(words: Any) -> None:
+        marks = cuda.local.array(together, np.uint32)
         job = np.int32(first_axis * set_words + cuda.threadIdx.x)
         while job < 3 * set_words:
             axis, word = split(job, set_words)
-            leaving = entering = np.int32(firsts[axis] + word)
-            complete, members = np.int32(leaving + (sides[axis] - 1) * pitch), np.uint32(0)
-            while entering < complete:
-                members, entering = (
-                    np.uint32(members | words[np.uint32(entering)]),
-                    np.int32(entering + pitch),
-                )
-            stop = np.int32(leaving + windows[axis] * pitch)
-            while leaving < stop:
+            at, stop, members = np.int32(bounds[axis] + word), np.int32(bounds[axis + 1]), np.uint32(0)
+            while at < stop:
                 for i in range(together):  # before any is stored, so that the loads overlap
-                    if np.int32(leaving + i * pitch) < stop:
-                        new[i], old[i] = (
-                            words[cell_at(entering, i * pitch)],
-                            words[cell_at(leaving, i * pitch)],
-                        )
+                    if np.int32(at + i * pitch) < stop:
+                        marks[i] = words[cell_at(at, i * pitch)]
                 for i in range(together):
-                    if np.int32(leaving + i * pitch) < stop:
-                        members = words[cell_at(leaving, i * pitch)] = np.uint32(members | new[i])
-                        members = np.uint32(members ^ old[i])
-                leaving, entering = (
-                    np.int32(leaving + together * pitch),
-                    np.int32(entering + together * pitch),
-                )
+                    if np.int32(at + i * pitch) < stop:
+                        members = words[cell_at(at, i * pitch)] = np.uint32(members ^ marks[i])
+                at = np.int32(at + together * pitch)
             job = np.int32(job + threads)
 
-    return widen
+    return complete

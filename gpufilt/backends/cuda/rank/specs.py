@@ -154,7 +154,7 @@ class SortedTile(HeldTile):
         halves, wide, shaped = round_up(self.cells, 8) // 2, not self.packed, not self.is_box
         sizes = (
             2**self.position_bits * self.cell_bytes // 4,
-            *(side * self.pitch for side in self.held),
+            *(side * self.pitch for side in self.tile),
             *(halves * wide, halves * shaped, halves * wide * shaped),
             *(self.listed, self.set_words * shaped),
         )
@@ -176,4 +176,5 @@ class SortedTile(HeldTile):
         sort = 12 * words**1.5 * passes * 2**bits + (100 if self.packed else 300) * self.cells
         select = self.cells * (0.14 if self.window[0] == 1 else 0.19)
         walk = 0 if self.is_box else 5 * self.listed + 30 * math.prod(self.window) / math.sqrt(self.count)
-        return sort / self.outputs + select + walk
+        idle = max(1, 0.4 * self.threads / self.outputs)  # a few warps that select alone mostly wait
+        return sort / self.outputs + idle * (select + walk)

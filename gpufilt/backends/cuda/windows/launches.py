@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from gpufilt.backends.cuda.script import LAUNCH_OPERATIONS, Script
 from gpufilt.backends.cuda.specs import Inline
 from gpufilt.backends.cuda.views import DeviceView
 from gpufilt.backends.cuda.windows.scheduling import ZYX, Scheduler, Step
+from gpufilt.backends.cuda.windows.stepping import Then
 from gpufilt.stencils.plans import Signature
 from gpufilt.stencils.regions import Region, Shape, reached, shape_of, tile_count, tiles, whole, within
 from gpufilt.stencils.stages import COPY, ZERO, Local
@@ -22,9 +23,11 @@ _MOST_TILES = 2**27  # of a launch: cut into more layers, they still fit along a
 
 
 class LoadedWindow:
-    def __init__(self, kind: type[Scheduler], signature: Signature, loader: Loader) -> None:
+    def __init__(
+        self, kind: type[Scheduler], signature: Signature, loader: Loader, then: Then | None = None
+    ) -> None:
         stage, (source,), target = signature
-        self._loader, self._tuning = loader, loader.tuning
+        self._loader, self._tuning, self._then = loader, loader.tuning, then
         self._scheduler = kind(stage, source.name, target.name, loader.device.capacity)
         if is_plain := stage in (COPY, ZERO) or isinstance(stage, Local):  # a margin is too thin for a tile
             self._tuning = replace(self._tuning, variant="global")
@@ -33,7 +36,10 @@ class LoadedWindow:
         self.variant = None if is_plain else "tiled" if self.tile else "global"
 
     def _load(self, scheduler: Scheduler) -> list["LoadedStep"]:
-        return [LoadedStep(step, self._loader) for step in scheduler.schedule(self._tuning)]
+        *steps, last = scheduler.schedule(self._tuning)
+        if self._then:
+            last = replace(last, spec=replace(last.spec, then=self._then))  # type: ignore[call-arg]
+        return [LoadedStep(step, self._loader) for step in (*steps, last)]
 
     @functools.cached_property
     def _far(self) -> list["LoadedStep"]:
@@ -42,15 +48,15 @@ class LoadedWindow:
     def add_to(
         self, script: Script, sources: list[DeviceView], out: DeviceView, origin: Triple, counts: DeviceView
     ) -> None:
-        (source,) = sources
-        steps = self._far if is_far([each.step for each in self._near], source, out) else self._near
+        source, *others = sources
+        steps = self._far if is_far([each.step for each in self._near], source, out, *others) else self._near
         for done, step in enumerate(steps[:-1], 1):
             # Store just the part that later steps read, and address it as if it were the whole volume.
             region = _read_by([each.step for each in steps[done:]], origin, out.shape, source.shape)
             between = script.new_array(shape_of(region), np.dtype(step.step.spec.ends.target))
             step.add_to(script, source, between, [span.start for span in region], counts)
             source = between[within(whole(source.shape), region)]
-        steps[-1].add_to(script, source, out, list(origin), counts)
+        steps[-1].add_to(script, source, out, list(origin), counts, others)
 
 
 def _read_by(steps: list[Step], origin: Triple, size: Shape, shape: Shape) -> Region:
@@ -62,13 +68,14 @@ def _read_by(steps: list[Step], origin: Triple, size: Shape, shape: Shape) -> Re
     return tuple(region)
 
 
-def is_far(steps: list[Step], source: DeviceView, out: DeviceView) -> bool:
+def is_far(steps: list[Step], source: DeviceView, *others: DeviceView) -> bool:
     """Whether the stride along a march, or a thread's offsets across it, may not fit 32 bits."""
-    if max(source.reach(0, 1, 2), out.reach(0, 1, 2), math.prod(source.shape)) < 2**31:
+    arrays = source, *others
+    if max(math.prod(source.shape), *(each.reach(0, 1, 2) for each in arrays)) < 2**31:
         return False
     if [step.axes for step in steps] != [ZYX]:
         return True  # a flat window, or a flat part of one, marches along Y
-    return max(source.reach(1, 2), out.reach(1, 2), abs(source.strides[0]), abs(out.strides[0])) >= 2**31
+    return any(max(each.reach(1, 2), abs(each.strides[0])) >= 2**31 for each in arrays)
 
 
 class LoadedStep:
@@ -80,11 +87,17 @@ class LoadedStep:
         self._operations = spec.operations(step.part)
         operand = spec.operand_values(step.part, step.axes)
         self._constant = None if isinstance(spec.operand, Inline) else device.constant(operand)
-        last = self._constant.address if self._constant else operand.tobytes()
-        self._last_arguments = (*spec.ends.numbers(step.part), last)
+        self._operand = self._constant.address if self._constant else operand.tobytes()
+        self._numbers = spec.ends.numbers(step.part)
 
     def add_to(
-        self, script: Script, source: DeviceView, out: DeviceView, origin: list[int], counts: DeviceView
+        self,
+        script: Script,
+        source: DeviceView,
+        out: DeviceView,
+        origin: list[int],
+        counts: DeviceView,
+        others: Sequence[DeviceView] = (),
     ) -> None:
         spec, part, axes = self.step.spec, self.step.part, self.step.axes
         borders = [self._loader.border_table(length, part.mode) for length in source.shape]
@@ -92,16 +105,18 @@ class LoadedStep:
         tables = [
             borders[axis].address + 4 * (TABLE_REACH + origin[axis] - part.anchor[axis]) for axis in axes
         ]
-        source, out = source.transpose(*axes), out.transpose(*axes)
+        source, out, *others = (each.transpose(*axes) for each in (source, out, *others))
         tile, block = spec.geometry(out.shape, self.step.tile_depth)
         for box in boxes(out.shape, tile, LAUNCH_OPERATIONS / self._operations):
             target = out[within(box, whole(out.shape))]
             grid, layers = spec.grid(target.shape, tile, self._slots)
             indices = [table + 4 * span.start for table, span in zip(tables, box, strict=True)]
             reads = source, *indices, *source.strides, part.cval
-            writes = target, counts, *target.strides, *target.shape, *layers
+            writes = target, counts, *target.strides, *target.shape, *layers, *self._numbers
+            corner = tuple(span.start // side for span, side in zip(box, spec.grain, strict=True))
+            further = [value for each in others for value in (each[corner], *each.strides)]
             operations = math.prod(target.shape) * self._operations
-            script.launch(self._kernel, grid, block, (*reads, *writes, *self._last_arguments), operations)
+            script.launch(self._kernel, grid, block, (*reads, *writes, *further, self._operand), operations)
 
 
 def boxes(shape: Shape, tile: Triple, most_voxels: float) -> Iterator[Region]:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gpufilt.backends.cuda.specs import VECTOR_BYTES, Inline, Pointer, Spec
+from gpufilt.backends.cuda.specs import VECTOR_BYTES, Inline, Pointer, Spec, strided
 from gpufilt.backends.cuda.windows.layers import Layers
 from gpufilt.stencils.regions import Shape, grid_shape
 from gpufilt.stencils.types import Triple
@@ -55,6 +55,7 @@ class KernelOutput(NamedTuple):
     centre_weight: Any
     bright: Any  # the thresholds; a side that is not wanted has one that nothing exceeds
     dark: Any
+    others: Any = ()  # `Strided` arrays that lie over the output: see `WindowSpec.others`
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Ends(ABC):
 
     @abstractmethod
     def number_types(self) -> tuple[str, ...]:
-        """Those of the last four fields of a `KernelOutput`."""
+        """Those of the fields of a `KernelOutput` from `gain` to `dark`."""
 
     @abstractmethod
     def numbers(self, part: Any) -> tuple[float, ...]:
@@ -88,6 +89,15 @@ class WindowSpec(Spec):
         """The type of the kernel's third argument: weights, or a footprint's cells."""
         return Pointer(self.ends.work)
 
+    @property
+    def others(self) -> tuple[str, ...]:
+        """The types of any further arrays. They have an item for each `grain` of the output."""
+        return ()
+
+    @property
+    def grain(self) -> Triple:
+        return 1, 1, 1
+
     @abstractmethod
     def operand_values(self, part: Any, axes: Triple) -> np.ndarray:
         """`axes` are those of `scheduling.Step`."""
@@ -100,7 +110,7 @@ class WindowSpec(Spec):
         ends, index, strides, sizes = self.ends, Pointer("int32"), ("int64",) * 3, ("int32",) * 6
         source = KernelInput(Pointer(ends.source), index, index, index, *strides, ends.source)
         target = KernelOutput(Pointer(ends.target), Pointer("uint64"), *strides, *sizes, *ends.number_types())
-        return source, target, self.operand
+        return source, target._replace(others=tuple(map(strided, self.others))), self.operand
 
     def geometry(self, shape: Shape, tile_depth: int) -> tuple[Triple, Triple]:
         """The tile, and the thread block with X first. They follow the volume where that is thin."""
@@ -146,6 +156,10 @@ class HeldTile(Tiled):
     depth: int
 
     @property
+    def tile(self) -> Triple:
+        return self.depth, self.height, self.width
+
+    @property
     def held(self) -> Triple:
         z, y, x = self.window
         return self.depth + z - 1, self.height + y - 1, self.width + x - 1
@@ -156,4 +170,4 @@ class HeldTile(Tiled):
 
     @property
     def outputs(self) -> int:
-        return self.depth * self.height * self.width
+        return math.prod(self.tile)

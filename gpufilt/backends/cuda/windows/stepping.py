@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpufilt.backends.cuda.specs import Inline, round_up
+from gpufilt.backends.cuda.specs import Inline, Pointer, round_up
 from gpufilt.backends.cuda.windows.layers import Layers, quickest_layers
 from gpufilt.backends.cuda.windows.specs import Tiled, odd_multiple
 from gpufilt.stencils.graph import Graph, Program, Value, marching
@@ -21,6 +21,16 @@ Reader = Callable[[int, int, int], Value]
 """The value at a place in a thread's share of the tile."""
 
 
+class Then(NamedTuple):
+    """The `Pointwise` stage that a kernel applies to each finished voxel and to one of a second image."""
+
+    program: Program
+    compute: str
+    place: int  # of the finished voxel among the program's inputs
+    second: str  # the types of voxels
+    target: str
+
+
 @dataclass(frozen=True)
 class Stepping(Tiled):
     """A kernel that steps along Z, and loads each plane of its tile and halo once."""
@@ -30,6 +40,15 @@ class Stepping(Tiled):
     lanes: int = 1  # 2: a register holds two 16-bit keys, from the two halves of the tile's depth
     prefetches: bool = False  # a load also brings the 256 bytes around it into the cache
     offset_type: str = "int32"  # of voxels within a plane
+    then: Then | None = None  # only a march has one
+
+    @property
+    def others(self) -> tuple[str, ...]:
+        return (self.then.second,) if self.then else ()
+
+    def argument_types(self) -> Any:
+        source, target, operand = super().argument_types()
+        return source, target._replace(data=Pointer(self.then.target)) if self.then else target, operand
 
     @property
     def stack(self) -> int:
