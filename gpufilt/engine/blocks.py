@@ -58,10 +58,11 @@ def filter_block(pipeline: Pipeline, backend: Backend, source: Block, out: Block
 
 
 def overflow_warnings(pipeline: Pipeline, before: np.ndarray, after: np.ndarray) -> tuple[str, ...]:
-    """Kernels do not look for overflow, which only values near the end of a type's range can cause."""
-    if before.dtype == np.float32 and pipeline.iterations and _has_far_outliers(before):
+    """Kernels look neither for overflow nor for ruinous rounding, which only extreme values cause."""
+    is_first = pipeline.iterations and pipeline.steps[0].name == "deconvolve"  # others may remove outliers
+    if is_first and before.dtype == np.float32 and _has_far_outliers(before):
         return (
-            "A few voxels are over a million times as bright as the rest, and their rounding errors may have "
+            "Some voxels are over a million times as bright as the rest, and their rounding errors may have "
             "spoilt the whole deconvolution. If they stand for missing data, replace them first",
         )
     if before.dtype.kind != "f" or not pipeline.adds_voxels:
@@ -78,8 +79,10 @@ def overflow_warnings(pipeline: Pipeline, before: np.ndarray, after: np.ndarray)
 
 
 def _has_far_outliers(voxels: np.ndarray) -> bool:
-    sample = voxels.flat[:: 1 + voxels.size // 10_007]
-    return 0 < 1e6 * float(np.percentile(sample, 99, method="lower")) < float(voxels.max())
+    """Set apart by a gap, unlike a peak whose tails fade away, from more than a few of the others."""
+    sample = np.sort(np.append(voxels.flat[:: 1 + voxels.size // 10_007], voxels.max())).astype(float)
+    levels = sample[sample > 0][len(sample) // 20 :]
+    return bool(((levels[1:] > 1e4 * levels[:-1]) & (sample[-1] > 1e6 * levels[:-1])).any())
 
 
 def run_block(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gpufilt.errors import LimitError, OptionError
 from gpufilt.filters.base import Filter, Lowered, Measured
 from gpufilt.filters.options import REQUIRED, count, number, option
-from gpufilt.filters.weights import read_mask, unlike_voxels
+from gpufilt.filters.weights import WeightsFile, read_psf, unlike_voxels
 
 if TYPE_CHECKING:
     from numpy import dtype as DType
@@ -43,7 +43,7 @@ class Deconvolve(Filter):
         REQUIRED,
         "NAME|FILE",
         "The point spread function: a bead's image, or a name such as gauss:0.4x0.1x0.1um.",
-        read=read_mask,
+        read=read_psf,
         positional=True,
     )
     iterations: int = option(20, "N", "More give a sharper and noisier result.", read=number)
@@ -83,13 +83,18 @@ class Deconvolve(Filter):
         psf = self._weights(plan.axes)
         psf = psfs.without_background(psf, self._psf_background(psf))
         plan.axes.check(psf.shape, "the PSF")
+        if not self.psf_background and isinstance(self.psf, WeightsFile) and psfs.is_mostly_offset(psf):
+            plan.axes.warnings.append(
+                "Much of the PSF's light is in its background. If that is the camera's offset, "
+                "add --psf-background auto"
+            )
         if offset := psfs.peak_offset(psf):
             places = (
                 f"{far:+} along {axis}" for axis, far in zip(plan.axes.sides, offset, strict=True) if far
             )
             plan.axes.warnings.append(
                 f"The PSF's peak is not at its centre but at {', '.join(places)}, which shifts the result. "
-                "Crop the PSF around its peak"
+                "Crop the PSF around its bead, and remove any hot pixel from it"
             )
         steps, sizes = unlike_voxels(self.psf, plan.axes)
         resampled = f"PSF resampled from {sizes}"
@@ -106,7 +111,10 @@ class Deconvolve(Filter):
         if self.dtype is not None:  # the stage itself cannot round
             image = plan.pointwise(identity, image)
         iterations = f"{self.iterations} iteration{'s' * (self.iterations > 1)}"
-        return Lowered(image, False, (iterations,), notes=(resampled,) if steps else ())
+        notes = [resampled] if steps else []
+        if isinstance(self.psf, WeightsFile) and bool(self.psf.voxel_size) != ("X" in plan.axes.spacing):
+            notes.append("the PSF's voxels are taken to be the image's, as only one of them has a size")
+        return Lowered(image, False, (iterations,), notes=tuple(notes))
 
     def _weights(self, axes: WindowAxes) -> ndarray:
         from gpufilt.stencils.masks import window_array

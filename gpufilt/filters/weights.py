@@ -48,21 +48,26 @@ def unlike_voxels(weights: Any, axes: "WindowAxes") -> tuple[dict[int, float], s
     return steps, along and f"{'x'.join(before)} to {'x'.join(after)} um along {along}"
 
 
-def read_mask(word: str, flag: str, context: Context) -> str | WeightsFile:
+def read_psf(word: str, flag: str, context: Context) -> str | WeightsFile:
+    return read_mask(
+        word, flag, context, "gauss:0.4x0.1x0.1um. A channel with a PSF of its own needs its own step"
+    )
+
+
+def read_mask(word: str, flag: str, context: Context, names: str = "") -> str | WeightsFile:
     """A well-formed name wins over a file of that name, so that a command means the same in every folder."""
     from gpufilt.stencils import named_masks as masks
 
+    names = names or masks.NAMES
     try:
         masks.named_mask(word)
     except GpufiltError:
         if _is_file(context.folder / word):
             return _read(context.folder / word)
         if os.sep in word or re.search(r"\.[A-Za-z]{3,4}$", word):
-            raise OptionError(
-                f"there is no mask file '{word}'", f"Give a file, or a name: {masks.NAMES}"
-            ) from None
+            raise OptionError(f"there is no mask file '{word}'", f"Give a file, or a name: {names}") from None
         if not masks.is_mask_name(word):
-            raise OptionError(f"'{word}' is neither a mask's name nor a file", f"Use {masks.NAMES}") from None
+            raise OptionError(f"'{word}' is neither a mask's name nor a file", f"Use {names}") from None
     return _named(word, context)
 
 

@@ -199,6 +199,8 @@ def _checked_format(file: StoredFile) -> Format:
         raise InputError(f"{file.path} is a ZIP archive", "Unzip it first")
     if head.startswith(b"\x1f\x8b"):
         raise InputError(f"{file.path} is gzipped", "Unpack it first")
+    if file.path.suffix == ".xml" and (data := file.path.with_suffix(".h5")).is_file():
+        raise InputError(f"{file.path} only describes an image", f"Open {data}, which is calibrated by it")
     titles = ", ".join(dict.fromkeys(format.title for format in FORMATS.values()))
     readable = f"gpufilt reads {titles}, and folders of slices"
     if promised is None:

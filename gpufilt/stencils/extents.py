@@ -67,7 +67,7 @@ class WindowAxes:
         if window[0] > 1 and self.along == "YX":
             raise InputError(
                 f"{what} is {window[0]} planes deep, but this image is filtered in 2D",
-                f"Use a window that is one plane deep{self.flat_because}",
+                f"Use one that is a single plane, such as its middle one{self.flat_because}",
             )
         if any(side > 1 and not spanned for side, spanned in zip(window, self.spans, strict=True)):
             raise InputError(f"{what} has more axes than --along {self.along}", "Give both the same axes")
@@ -138,8 +138,7 @@ class Extent:
 
     def window(self, axes: WindowAxes, what: str) -> Triple:
         """The window's voxel counts. A length or a time goes to the nearest odd count, ties upward."""
-        counts = self.in_voxels(axes)
-        check_window(tuple(count - self.physical for count in counts))
+        counts = (min(count, 1e300) for count in self.in_voxels(axes))  # infinity has no floor
         depth, height, width = window = tuple(
             max(1, int(count)) if kind == VOXELS else 2 * math.floor(count / 2) + 1
             for count, kind in zip(counts, self._by_side(self.kinds, axes, VOXELS), strict=True)

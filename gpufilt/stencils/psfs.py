@@ -28,10 +28,15 @@ def without_background(psf: np.ndarray, background: float) -> np.ndarray:
     return weights / weights.sum()
 
 
+def is_mostly_offset(psf: np.ndarray) -> bool:
+    """Whether a clear peak stands on a level that holds much of the light, as a camera's offset does."""
+    level = median_of_faces(psf)
+    return bool(psf.max() > 5 * level and level > psf.mean() / 4)
+
+
 def peak_offset(psf: np.ndarray) -> tuple[int, ...] | None:
-    """From the centre, unless that is about as bright as the peak."""
-    centre = psf[tuple(slice((side - 1) // 2, side // 2 + 1) for side in psf.shape)]
-    if centre.max() >= 0.98 * psf.max():
+    """From the centre, unless that is about as bright as the peak, as in a symmetric PSF of even size."""
+    if psf[tuple(side // 2 for side in psf.shape)] >= 0.98 * psf.max():
         return None
     peak = np.unravel_index(psf.argmax(), psf.shape)
     return tuple(int(at) - side // 2 for at, side in zip(peak, psf.shape, strict=True))

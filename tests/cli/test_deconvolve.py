@@ -121,13 +121,40 @@ def test_a_psf_is_resampled_after_its_background_is_measured(gpufilt):
     assert "voxels differ from the image's" in gpufilt("convolve in.tif --mask psf.tif -o blurred.tif").stderr
 
 
-@pytest.mark.parametrize(("spot", "warnings"), [(60_000, 0), (1e12, 1)])
-def test_a_voxel_whose_rounding_swamps_the_others_is_warned_of(gpufilt, spot, warnings):
-    image = np.ones((6, 30, 30), np.float32)
-    image[0, 0, 0] = spot
+@pytest.mark.parametrize(
+    ("place", "value", "warnings"),
+    [
+        (np.s_[0, 0, 1], 60_000, 0),
+        (np.s_[0, 0, 1], 1e12, 1),
+        (np.s_[:, :20], 4e9, 1),
+        (np.s_[:, :20], 0, 0),
+        (np.s_[...], np.exp(-(np.arange(30) ** 2) / 20), 0),
+    ],
+)
+def test_voxels_whose_rounding_swamps_the_others_are_warned_of(gpufilt, place, value, warnings):
+    image = np.ones((20, 30, 30), np.float32)
+    image[place] = value
     np.save("in.npy", image)
     (line,) = gpufilt("deconvolve in.npy --psf gauss:1 --iterations 2 --json -o out.npy").lines
     assert ["a million times" in warning for warning in line["warnings"]] == [True] * warnings
+
+
+def test_a_psf_with_an_offset_or_without_a_size_is_pointed_out(gpufilt):
+    save("in.tif", np.ones((4, 9, 9)), 0.2)
+    np.save("psf.npy", 1000 * bead() / bead().max() + 100)
+    (line,) = gpufilt("deconvolve in.tif --psf psf.npy --json -o out.tif").lines
+    assert "--psf-background auto" in line["warnings"][0] and "only one of them" in line["notes"][0]
+    assert not gpufilt("deconvolve in.tif --psf psf.npy --psf-background auto --json -o o.tif").lines[0][
+        "warnings"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("psf", "shifts"), [([1, 3, 3, 1], False), ([0, 1, 4, 1], False), ([1, 4, 1, 0], True)]
+)
+def test_the_centre_of_an_even_psf_is_its_later_middle_voxel(caplog, psf, shifts):
+    library.deconvolve(np.ones((3, 9)), [psf], iterations=1)
+    assert ("shifts the result" in caplog.text) == shifts
 
 
 def test_a_psf_whose_voxel_size_is_far_off_is_pointed_out(gpufilt):

@@ -343,6 +343,8 @@ def test_bigdataviewer_is_unsigned_and_calibrated_by_its_xml(tmp_path):
     assert_array_equal(voxels, image[1], strict=True)
     assert (info.axes, info.voxel_size) == ("TZYX", {"Z": 3, "Y": 2, "X": 1})
     assert_array_equal(read(path, dataset="t00001/s00/0/cells")[0], image[0, 1])
+    with pytest.raises(InputError, match="only describes an image"):
+        read(tmp_path / "a.xml")
     (tmp_path / "a.xml").write_text(xml.format(10**12))
     with pytest.raises(InputError, match="has no /t00002"):
         open_source(path, ReadOptions(series=1))

@@ -128,5 +128,5 @@ def check_finite(watched: np.ndarray) -> None:
     if not np.isfinite(watched).all():
         raise InputError(
             "the image holds NaN, infinity or values too large to add up, which cannot be deconvolved",
-            "Replace them first: a median with --nan omit and a huge threshold replaces only the NaN",
+            "Replace them first. This step replaces only NaN: median --nan omit --threshold inf",
         )
