@@ -4,6 +4,7 @@ That takes a fifth of a second and needs no GIL. The back end later finds the sa
 """
 
 import contextlib
+import os
 import threading
 
 from gpufilt.backends.cuda.driver import device
@@ -11,6 +12,9 @@ from gpufilt.errors import BackendError
 
 
 def wake_gpu() -> None:
+    # Each of the driver's queues to the GPU, eight by default, takes time to set up and to take down.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "2")
+
     def open_device() -> None:
         with contextlib.suppress(BackendError):  # opening the back end meets it again, and reports it
             device(0).open()

@@ -13,18 +13,18 @@ from gpufilt.engine.blocks import ALIGNMENT, Done, Sweep, run_block
 from gpufilt.engine.memory import memory_allowance
 from gpufilt.engine.planner import BLOCK_BYTES, Cut, Planner, Work
 from gpufilt.engine.report import Listener, Report
-from gpufilt.engine.runner import Runner, RunnerUnavailableError, drain
+from gpufilt.engine.runner import Route, Runner, RunnerUnavailableError, drain
 from gpufilt.errors import BackendError
 from gpufilt.formats import Source
 from gpufilt.stencils.regions import Region
 
-_MOST_LANES = 64
+_MOST_LANES = 8  # beyond which they only queue for the GIL
 
 
 class LocalRunner(Runner):
     def __init__(self, open_backend: Callable[[], Backend], threads: int, memory: int | None) -> None:
         self._threads, self._memory, self._allowance = threads, memory, memory_allowance()
-        self._pool = ThreadPoolExecutor(_MOST_LANES, "gpufilt_block")
+        self._pool = ThreadPoolExecutor(8 * _MOST_LANES, "gpufilt_block")
         self._opening = self._pool.submit(open_backend)  # while the first input is opened
         self._under_way: set[Future[Done]] = set()
         self._buffers: list[np.ndarray] = []  # kept for the next input, since pinning takes time
@@ -51,10 +51,15 @@ class LocalRunner(Runner):
             raise
 
     def prepare(self, work: Work) -> Cut:
-        # One block is being read, one written, and one or two filtered. More would only take time to pin.
-        planner = Planner(work, self._backend, 2 + min(2, self._backend.concurrency))
+        # One block is being read, one written, and one or two filtered. Many cores do better with more
+        # blocks than with more threads on each.
+        lanes = 2 + min(2, self._backend.concurrency)
+        planner = Planner(
+            work, self._backend, lanes, spare_lanes=min(_MOST_LANES, self._threads // 2) - lanes
+        )
         self._cut, self._ordered = planner.cut(self._memory, self._allowance), work.ordered
         self._source.use_spare(self._cut.cache)
+        self._source.lanes = self._cut.lanes
         self._size = size = sum(work.buffer_sizes(self._cut.block)) + ALIGNMENT
         largest = size if self._memory else size + BLOCK_BYTES
         self._buffers = [each for each in self._buffers if size <= each.size <= largest][: self._cut.lanes]
@@ -63,7 +68,7 @@ class LocalRunner(Runner):
         drain(loading, lambda: 1, lambda outcome: self._report.add(outcome) if outcome else None)
         return self._cut
 
-    def start(self, sweep: Sweep) -> Callable[[Region], Future[Done]]:
+    def start(self, sweep: Sweep, route: Route) -> Iterator[Future[Done]]:
         filtering = threading.Semaphore(self._backend.concurrency)
         last: Future[Done] | None = None
         self.iterated, self._backend.on_iteration = 0, self._count_iteration
@@ -79,12 +84,8 @@ class LocalRunner(Runner):
             finally:
                 self._buffers.append(buffer)
 
-        def start_block(region: Region) -> Future[Done]:
-            nonlocal last
-            last = self.submit(functools.partial(run, region, last))
-            return last
-
-        return start_block
+        for region in filter(None, map(route.at, route.numbers)):
+            yield (last := self.submit(functools.partial(run, region, last)))
 
     def _count_iteration(self, voxels: int) -> None:
         self.iterated += voxels

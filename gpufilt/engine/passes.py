@@ -10,10 +10,10 @@ from gpufilt.backends.base import Outcome
 from gpufilt.engine.blocks import Done, Sweep, Tap, run_task
 from gpufilt.engine.planner import Cut, Work
 from gpufilt.engine.report import Listener, Report
-from gpufilt.engine.runner import Runner, drain
+from gpufilt.engine.runner import Route, Runner, drain
 from gpufilt.filters.pipeline import Pipeline
 from gpufilt.formats import Source
-from gpufilt.stencils.regions import Region, Shape, shape_of, tile_count, tiles
+from gpufilt.stencils.regions import Region, Shape, shape_of, tile_count
 
 
 @dataclass
@@ -22,6 +22,7 @@ class Passes:
     runner: Runner
     report: Report
     listener: Listener
+    _tract: Shape = ()  # of the pass that was last prepared
     _done: int = 0
     _total: int = 0
     _iterations: int = 1  # into which the progress of a block is divided
@@ -40,9 +41,9 @@ class Passes:
     ) -> Cut:
         """`grains` and `ordered` are the sink's, as in `Work`."""
         source, shape = self.source, shape_of(region)
-        cut = self.runner.prepare(
-            Work(pipeline, source.info.shape, shape, grains, ordered, source.grain, source.extra_memory)
-        )
+        reading = source.grain, source.extra_memory, source.threads
+        cut = self.runner.prepare(Work(pipeline, source.info.shape, shape, grains, ordered, *reading))
+        self._tract = cut.tract
         self.report.add(Outcome(notes=cut.notes))
         return cut
 
@@ -61,10 +62,7 @@ class Passes:
         self._total = blocks + sum(count for count, _ in rounds)
         self._iterations = max(1, sweep.pipeline.iterations)
         self._block_voxels = math.prod(shape_of(region)) / blocks
-        start = self.runner.start(sweep)
-        self._drain(
-            (start(each) for each in tiles(region, block, from_corner=True) if each not in finished), accept
-        )
+        self._drain(self.runner.start(sweep, Route(region, block, self._tract, finished)), accept)
         for _, tasks in rounds:
             self._drain(
                 (self.runner.submit(functools.partial(run_task, task)) for task in tasks), lambda done: None

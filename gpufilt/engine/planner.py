@@ -7,13 +7,14 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gpufilt.backends.base import IN_BLOCKS, Backend
 from gpufilt.engine.memory import GIB, MIB, format_size
 from gpufilt.errors import LimitError
 from gpufilt.filters.pipeline import Pipeline
+from gpufilt.formats.files.parallel import threads_each
 from gpufilt.stencils.regions import Shape, grid_shape, tile_count, with_halo
 
 DEFAULT_BUDGET = GIB
@@ -25,6 +26,7 @@ _RUN_BYTES = (8 * MIB, MIB, 128 << 10, 16 << 10, 0)
 """Files are quickest in long unbroken runs. Shorter ones only keep a block from being all halo."""
 _LEAN, _BEARABLE = 4 / 3, 2
 """Voxels read for each one written. A block grows until it is lean. Lanes give way until it is bearable."""
+_FEW_DECODINGS = 1.4  # of a grain. Fewer would not make up for the cost of smaller blocks
 _TASKS_PER_LANE = 4  # on a cluster, so that no lane idles long at the end
 
 
@@ -39,6 +41,7 @@ class Work:
     ordered: bool = False  # the sink takes only blocks that follow each other in C order
     source_grain: Shape | None = None  # None for an array, whose blocks are views and need no buffers
     source_memory: int = 0
+    source_threads: int = 1  # which hold that memory, and are shared out among the lanes
 
     def buffer_sizes(self, block: Shape) -> tuple[int, int]:
         """The bytes of a block's source and of its result."""
@@ -51,6 +54,7 @@ class Cut(NamedTuple):
     block: Shape
     grain: Shape  # the sink's
     lanes: int  # blocks under way at once
+    tract: Shape  # whole blocks that are done before any other, so that they find their grains kept
     cache: int = 0  # bytes in which the source should keep what it has decoded
     notes: tuple[str, ...] = ()
 
@@ -64,6 +68,9 @@ class Planner:
     lanes: int
     cluster_lanes: int = 0
     block_bytes: float = BLOCK_BYTES
+    spare_lanes: int = 0  # further ones, if there is memory left for them
+    workers: int = 1  # each wants a tract of its own
+    caches: int = 1  # that come out of the budget
 
     def cut(self, asked: int | None, allowance: int) -> Cut:
         """The fastest, given `--memory` and what the process may have. Raises LimitError."""
@@ -81,28 +88,65 @@ class Planner:
         budget = _budget(asked, min(least.values()), allowance if wants_volumes else default, allowance)
         grain = next(each for each in least if least[each] <= budget)
 
-        # A source that has room to keep its grains decodes each once, however the blocks lie on them.
-        shares = () if self.cluster_lanes else (budget, budget // 3)
-        cuts = (self._cut(grain, share, fewest, None) for share in shares if share >= least[grain])
-        kept = (cut for cut in cuts if self._revisited(cut) <= budget - self.memory(*cut[:3]))
         volumes = (cut for cut in self._volumes(min(default, budget)) if self.memory(*cut[:3]) <= budget)
-        found = itertools.chain(volumes if wants_volumes else (), kept)
-        cut = next(found, None) or self._cut(grain, budget, fewest, work.source_grain)
+        cut = next(volumes, None) if wants_volumes else None
+        cut = cut or self._least_decoding(grain, budget, fewest)
         if budget < reasonable and self._reads_per_voxel(cut.block, None) > 2 * _BEARABLE:
             note = "blocks are thinner than their halo, so most work is repeated"
             cut = cut._replace(notes=(f"{note}: --memory {format_size(reasonable)} or more is faster",))
         if any(plan.cuts_deconvolution(cut.block, work.image) for plan in work.pipeline.plans):
             cut = cut._replace(notes=(IN_BLOCKS, *cut.notes))
-        return cut._replace(cache=min(budget - self.memory(*cut[:3]), self._revisited(cut)))
+        return cut._replace(cache=min(self._spare(cut, budget), self._revisited(cut)))
 
     def memory(self, block: Shape, grain: Shape, lanes: int) -> int:
         work = self.work
-        held = (
-            sum(work.buffer_sizes(block)) * bool(work.source_grain) + work.source_memory + work.grains[grain]
-        )
+        buffers = sum(work.buffer_sizes(block)) * bool(work.source_grain)
+        reading = work.source_memory // work.source_threads * threads_each(work.source_threads, lanes)
+        writing = work.grains[grain] * (1 if work.ordered else lanes)
         scratch = max(self.backend.host_scratch(plan, block, work.image) for plan in work.pipeline.plans)
-        return (
-            lanes * held + (lanes if self.cluster_lanes else min(lanes, self.backend.concurrency)) * scratch
+        filtering = lanes if self.cluster_lanes else min(lanes, self.backend.concurrency)
+        return lanes * (buffers + reading) + writing + filtering * scratch
+
+    def _spare(self, cut: Cut, budget: int) -> int:
+        """For each cache."""
+        return (budget - self.memory(*cut[:3])) // self.caches
+
+    def _least_decoding(self, grain: Shape, budget: int, fewest: int) -> Cut:
+        """Small blocks in a tract whose grains are kept, so that each is decoded once. Or else large ones."""
+        work = self.work
+        reads: dict[Cut, float] = {}
+        smaller = replace(self, block_bytes=self.block_bytes / 4)
+        for planner, share in (self, budget), (self, budget // 3), (smaller, budget):
+            if share < self.memory(grain, grain, fewest):
+                continue
+            cut = planner._cut(grain, share, fewest, None)
+            if not self._revisited(cut) or (self.workers == 1 and self._is_kept(cut, budget)):
+                return self._with_spare_lanes(cut, budget)
+            if not work.ordered and min(reads.values(), default=math.inf) > _FEW_DECODINGS:
+                cut = self._with_spare_lanes(cut._replace(tract=cut.block), budget // 3)
+                cut = self._in_tracts(cut, budget)
+                reads[cut] = self._reads_per_voxel(cut.tract, work.source_grain)
+        large = self._cut(grain, budget, fewest, work.source_grain)
+        reads = {large: self._reads_per_voxel(large.block, work.source_grain)} | reads
+        return min(reads, key=reads.__getitem__)
+
+    def _is_kept(self, cut: Cut, budget: int) -> bool:
+        return self._revisited(cut) <= self._spare(cut, budget)
+
+    def _with_spare_lanes(self, cut: Cut, budget: int) -> Cut:
+        most = min(self.lanes + self.spare_lanes, tile_count(self.work.wanted, cut.block))
+        wider = (cut._replace(lanes=lanes) for lanes in range(most, self.lanes, -1))
+        return next((each for each in wider if self._is_kept(each, budget)), cut)
+
+    def _in_tracts(self, cut: Cut, budget: int) -> Cut:
+        spare = self._spare(cut, budget)
+
+        def fits(tract: Shape) -> bool:
+            is_one_of_enough = tile_count(self.work.wanted, tract) >= self.workers
+            return is_one_of_enough and self._revisited(cut._replace(tract=tract)) <= spare
+
+        return cut._replace(
+            tract=self._grown(cut.block, cut.block, self.work.source_grain, math.inf, 1, fits)
         )
 
     def _volumes(self, shared: int) -> Iterator[Cut]:
@@ -116,14 +160,19 @@ class Planner:
                 is_whole = list(itertools.accumulate(is_whole, max))
             block = tuple((work.wanted if whole else grain)[axis] for axis, whole in enumerate(is_whole))
             lanes = min(self.lanes, tile_count(work.wanted, block), shared // self.memory(block, grain, 1))
-            yield Cut(block, grain, max(1, lanes))
+            yield Cut(block, grain, max(1, lanes), work.wanted)
 
     def _cut(self, grain: Shape, budget: int, fewest: int, source_grain: Shape | None) -> Cut:
         cuts = {}
         for lanes in range(self.lanes, fewest - 1, -1):
 
             def cut_into(block: Shape, lanes: int = lanes) -> Cut:
-                return Cut(block, grain, max(fewest, min(lanes, tile_count(self.work.wanted, block))))
+                return Cut(
+                    block,
+                    grain,
+                    max(fewest, min(lanes, tile_count(self.work.wanted, block))),
+                    self.work.wanted,
+                )
 
             def fits(block: Shape) -> bool:
                 return self.memory(*cut_into(block)[:3]) <= budget
@@ -168,7 +217,9 @@ class Planner:
                 if block[axis] < wanted[axis]
             ][: 1 if ordered else None]
             paying = (each for each in choices if is_small or ordered or reads(each) < 0.98 * reads(block))
-            if (larger := next(filter(fits, sorted(paying, key=reads)), None)) is None:
+            # One that is lean already grows along the last axes, which keeps the fewest grains waiting.
+            ranked = paying if reads(block) <= waste else sorted(paying, key=reads)
+            if (larger := next(filter(fits, ranked), None)) is None:
                 return block
             block = larger
 
@@ -197,11 +248,11 @@ class Planner:
         work = self.work
         if not work.source_grain or max(work.source_grain[: work.pipeline.kind.axes.index("X")]) == 1:
             return 0  # rows are not decoded, or cost little
-        halo, counts = work.pipeline.halo, grid_shape(work.wanted, cut.block)
+        halo, counts = work.pipeline.halo, grid_shape(cut.tract, cut.block)
         for axis, step in enumerate(work.source_grain):
             if counts[axis] > 1 and (halo[axis] or cut.block[axis] % step):
                 layers = 1 + cut.lanes // math.prod(counts[axis + 1 :])
-                box = (*cut.block[:axis], layers * cut.block[axis], *work.wanted[axis + 1 :])
+                box = (*cut.block[:axis], layers * cut.block[axis], *cut.tract[axis + 1 :])
                 reach = tuple(far + side - 1 for far, side in zip(halo, work.source_grain, strict=True))
                 return math.prod(with_halo(box, reach, work.image)) * work.pipeline.kind.dtype.itemsize
         return 0

@@ -1,19 +1,22 @@
 """The interface of whatever gets blocks done: this process's threads, or a cluster."""
 
 import itertools
+import math
 import queue
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import Self, TypeVar
+
+import numpy as np
 
 from gpufilt.engine.blocks import Done, Sweep
 from gpufilt.engine.planner import Cut, Work
 from gpufilt.engine.report import Listener, Report
 from gpufilt.errors import BackendError
 from gpufilt.formats import Source
-from gpufilt.stencils.regions import Region
+from gpufilt.stencils.regions import Region, Shape, grid_shape, shape_of
 
 _TICK_SECONDS = 0.1
 
@@ -22,6 +25,25 @@ Result = TypeVar("Result")
 
 class RunnerUnavailableError(BackendError):
     """No job can run, whatever its input."""
+
+
+class Route:
+    """Numbers the blocks of a region: tract after tract, and in C order within each."""
+
+    def __init__(self, region: Region, block: Shape, tract: Shape, finished: Collection[Region]) -> None:
+        self._region, self._block, self._finished = region, block, finished
+        self._grid = grid_shape(shape_of(region), tract), grid_shape(tract, block)
+        self.numbers = range(math.prod(map(math.prod, self._grid)))
+
+    def at(self, number: int) -> Region | None:
+        """None if that block is finished, or lies where its tract reaches beyond the region."""
+        tracts, blocks = self._grid
+        tract, place = np.reshape(np.unravel_index(number, tracts + blocks), (2, -1))
+        corner = ((tract * blocks + place) * self._block).tolist()
+        region = tuple(
+            span[at:][:side] for span, at, side in zip(self._region, corner, self._block, strict=True)
+        )
+        return region if all(region) and region not in self._finished else None
 
 
 class Runner(ABC):
@@ -39,8 +61,8 @@ class Runner(ABC):
         """Load the kernels and say how to cut the work, or refuse it."""
 
     @abstractmethod
-    def start(self, sweep: Sweep) -> Callable[[Region], Future[Done]]:
-        """What starts a block of the work that was last prepared."""
+    def start(self, sweep: Sweep, route: Route) -> Iterator[Future[Done]]:
+        """Starts a block of the work that was last prepared, each time that one is asked for."""
 
     @abstractmethod
     def submit(self, task: Callable[[], Done]) -> Future[Done]:

@@ -13,7 +13,7 @@ from gpufilt.errors import InputError
 from gpufilt.formats.arranging import TransposedVoxels, reshaped_voxels
 from gpufilt.formats.axes import interpret, reordered
 from gpufilt.formats.files.names import is_pattern
-from gpufilt.formats.files.parallel import SMALLEST_SHARED_JOB, run_tasks
+from gpufilt.formats.files.parallel import SMALLEST_SHARED_JOB, run_tasks, threads_each
 from gpufilt.formats.files.stored import reading
 from gpufilt.formats.image import ImageInfo, ReadOptions, pick_series
 from gpufilt.formats.registry import Slice, folder_format, read_file, slice_rank
@@ -29,7 +29,8 @@ class Source:
     """An open image, which gives any region of itself. Threads share a read, and what they decode is kept."""
 
     grain: Shape  # the box that is decoded as one, so that any voxel costs all of it; a row if uncompressed
-    extra_memory: int  # the most bytes that one call of `read` holds beside `out`
+    threads: int  # the most that share a call of `read`
+    extra_memory: int  # the most bytes that they hold beside `out`
 
     def __init__(self, info: ImageInfo, voxels: Voxels, threads: int) -> None:
         self._info, self._voxels, self._cache = info, reshaped_voxels(voxels, info.shape), GrainCache()
@@ -37,10 +38,11 @@ class Source:
         self.grain = self._voxels.grain or info.rows(1)
         self._grain_bytes = math.prod(self.grain) * info.dtype.itemsize
         self._grain_count = tile_count(info.shape, self.grain)
-        self._threads = max(1, min(threads, self._grain_count, _DECODING_MEMORY // voxels.task_memory))
+        self.threads = max(1, min(threads, self._grain_count, _DECODING_MEMORY // voxels.task_memory))
         if max(info.plane_bytes, self._grain_bytes) < SMALLEST_SHARED_JOB:
-            self._threads = 1
-        self.extra_memory = self._threads * voxels.task_memory
+            self.threads = 1
+        self.extra_memory = self.threads * voxels.task_memory
+        self.lanes = 1  # how many callers read side by side
 
     @property
     def info(self) -> ImageInfo:
@@ -55,7 +57,9 @@ class Source:
         """
         work = math.prod(map(max, out.shape, self.grain)) * out.itemsize
         with reading(self._info.name):
-            run_tasks(self._voxels.tasks(region, out, self._cache), self._threads, work)
+            run_tasks(
+                self._voxels.tasks(region, out, self._cache), threads_each(self.threads, self.lanes), work
+            )
 
     def in_order(self, letters: str) -> "Source":
         """The same image with its axes in that order, after any that are not named."""

@@ -179,7 +179,7 @@ class RawVoxels(Voxels):
         is_direct = covered == region and self._takes_bytes(out)
         stored = out if is_direct else np.empty(shape_of(covered), self._dtype)
         starts = run_starts(covered, self.shape, run_axis)
-        with self._file.open() as handle:
+        with self._file.borrow() as handle:
             for start, rest in zip(starts, stored.reshape(len(starts), -1), strict=True):
                 while rest.size:  # more than once only where the file has something else between two planes
                     run = bisect.bisect_right(self._bounds, start) - 1

@@ -6,13 +6,14 @@ import re
 import tempfile
 import time
 from contextlib import chdir, contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 from gpufilt.backends.choice import survey
+from gpufilt.backends.cpu.allowance import cpu_allowance
 from gpufilt.cli.commands import run
 from tests.benchmarks.harness import Case, Result, Target, race
 from tests.cli.support import finish, launch
@@ -36,12 +37,12 @@ def workers(count):
         yield cluster
 
 
-def save_volume(name, shape):
+def save_volume(name, shape, chunks=CHUNKS):
     """Shot noise, as from a camera, in uint16 and compressed. Returns the number of voxels."""
     import zarr
 
-    array = zarr.create_array(name, shape=shape, chunks=CHUNKS, dtype="uint16")
-    layer = np.random.default_rng(0).poisson(200, (CHUNKS[0], *shape[1:])).astype("uint16")
+    array = zarr.create_array(name, shape=shape, chunks=chunks, dtype="uint16")
+    layer = np.random.default_rng(0).poisson(200, (chunks[0], *shape[1:])).astype("uint16")
     for start in range(0, shape[0], len(layer)):
         array[start : start + len(layer)] = layer + start
     return array.size
@@ -108,22 +109,35 @@ def tensorstore_copy(like):
     return lambda: array_at(tempfile.mkdtemp(dir="."), metadata=metadata).write(array_at("in.zarr")).result()
 
 
-def one_process():
-    from gpufilt.formats.zarr.chunks import ZarrChunks
+def one_process(depth):
+    """Both contenders are in this process, so neither pays for a start."""
+    from tests.cluster.stores import counted_decodings
 
     with in_empty_folder():
-        voxels = save_volume("in.zarr", (512, 1024, 1024))
+        voxels = save_volume("in.zarr", (depth, 1024, 1024))
         contenders = {"gpufilt": command("median in.zarr")}
-        with mock.patch.object(
-            ZarrChunks, "_decode_chunk", autospec=True, side_effect=ZarrChunks._decode_chunk
-        ) as decode:
+        with counted_decodings() as count:
             output = contenders["gpufilt"]()
-        decodings = decode.call_count * math.prod(CHUNKS) / voxels
+            decodings = count() * math.prod(CHUNKS) / voxels
         if find_spec("tensorstore"):
             contenders["TensorStore's copy"] = tensorstore_copy(output / "0")
         return Result(
             race(contenders), voxels, note=f"{decodings:.2f} decodings a chunk", met=decodings < 1.1
         )
+
+
+def cluster_decodings(count):
+    """On small chunks, so that a volume which is quickly made has as many as one of 8 GiB."""
+    from tests.cluster.stores import counted_decodings
+
+    with in_empty_folder(), workers(count) as cluster, counted_decodings(cluster) as decoded:
+        voxels = save_volume("in.zarr", (512, 1024, 1024), chunks := (32, 64, 64))
+        start = time.perf_counter()
+        command(f"median in.zarr --backend cpu --scheduler {cluster.address}")()
+        seconds, decodings = time.perf_counter() - start, decoded() * math.prod(chunks) / voxels
+    return Result(
+        {"gpufilt": seconds}, voxels, note=f"{decodings:.2f} decodings a chunk", met=decodings <= 1.5
+    )
 
 
 def worker_memory():
@@ -164,9 +178,11 @@ def cases():
     if not (find_spec("zarr") and find_spec("distributed")):
         return
     table = "Zarr to Zarr"
-    yield Case(
-        table, "median 3, 512x1024x1024, no cluster", one_process, (Target("TensorStore's copy", 0.9),)
-    )
+    depth = max(512, 64 * cpu_allowance())
+    measure, goal = partial(one_process, depth), Target("TensorStore's copy", 0.9)
+    yield Case(table, f"median 3, {depth}x1024x1024, no cluster", measure, (goal,))
+    for count in 2, 4:
+        yield Case(table, f"median 3, decodings on {count} workers", partial(cluster_decodings, count))
     yield Case(table, "median 11, 128x512x512, two one-thread workers", scaling, (Target("one worker", 1.6),))
     yield Case(table, "median 3, 512x1024x1024, one worker, --memory 96M", worker_memory)
     if any(usable for name, usable, _ in survey() if name == "cuda"):

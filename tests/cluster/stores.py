@@ -1,10 +1,12 @@
 """Zarr inputs as other programs write them, and outputs as an independent library reads them."""
 
+import contextlib
 from pathlib import Path
 
 import numpy as np
 import zarr
 
+from gpufilt.formats.zarr.chunks import ZarrChunks
 from tests import oracle
 
 TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
@@ -67,3 +69,28 @@ def contents(path):
 
 def entries():
     return sorted(path.name for path in Path().iterdir())
+
+
+def _start_counting():
+    decode, ZarrChunks.decoded = ZarrChunks._decode_chunk, []
+
+    def counting(chunks, index):
+        ZarrChunks.decoded.append(index)
+        return decode(chunks, index)
+
+    ZarrChunks._decode_chunk, counting.original = counting, decode
+
+
+def _stop_counting():
+    ZarrChunks._decode_chunk = ZarrChunks._decode_chunk.original
+
+
+@contextlib.contextmanager
+def counted_decodings(cluster=None):
+    """Gives a function that says how many chunks its workers, or else this process, have decoded."""
+    everywhere = cluster.client.run if cluster else lambda function: {"here": function()}
+    everywhere(_start_counting)
+    try:
+        yield lambda: sum(everywhere(lambda: len(ZarrChunks.decoded)).values())
+    finally:
+        everywhere(_stop_counting)

@@ -20,7 +20,7 @@ from gpufilt.backends.choice import survey
 from gpufilt.engine.cluster import runner
 from tests.cli.support import finish, launch, save_noise
 from tests.cluster.clusters import HOST, Cluster, await_chunks, wait_until
-from tests.cluster.stores import contents, entries, noise, save_ngff, validated
+from tests.cluster.stores import contents, counted_decodings, entries, noise, save_ngff, validated
 
 COUNTS = ("status", "shape", "dtype", "window", "backend", "clipped", "replaced")
 
@@ -79,6 +79,13 @@ def test_each_worker_opens_one_back_end_with_its_own_threads(gpufilt, cluster):
     assert cluster.client.run(back_ends_opened) == opened
     line = f"median in.zarr -o more.zarr --backend cpu --threads 3 --scheduler {cluster.address}"
     assert "3 threads" in gpufilt(line).stderr
+
+
+def test_workers_keep_the_chunks_that_their_blocks_share(gpufilt, cluster):
+    save_ngff("deep.zarr", noise((96, 32, 32)), "zyx", (2, 16, 16))
+    with counted_decodings(cluster) as count:
+        assert_same_as_one_process(gpufilt, "median deep.zarr", "--scheduler", cluster.address)
+        assert 1 <= count() / (48 * 4) < 1.25  # without that, eight blocks would make it 1.29
 
 
 def test_a_worker_refuses_what_it_cannot_do(gpufilt, cluster):

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -92,4 +93,22 @@ def test_ten_terabytes_are_cut_into_whole_chunks_within_the_budget(budget):
     planner = planner_of(Median(size=5), (12500, 20000, 20000), "ZYX", CHUNKS, CHUNKS, cluster_lanes=200)
     cut = planner.cut(budget, PLENTY)
     assert not any(np.remainder(cut.block, CHUNKS))
-    assert budget / 8 < 3 * 4 * math.prod(cut.block) < planner.memory(*cut[:3]) <= budget
+    assert budget / 2 < planner.memory(*cut[:3]) + cut.cache <= budget
+
+
+@pytest.mark.parametrize("cluster_lanes", [0, 300])
+def test_layers_too_large_to_keep_go_in_tracts_that_decode_few_chunks_twice(cluster_lanes):
+    planner = planner_of(Median(), (12500, 20000, 20000), "ZYX", CHUNKS, CHUNKS, cluster_lanes=cluster_lanes)
+    cut = planner.cut(None, PLENTY)
+    depth, *section = cut.tract
+    assert depth == 12500 and not any(np.remainder(section, cut.block[1:]))
+    touched = math.prod(side + 2 * 128 for side in section)
+    assert touched < 1.5 * math.prod(section) and 3 * 64 * 2 * touched <= cut.cache * 1.02
+
+
+def test_spare_lanes_never_crowd_out_the_kept_chunks():
+    few = planner_of(Median(), (4096, 1024, 1024), grain=CHUNKS, source_grain=CHUNKS)
+    many = replace(few, spare_lanes=5)
+    tight, roomy = many.cut(630 * MIB, PLENTY), many.cut(GIB, PLENTY)
+    assert 3 < tight.lanes < roomy.lanes == 8
+    assert tight.cache == few.cut(None, PLENTY).cache

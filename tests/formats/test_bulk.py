@@ -9,7 +9,8 @@ from gpufilt.formats.files import bulk
 
 @pytest.mark.parametrize("populates", [True, False])
 def test_threads_fill_a_shared_file_in_any_order(tmp_path, monkeypatch, populates):
-    monkeypatch.setattr(bulk, "_MOST_MAPPED", 1 << 20)
+    monkeypatch.setattr(bulk, "_PIECE_BYTES", 1 << 20)
+    monkeypatch.setattr(bulk, "_WINDOW_BYTES", 2 << 20)
     if not populates:  # as on a kernel that lacks the call
         monkeypatch.setattr(bulk, "_POPULATE_WRITE", 9999)
     content = np.random.default_rng(0).integers(0, 2**16, 6_000_001, np.uint16)

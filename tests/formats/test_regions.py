@@ -150,3 +150,15 @@ def test_a_chunk_with_too_few_values_is_refused():
     source = source_of(ChunkedVoxels((4, 4), (4, 4), lambda index: np.ones((1, 4), np.uint16), task_memory=1))
     with pytest.raises(InputError, match="image is damaged"):
         read_region(source, whole((4, 4)))
+
+
+def test_readers_share_handles_and_the_last_notices_a_change(tmp_path):
+    (path := tmp_path / "a").write_bytes(b"1234")
+    file = StoredFile(path)
+    with pytest.raises(InputError, match="changed while it was read"), file.borrow() as own:
+        with file.borrow() as first:
+            assert first is not own
+        with file.borrow() as second:
+            assert second is first
+            path.write_bytes(b"12345")
+    assert own.closed and first.closed

@@ -7,12 +7,11 @@ import os
 import pickle
 import time
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from distributed import Client, KilledWorker, Security
@@ -23,13 +22,13 @@ from gpufilt.backends.base import Tuning
 from gpufilt.backends.cpu.allowance import cpu_allowance
 from gpufilt.engine.blocks import Done, Sweep
 from gpufilt.engine.cluster.loopback import Loopback
-from gpufilt.engine.cluster.worker import Budget, Order, Readiness, exists, filter_block, get_ready
+from gpufilt.engine.cluster.stretches import Stretches
+from gpufilt.engine.cluster.worker import Budget, Order, Readiness, exists, filter_block, forget, get_ready
 from gpufilt.engine.planner import Cut, Work
 from gpufilt.engine.report import Listener, Report
-from gpufilt.engine.runner import Runner, RunnerUnavailableError
+from gpufilt.engine.runner import Route, Runner, RunnerUnavailableError
 from gpufilt.errors import BackendError, GpufiltError, OptionError
 from gpufilt.formats import ReadOptions, Source, install_hint
-from gpufilt.stencils.regions import Region
 from gpufilt.version import VERSION
 
 CONNECT_SECONDS = 5
@@ -59,7 +58,8 @@ class ClusterRunner(Runner):
         self._resources = ExitStack()
         self._connection: Client | RunnerUnavailableError | None = None
         self._loopback: Loopback | None = None
-        self._workers = self._lanes = 0
+        self._workers = self._lanes = self._cache = 0
+        self._threads: dict[str, int] = {}  # of each worker, when there last were any
         self._is_waiting = False
         self._counted = self._last_staffed = -math.inf
 
@@ -77,6 +77,10 @@ class ClusterRunner(Runner):
             read, self._report = replace(self._read, threads=threads), report
             self._order = Order(name, read, source.info.shape, self._backend, self._tuning)
             yield threads
+            with suppress(
+                OSError, RunnerUnavailableError
+            ):  # the output is in place, whatever has become of the cluster
+                self._client.run(forget, on_error="ignore")
         except KilledWorker as error:
             raise BackendError(
                 f"one block has ended several workers, the last at {error.last_worker.address}",
@@ -96,7 +100,8 @@ class ClusterRunner(Runner):
 
     def prepare(self, work: Work) -> Cut:
         while True:
-            budget = Budget(self._memory, len(self._loopback.workers) if self._loopback else 1, self._lanes)
+            sharers = len(self._loopback.workers) if self._loopback else 1
+            budget = Budget(self._memory, sharers, self._workers, self._lanes)
             answers = self._client.run(get_ready, self._order, work, budget, on_error="return")
             if ready := [answer for address, answer in answers.items() if _is_ready(address, answer)]:
                 break
@@ -110,11 +115,22 @@ class ClusterRunner(Runner):
         )
         for each in ready:
             report.add(*each.prepared)
-        return min((each.cut for each in ready), key=lambda cut: math.prod(cut.block))
+        cut = min((each.cut for each in ready), key=lambda cut: (math.prod(cut.block), cut.cache))
+        self._cache = min(each.cut.cache for each in ready)
+        return cut
 
-    def start(self, sweep: Sweep) -> Callable[[Region], Future[Done]]:
-        executor = self._client.get_executor(pure=False)
-        return partial(executor.submit, filter_block, pickle.dumps((self._order, sweep)))
+    def start(self, sweep: Sweep, route: Route) -> Iterator[Future[Done]]:
+        parcel = pickle.dumps((self._order, sweep, self._cache))
+        stretches = Stretches(route, self._threads)
+        tasks: defaultdict[str, set[Future[Done]]] = defaultdict(set)
+        while True:
+            worker = min(self._threads, key=lambda each: len(tasks[each]) / self._threads[each])
+            if not (region := stretches.next_for(worker)):
+                return
+            executor = self._client.get_executor(pure=False, workers=[worker], allow_other_workers=True)
+            tasks[worker].add(future := executor.submit(filter_block, parcel, region))
+            future.add_done_callback(tasks[worker].discard)
+            yield future
 
     def submit(self, task: Callable[[], Done]) -> Future[Done]:
         return self._client.get_executor(pure=False).submit(task)
@@ -176,7 +192,7 @@ class ClusterRunner(Runner):
         threads = client.nthreads()
         self._counted, self._workers, self._lanes = now, len(threads), sum(threads.values())
         if self._lanes:
-            self._last_staffed, self._is_waiting = now, False
+            self._last_staffed, self._is_waiting, self._threads = now, False, threads
         elif self._loopback:
             self._loopback.check()
         elif now - self._last_staffed > patience:

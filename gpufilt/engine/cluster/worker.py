@@ -40,6 +40,7 @@ class Order:
 class Budget(NamedTuple):
     memory: int | None
     sharers: int  # how many workers divide it among them
+    workers: int
     cluster_lanes: int  # the tasks that the whole cluster runs at once
 
 
@@ -61,9 +62,13 @@ async def get_ready(order: Order, work: Work, budget: Budget, dask_worker: Worke
 
 def _get_ready(order: Order, work: Work, budget: Budget, worker: Worker) -> Readiness:
     with located(f"worker {worker.address}"):
+        forget()
         source, backend = _open(order, worker)
-        work = replace(work, source_memory=source.extra_memory)
-        planner = Planner(work, backend, worker.state.nthreads * budget.sharers, budget.cluster_lanes)
+        work = replace(work, source_memory=source.extra_memory, source_threads=1)  # they are a lane's own
+        lanes = worker.state.nthreads * budget.sharers
+        planner = Planner(
+            work, backend, lanes, budget.cluster_lanes, workers=budget.workers, caches=budget.sharers
+        )
         cut = planner.cut(budget.memory, min(memory_allowance(), worker.memory_manager.memory_limit or 2**63))
         return Readiness(
             backend.name, backend.description, list(map(backend.prepare, work.pipeline.compiled_plans)), cut
@@ -71,7 +76,7 @@ def _get_ready(order: Order, work: Work, budget: Budget, worker: Worker) -> Read
 
 
 def filter_block(parcel: bytes, region: Region) -> Done:
-    """`parcel` is a pickled order and its sweep."""
+    """`parcel` is a pickled order, its sweep, and the bytes in which decoded grains are kept."""
     worker = get_worker()
     with located(f"worker {worker.address}"):
         with _unpacking:
@@ -85,11 +90,18 @@ _unpacking = threading.Lock()
 @functools.lru_cache(maxsize=2)
 def _unpacked(parcel: bytes, worker: Worker) -> tuple[Sweep, Source, Backend]:
     """Once for a job: a back end knows a stage by its identity, and opening an input can take seconds."""
-    order, sweep = pickle.loads(parcel)
+    order, sweep, cache = pickle.loads(parcel)
     if (folder := sweep.folder) and not os.access(folder, os.W_OK | os.X_OK):
         verb = "write to" if os.path.lexists(folder) else "see"
         raise OutputError(f"it cannot {verb} the output's folder, {folder.parent}", SHARE_FILES)
-    return sweep, *_open(order, worker)
+    source, backend = _open(order, worker)
+    source.use_spare(cache)
+    return sweep, source, backend
+
+
+def forget() -> None:
+    """Free what earlier passes have decoded."""
+    _unpacked.cache_clear()
 
 
 def _open(order: Order, worker: Worker) -> tuple[Source, Backend]:

@@ -1,12 +1,27 @@
 """Running many small jobs on a few threads."""
 
+import functools
+import os
 import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
 
 Task = Callable[[], object]
 
-BYTES_PER_THREAD = 1 << 18  # less work than this does not pay for starting a thread
+BYTES_PER_THREAD = 1 << 18  # less work than this does not pay for waking a thread
 SMALLEST_SHARED_JOB = 1 << 13  # bytes; threads on smaller planes only fight for the interpreter
+_MOST_HELPERS = 256  # they are started only as needed
+
+
+@functools.cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """They are kept, since a new thread is slow to start on busy cores. A forked process needs its own."""
+    return ThreadPoolExecutor(_MOST_HELPERS, "gpufilt-io")
+
+
+def threads_each(threads: int, callers: int) -> int:
+    """For each of several callers that share the threads, and do other things about half of the time."""
+    return min(threads, -(-2 * threads // callers))
 
 
 def run_tasks(tasks: Iterable[Task], threads: int, total_bytes: int) -> None:
@@ -29,13 +44,10 @@ def run_tasks(tasks: Iterable[Task], threads: int, total_bytes: int) -> None:
     helpers = []
     try:
         for _ in range(min(threads, total_bytes // BYTES_PER_THREAD) - 1):
-            helper = threading.Thread(target=work, name="gpufilt-io")
-            helper.start()
-            helpers.append(helper)
+            helpers.append(_helpers(os.getpid()).submit(work))
         work()
     except BaseException as interruption:
         failures.append(interruption)
-    for helper in helpers:
-        helper.join()
+    wait([helper for helper in helpers if not helper.cancel()])  # one that has not started has nothing to do
     if failures:
         raise failures[0]

@@ -3,8 +3,9 @@
 import logging
 import os
 import stat
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from io import FileIO
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def decoded(content: bytes) -> str:
 class StoredFile:
     """A file as it was when its headers were read.
 
-    It is opened anew for each read, so threads share no position and a set of thousands holds no descriptors.
+    It is open only while it is read, so that a set of thousands holds no descriptors.
     """
 
     def __init__(self, path: Path) -> None:
@@ -57,6 +58,8 @@ class StoredFile:
         self.path = path
         self.size = status.st_size
         self._modified = status.st_mtime_ns
+        self._turn, self._borrowers, self._lent = threading.Lock(), 0, ExitStack()
+        self._idle: list[FileIO] = []
 
     @contextmanager
     def open(self) -> Iterator[FileIO]:
@@ -65,6 +68,24 @@ class StoredFile:
             status = os.fstat(handle.fileno())
             if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
                 raise self._changed(status.st_size)
+
+    @contextmanager
+    def borrow(self) -> Iterator[FileIO]:
+        """As `open`, but at any position. Threads pass handles on, and the last checks and closes them."""
+        with self._turn:
+            self._borrowers += 1
+            handle = self._idle.pop() if self._idle else None
+        try:
+            handle = handle or self._lent.enter_context(self.open())
+            with reading(self.path):
+                yield handle
+            self._idle.append(handle)
+        finally:
+            with ExitStack() as closing, self._turn:
+                self._borrowers -= 1
+                if not self._borrowers:
+                    self._idle.clear()
+                    closing.push(self._lent.pop_all())
 
     def fill(self, handle: FileIO, offset: int, buffer: np.ndarray) -> None:
         """Fill a flat buffer of bytes from `offset` on."""

@@ -4,14 +4,13 @@ import itertools
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpufilt.formats.files.parallel import SMALLEST_SHARED_JOB
+from gpufilt.formats.files.parallel import SMALLEST_SHARED_JOB, run_tasks
 from gpufilt.formats.image import ImageInfo, WriteOptions
 from gpufilt.formats.sink import WriteRegion
 from gpufilt.stencils.regions import Region
@@ -34,7 +33,7 @@ def compressed_strips(
     threads = options.threads if strip_bytes >= SMALLEST_SHARED_JOB else 1
     batch_size = max(threads, threads * _STRIPS_PER_THREAD * _STRIP_BYTES // strip_bytes)
     encode = _compressor(options.compression)
-    batches: queue.Queue[list[bytes] | None] = queue.Queue(maxsize=1)
+    batches: queue.Queue[list[Any] | None] = queue.Queue(maxsize=1)
 
     def consume() -> None:
         arriving = iter(batches.get, None)
@@ -49,14 +48,16 @@ def compressed_strips(
         for _ in arriving:  # so that nobody waits on a full queue
             pass
 
-    def compress(strip: np.ndarray) -> bytes:
-        return bytes(encode(strip.reshape(-1).view(np.uint8)))
+    def compress(batch: list[Any], at: int) -> None:
+        batch[at] = bytes(encode(batch[at].reshape(-1).view(np.uint8)))
 
     def write(region: Region, voxels: np.ndarray) -> None:
         planes = voxels.reshape(-1, *voxels.shape[len(info.leading_axes) :])
         strips = (plane[top : top + rows] for plane in planes for top in range(0, len(plane), rows))
         while not failures and (batch := list(itertools.islice(strips, batch_size))):
-            batches.put(list((pool.map if threads > 1 else map)(compress, batch)))
+            tasks = (partial(compress, batch, at) for at in range(len(batch)))
+            run_tasks(tasks, threads, len(batch) * strip_bytes)
+            batches.put(batch)
         if failures:
             raise failures[0]
 
@@ -64,8 +65,7 @@ def compressed_strips(
     consumer = threading.Thread(target=consume, name="gpufilt-tiff", daemon=True)
     consumer.start()
     try:
-        with ThreadPoolExecutor(threads, "gpufilt-io") as pool:
-            yield write
+        yield write
     finally:
         batches.put(None)
         consumer.join()

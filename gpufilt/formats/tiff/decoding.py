@@ -143,7 +143,7 @@ class _DecodedPages(ChunkedVoxels):
         axis, grid = self._axis, self._grid
         line = np.ravel_multi_index(index[:axis], grid[:axis]) * grid[axis] if axis else 0
         numbers = range(line, line + grid[axis])[index[axis] * self._together :][: self._together]
-        with self._file.open() as handle:
+        with self._file.borrow() as handle:
             per_page = math.prod(grid[1:])
             segments = [self._decode_segment(handle, *divmod(number, per_page)) for number in numbers]
             values = np.concatenate(segments, axis) if len(segments) > 1 else segments[0]

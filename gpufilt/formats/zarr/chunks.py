@@ -2,7 +2,12 @@
 
 zarr-python sends every chunk through one event loop, which many threads would queue for, and reads some
 damaged files as zeros or noise. So it is left the metadata, and the codecs that few stores use.
+
+Chunks' files go through `os` alone. On many cores the GIL sets the pace, and both pathlib and the further
+system calls of `open` would cost more of it than all the rest.
 """
+
+# ruff: noqa: PTH110, PTH116, PTH118
 
 import functools
 import math
@@ -21,6 +26,7 @@ from gpufilt.formats.zarr import is_node
 from gpufilt.formats.zarr.codecs import CodecChain, format_2_codecs
 from gpufilt.stencils.regions import Shape, grid_shape, whole, within
 
+BINARY = getattr(os, "O_BINARY", 0)  # or Windows would change line ends
 COPIES_IN_CODEC = 3  # of a chunk: as stored, unpacked, and the codec's own
 _MOST_LOOKS = 1000  # for absent files before any work; reading finds the rest
 _INDEX_MEMORY = 1 << 20  # for the indices of the shards that were read last
@@ -74,13 +80,13 @@ class ZarrChunks(ChunkedVoxels):
             )
         count = math.prod(grid)
         looks = min(count, _MOST_LOOKS)
-        for look in range(looks):
-            index = np.unravel_index(look * (count - 1) // max(1, looks - 1), grid)
-            if not (path := self._path(tuple(map(int, index)))).exists():
+        spread = np.unravel_index([look * (count - 1) // max(1, looks - 1) for look in range(looks)], grid)
+        for index in np.transpose(spread).tolist():
+            if not os.path.exists(path := self._path(tuple(index))):
                 self._note_absent(path)
 
-    def _path(self, index: Shape) -> Path:
-        return self._folder / self._stored.metadata.encode_chunk_key(index)
+    def _path(self, index: Shape) -> str:
+        return os.path.join(self._folder, self._stored.metadata.encode_chunk_key(index))
 
     def _decode_chunk(self, index: Shape) -> np.ndarray:
         path, span = self._locate(index)
@@ -101,30 +107,33 @@ class ZarrChunks(ChunkedVoxels):
         if self._codecs.is_raw and are_few and self._chunk_bytes >= _LEAST_PARTED_BYTES:
             path, span = self._locate(index)
             if span and len(span) == self._chunk_bytes:
-                rows = RawVoxels(StoredFile(path), self._codecs.dtype, self._chunk, [span.start])
+                rows = RawVoxels(StoredFile(Path(path)), self._codecs.dtype, self._chunk, [span.start])
                 rows.read(tuple(range(part.start, part.stop) for part in in_chunk), out)
                 return
         super()._read(index, in_chunk, out, cache)
 
-    def _locate(self, index: Shape) -> tuple[Path, range | None]:
+    def _locate(self, index: Shape) -> tuple[str, range | None]:
         """A chunk's file, and which of its bytes the chunk is; None if it is not stored."""
         file_index, place = zip(*map(divmod, index, self._chunks_in_file), strict=True)
         with reading(path := self._path(file_index)):
             try:
-                size = path.stat().st_size
+                size = os.stat(path).st_size
                 offset, length = self._shard_index(path)[place].tolist() if self._sharding else (0, size)
             except (FileNotFoundError, NotADirectoryError):
                 self._note_absent(path)
                 return path, None
-        return path, None if offset == _NOT_STORED else range(offset, offset + max(1, length))
+        if offset == _NOT_STORED:
+            return path, None
+        _require(path, size, offset + max(1, length))
+        return path, range(offset, offset + max(1, length))
 
-    def _read_shard_index(self, path: Path) -> np.ndarray:
+    def _read_shard_index(self, path: str) -> np.ndarray:
         codecs = CodecChain(self._sharding["index_codecs"], _INDEX_TYPE)
         length = self._index_bytes + _CHECKSUM_BYTES * len(codecs.names)
-        offset = 0 if self._sharding["index_location"] == "start" else max(0, path.stat().st_size - length)
+        offset = 0 if self._sharding["index_location"] == "start" else max(0, os.stat(path).st_size - length)
         return codecs.decode(_read_part(path, offset, length), (*self._chunks_in_file, 2))
 
-    def _note_absent(self, path: Path) -> None:
+    def _note_absent(self, path: str) -> None:
         if os.path.lexists(path):
             raise InputError(f"{path} is a link to a file that is not there", "Fetch the data set's content")
         if not is_node(self._folder):
@@ -135,13 +144,20 @@ class ZarrChunks(ChunkedVoxels):
         ]
 
 
-def _read_part(path: Path, offset: int, length: int) -> bytes:
-    with path.open("rb") as file:
-        _require(path, os.fstat(file.fileno()).st_size, offset + length)
-        file.seek(offset)
-        return file.read(length)
+def _read_part(path: str, offset: int, length: int) -> bytes:
+    file = os.open(path, os.O_RDONLY | BINARY)
+    try:
+        if offset:
+            os.lseek(file, offset, os.SEEK_SET)
+        content = os.read(file, length)
+        while len(content) < length and (more := os.read(file, length - len(content))):
+            content += more
+    finally:
+        os.close(file)
+    _require(path, offset + len(content), offset + length)
+    return content
 
 
-def _require(path: Path, size: int, needed: int) -> None:
+def _require(path: str, size: int, needed: int) -> None:
     if size < needed:
         raise InputError(f"{path} is cut short: it has {size:,} bytes, but needs {needed:,}", COPY_AGAIN)

@@ -19,7 +19,7 @@ from gpufilt.formats.arranging import TransposedVoxels, reshaped_voxels
 from gpufilt.formats.files.parallel import run_tasks
 from gpufilt.formats.image import ImageInfo
 from gpufilt.formats.voxels import Voxels
-from gpufilt.formats.zarr.chunks import ZarrChunks
+from gpufilt.formats.zarr.chunks import BINARY, ZarrChunks
 from gpufilt.stencils.regions import Region, Shape, tiles, whole, within
 
 CHUNK_VOXELS = 1 << 20
@@ -28,6 +28,7 @@ HUGE_VOXELS = 1 << 36  # from here on chunks are twice as long each way, or they
 SMALLEST_CHUNK_VOXELS = 1 << 14  # to which a tight budget shrinks them
 LARGEST_INHERITED_CHUNK = 64 << 20
 _LEVEL = 1  # of compression: noisy images gain next to nothing from a higher one
+_BLOSC_BLOCK_BYTES = 1 << 19  # with Blosc's own 32 KiB, zstd takes half as long again and packs less well
 
 Ranges = dict[int, tuple[float, float]]
 """The least and the greatest value, by index along the channel dimension."""
@@ -103,7 +104,13 @@ class Level:
 
     def create(self, dimension_names: list[str]) -> None:
         codecs = {
-            "blosc": BloscCodec(cname="zstd", clevel=_LEVEL, shuffle="shuffle", typesize=self.dtype.itemsize),
+            "blosc": BloscCodec(
+                cname="zstd",
+                clevel=_LEVEL,
+                shuffle="shuffle",
+                typesize=self.dtype.itemsize,
+                blocksize=_BLOSC_BLOCK_BYTES,
+            ),
             "zstd": ZstdCodec(level=_LEVEL),
             "zlib": GzipCodec(level=_LEVEL),
             "none": None,
@@ -140,19 +147,26 @@ class Level:
         content = self._encoded(np.ascontiguousarray(stored, self.dtype.newbyteorder("<")))
         index = tuple(span.start // side for span, side in zip(part, self.chunks, strict=True))
         key = ["c", *(str(self._folded_index(index, dim)) for dim in self.dims)]
-        path = self.path.joinpath(*key)
-        if not path.parent.is_dir():
+        path = os.path.join(self.path, *key)  # noqa: PTH118 - see chunks.py
+        # Not emptied first, so that a task which runs twice never takes back what it has written.
+        flags = os.O_WRONLY | os.O_CREAT | BINARY
+        try:
+            file = os.open(path, flags, 0o666)
+        except FileNotFoundError:
             for depth in range(1, len(key)):
                 self.path.joinpath(*key[:depth]).mkdir(exist_ok=True)
-        # Not emptied first, so that a task which runs twice never takes back what it has written.
-        flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
-        with os.fdopen(os.open(path, flags, 0o666), "wb") as file:
-            file.write(content)
-            file.truncate()
+            file = os.open(path, flags, 0o666)
+        try:
+            rest = memoryview(content)
+            while rest:
+                rest = rest[os.write(file, rest) :]
+            os.ftruncate(file, len(content))
+        finally:
+            os.close(file)
 
     def _encoded(self, chunk: np.ndarray) -> bytes | memoryview:
         if self.compression == "blosc":
-            return numcodecs.Blosc("zstd", _LEVEL, numcodecs.Blosc.SHUFFLE).encode(chunk)
+            return numcodecs.Blosc("zstd", _LEVEL, numcodecs.Blosc.SHUFFLE, _BLOSC_BLOCK_BYTES).encode(chunk)
         if self.compression == "zstd":
             return numcodecs.Zstd(_LEVEL).encode(chunk)
         content = chunk.reshape(-1).view(np.uint8).data

@@ -72,8 +72,8 @@ def group_attributes(
     if len(levels) > 1:
         multiscale |= {"type": "mean", "metadata": {"description": "The mean of the level before"}}
     ome: dict[str, Any] = {"version": "0.5", "multiscales": [multiscale]}
-    if omero := _omero(info, ranges, keeps_scale):
-        ome["omero"] = omero
+    if display := omero(info, ranges, keeps_scale):
+        ome["omero"] = display
 
     own: dict[str, Any] = {"version": VERSION, "command": printable(options.command)}
     if options.history:
@@ -101,8 +101,8 @@ def _datasets(axes: Sequence[Axis], levels: Sequence[Level]) -> list[dict[str, A
     return datasets
 
 
-def _omero(info: ImageInfo, ranges: Ranges, keeps_scale: bool) -> dict[str, Any]:
-    """How viewers show the channels. Each needs a colour and a window."""
+def omero(info: ImageInfo, ranges: Ranges, keeps_scale: bool) -> dict[str, Any]:
+    """How viewers show the channels, if the input says anything of that. Each needs a colour and a window."""
     folded = channel_axes(info.axes)
     places = [dict(zip(folded, index, strict=True)) for index in np.ndindex(*map(info.size, folded))]
     inherited = dict(info.metadata.zarr.omero) if info.metadata.zarr else {}

@@ -25,7 +25,7 @@ from gpufilt.formats.zarr.ngff_read import find_images
 from gpufilt.formats.zarr.pyramid import lower_levels, reduce_region
 from gpufilt.stencils.regions import Region, Shape, grid_shape, tile_count, tiles, whole
 
-_MOST_THREADS = 8  # of one write: each holds copies of a chunk
+_MOST_THREADS = 4  # of one write, of which several are under way. Each holds copies of a chunk
 _HARMLESS = (*NODE_FILES, ".zattrs", ".zmetadata", *FILE_MANAGER_LITTER)
 _CHUNK_NAME = re.compile(r"(c|[0-9]+)([./][0-9]+)*")
 
@@ -128,13 +128,14 @@ class ZarrSink(Sink):
         self.folder: Path = folder
         self._levels = levels
         self._ranges: Ranges = {}
+        self._needs_ranges = bool(ngff_write.omero(output.info, {}, True))
 
     def __reduce__(self) -> tuple[object, ...]:
         return ZarrSink, (self._output, self.folder, self._levels)
 
     def _write_chunks(self, region: Region, voxels: np.ndarray) -> Ranges:
         self._levels[0].write(region, voxels, self._output.threads)
-        return self._levels[0].channel_ranges(region, voxels)
+        return self._levels[0].channel_ranges(region, voxels) if self._needs_ranges else {}
 
     def acknowledge(self, receipt: Receipt) -> None:
         super().acknowledge(receipt)
