@@ -79,7 +79,7 @@ class Planner:
         best = next(iter(least))
         is_one_block = not work.source_grain and self._bytes(work.wanted) <= self.block_bytes
         if is_one_block and self.memory(work.wanted, best, 1) <= min(DEFAULT_BUDGET, allowance // 2):
-            return Cut(work.wanted, best, 1)  # an array is spared the search, which takes milliseconds
+            return Cut(work.wanted, best, 1, work.wanted)  # an array is spared the milliseconds of a search
         reasonable = self.memory(
             self._grown(best, best, None, 0, _BEARABLE, lambda block: True), best, fewest
         )
@@ -122,7 +122,8 @@ class Planner:
             cut = planner._cut(grain, share, fewest, None)
             if not self._revisited(cut) or (self.workers == 1 and self._is_kept(cut, budget)):
                 return self._with_spare_lanes(cut, budget)
-            if not work.ordered and min(reads.values(), default=math.inf) > _FEW_DECODINGS:
+            is_lean = self._reads_per_voxel(cut.block, None) <= _LEAN  # or more filtering would be repeated
+            if is_lean and not work.ordered and min(reads.values(), default=math.inf) > _FEW_DECODINGS:
                 cut = self._with_spare_lanes(cut._replace(tract=cut.block), budget // 3)
                 cut = self._in_tracts(cut, budget)
                 reads[cut] = self._reads_per_voxel(cut.tract, work.source_grain)

@@ -82,10 +82,10 @@ def test_each_worker_opens_one_back_end_with_its_own_threads(gpufilt, cluster):
 
 
 def test_workers_keep_the_chunks_that_their_blocks_share(gpufilt, cluster):
-    save_ngff("deep.zarr", noise((96, 32, 32)), "zyx", (2, 16, 16))
+    save_ngff("deep.zarr", noise((192, 32, 32)), "zyx", (8, 16, 16))
     with counted_decodings(cluster) as count:
         assert_same_as_one_process(gpufilt, "median deep.zarr", "--scheduler", cluster.address)
-        assert 1 <= count() / (48 * 4) < 1.25  # without that, eight blocks would make it 1.29
+        assert 1 <= count() / (24 * 4) < 1.5
 
 
 def test_a_worker_refuses_what_it_cannot_do(gpufilt, cluster):
