@@ -18,6 +18,7 @@ from gpufilt.errors import BackendError
 from gpufilt.formats import Source
 from gpufilt.stencils.regions import Region
 
+_MANY_THREADS = 8
 _MOST_LANES = 8  # beyond which they only queue for the GIL
 
 
@@ -51,12 +52,7 @@ class LocalRunner(Runner):
             raise
 
     def prepare(self, work: Work) -> Cut:
-        # One block is being read, one written, and one or two filtered. Many cores do better with more
-        # blocks than with more threads on each.
-        lanes = 2 + min(2, self._backend.concurrency)
-        planner = Planner(
-            work, self._backend, lanes, spare_lanes=min(_MOST_LANES, self._threads // 2) - lanes
-        )
+        planner = self._planner(work)
         self._cut, self._ordered = planner.cut(self._memory, self._allowance), work.ordered
         self._source.use_spare(self._cut.cache)
         self._source.lanes = self._cut.lanes
@@ -67,6 +63,16 @@ class LocalRunner(Runner):
         loading = (self._pool.submit(self._backend.prepare, plan) for plan in work.pipeline.compiled_plans)
         drain(loading, lambda: 1, lambda outcome: self._report.add(outcome) if outcome else None)
         return self._cut
+
+    def _planner(self, work: Work) -> Planner:
+        # One block is being read, one written, and one or two filtered.
+        lanes = 2 + min(2, self._backend.concurrency)
+        if self._source.is_raw and not any(work.grains.values()):
+            # Many cores copy a block in less time than the interpreter spends on it, so they get larger ones.
+            size = 2 * BLOCK_BYTES if self._threads >= _MANY_THREADS else BLOCK_BYTES
+            return Planner(work, self._backend, lanes, block_bytes=size)
+        # Codecs do better with more blocks than with more threads on each.
+        return Planner(work, self._backend, lanes, spare_lanes=min(_MOST_LANES, self._threads // 2) - lanes)
 
     def start(self, sweep: Sweep, route: Route) -> Iterator[Future[Done]]:
         filtering = threading.Semaphore(self._backend.concurrency)

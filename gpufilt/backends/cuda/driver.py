@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import mmap
 import os
 import sys
 import threading
@@ -31,6 +32,8 @@ _POINTER_DEVICE_ORDINAL = 9
 _POOL_RELEASE_THRESHOLD = 4
 _STREAM_NON_BLOCKING = 1
 _LAUNCH_BUFFER, _LAUNCH_BUFFER_SIZE = 1, 2
+
+_LEAST_REGISTERED_BYTES = 16 << 20
 
 
 class NoGpuError(BackendError):
@@ -201,22 +204,36 @@ class Device:
     def pinned(self, size: int) -> np.ndarray:
         import numpy as np  # not at the top: a command opens the GPU while NumPy is still loading
 
+        if size >= _LEAST_REGISTERED_BYTES and sys.platform == "linux":
+            with contextlib.suppress(BackendError, OSError):  # not every system can
+                return np.frombuffer(self._registered(size), np.uint8)
         address = _get(c_void_p, "cuMemHostAlloc", c_size_t(size), 0)
         memory = (ctypes.c_uint8 * size).from_address(address)
         self._release_with(memory, "cuMemFreeHost", address)
         return np.frombuffer(memory, np.uint8)
 
+    def _registered(self, size: int) -> ctypes.Array[ctypes.c_uint8]:
+        """Huge pages are pinned, and freed at exit, several times as fast as the driver's own."""
+        mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        for advice in mmap.MADV_HUGEPAGE, mmap.MADV_DONTFORK:  # a fork could part us from the GPU's pages
+            mapping.madvise(advice)
+        memory = (ctypes.c_uint8 * size).from_buffer(mapping)
+        ctypes.memset(memory, 0, size)  # side by side in several threads, which the driver's call is not
+        _call("cuMemHostRegister_v2", memory, c_size_t(size), 0)
+        self._release_with(memory, "cuMemHostUnregister", ctypes.addressof(memory), mapping)
+        return memory
+
     def is_pinned(self, array: np.ndarray) -> bool:
         return _library().cuMemHostGetFlags(byref(c_int()), c_void_p(array.ctypes.data)) == 0
 
-    def _release_with(self, owner: object, name: str, address: int) -> None:
-        def release() -> None:
+    def _release_with(self, owner: object, name: str, address: int, kept: object = None) -> None:
+        def release(kept: object) -> None:  # which lives until this returns
             # A failure here was, or will be, reported by the work that caused it.
             with contextlib.suppress(BackendError), self.active():
                 _call("cuCtxSynchronize")
                 _call(name, c_uint64(address))
 
-        weakref.finalize(owner, release).atexit = False
+        weakref.finalize(owner, release, kept).atexit = False
 
     def upload(self, address: int, array: np.ndarray, stream: int) -> None:
         host, size = c_void_p(array.ctypes.data), c_size_t(array.nbytes)

@@ -21,7 +21,7 @@ _KEEP_SIZE = 1
 _LEAST_MAPPED = 2 << 20  # bytes that pay for a mapping
 _WINDOW_BYTES = 256 << 20  # of one mapping. Making one waits for all copies, and stops them
 _PIECE_BYTES = 4 << 20  # that a thread fills at once, since they count as the process's memory
-_COPIERS = 4  # threads of one write
+_COPIERS = 8  # threads of one write
 _EXT4 = 0xEF53
 _POPULATE_WRITE = 23
 
