@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpufilt.cli import streams
 from gpufilt.cli.display import Display, PlainDisplay
+from gpufilt.cli.signals import Interrupted
 from gpufilt.engine.batch import Batch
 from gpufilt.engine.options import JobOptions
 from gpufilt.filters.options import Context
@@ -24,11 +25,16 @@ def filter_inputs(arguments: list[str], typed: list[str], steps: list[Step], opt
     """Whether every input was filtered or skipped. Raises only for a wrong command line."""
     names = _expanded(typed) if sys.platform == "win32" and options.out_dir else typed
     batch = Batch(names, steps, options, _command_recorder(arguments, typed))
-    with (
-        batch.runner(lambda text: streams.tell(f"note: {text}")) as runner,
-        _display(len(names), options) as display,
-    ):
-        return "failed" not in [report.status for report in batch.run(runner, display)]
+    try:
+        with (
+            batch.runner(lambda text: streams.tell(f"note: {text}")) as runner,
+            _display(len(names), options) as display,
+        ):
+            return "failed" not in [report.status for report in batch.run(runner, display)]
+    except Interrupted:
+        if options.resume:
+            streams.tell("note: the finished blocks are kept, and the same command goes on from them")
+        raise
 
 
 def _expanded(names: list[str]) -> list[str]:

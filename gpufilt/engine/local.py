@@ -18,7 +18,8 @@ from gpufilt.errors import BackendError
 from gpufilt.formats import Source
 from gpufilt.stencils.regions import Region
 
-_MANY_THREADS = 8
+_MANY_THREADS = 12
+_LARGE_BLOCK_BYTES = 4 * BLOCK_BYTES
 _MOST_LANES = 8  # beyond which they only queue for the GIL
 
 
@@ -65,14 +66,15 @@ class LocalRunner(Runner):
         return self._cut
 
     def _planner(self, work: Work) -> Planner:
+        is_plain = work.grains == {work.source_grain: 0}  # rows are read and written as they are
+        if is_plain and self._threads >= _MANY_THREADS:
+            # So many copy a small block in less time than the interpreter spends on it.
+            return Planner(work, self._backend, 3, block_bytes=_LARGE_BLOCK_BYTES)
         # One block is being read, one written, and one or two filtered.
         lanes = 2 + min(2, self._backend.concurrency)
-        if self._source.is_raw and not any(work.grains.values()):
-            # Many cores copy a block in less time than the interpreter spends on it, so they get larger ones.
-            size = 2 * BLOCK_BYTES if self._threads >= _MANY_THREADS else BLOCK_BYTES
-            return Planner(work, self._backend, lanes, block_bytes=size)
-        # Codecs do better with more blocks than with more threads on each.
-        return Planner(work, self._backend, lanes, spare_lanes=min(_MOST_LANES, self._threads // 2) - lanes)
+        # Codecs and statistics do better with more blocks than with more threads on each.
+        spare = min(_MOST_LANES, self._threads // 2) - lanes
+        return Planner(work, self._backend, lanes, spare_lanes=spare)
 
     def start(self, sweep: Sweep, route: Route) -> Iterator[Future[Done]]:
         filtering = threading.Semaphore(self._backend.concurrency)

@@ -36,7 +36,6 @@ class Source:
         self._info, self._voxels, self._cache = info, reshaped_voxels(voxels, info.shape), GrainCache()
         self._threads_allowed = threads
         self.grain = self._voxels.grain or info.rows(1)
-        self.is_raw = not self._voxels.grain
         self._grain_bytes = math.prod(self.grain) * info.dtype.itemsize
         self._grain_count = tile_count(info.shape, self.grain)
         self.threads = max(1, min(threads, self._grain_count, _DECODING_MEMORY // voxels.task_memory))
@@ -75,7 +74,7 @@ class Source:
     def use_spare(self, memory: int) -> int:
         """Keep decoded grains in up to that many bytes, and return how many will be held."""
         cost = GrainCache.cost(self._grain_bytes)
-        count = 0 if self.is_raw else max(0, min(self._grain_count, memory // cost))
+        count = max(0, min(self._grain_count, memory // cost)) if self._voxels.grain else 0
         self._cache = GrainCache(count * cost)
         return count * cost
 

@@ -125,7 +125,8 @@ def test_kills_at_random_moments_lose_nothing(gpufilt, whole_run):
             time.sleep(0.002)
         time.sleep(0.03 * rng.random())
         getattr(process, ending)()
-        finish(process, process.wait())
+        _, told = finish(process, process.wait())
+        assert ("finished blocks are kept" in told) == (ending == "terminate")
         assert hidden() == [".partial", ".resume"]
     assert_whole(gpufilt(LINE).lines[0], whole_run)
 

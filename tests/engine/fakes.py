@@ -25,7 +25,7 @@ def pipeline_for(step, info):
 
 
 class ArraySource:
-    extra_memory, threads, is_raw = 0, 1, True
+    extra_memory, threads = 0, 1
 
     def __init__(self, image, axes, **details):
         self.info = image_info(axes, image.shape, image.dtype, **details)
