@@ -50,6 +50,9 @@ NETWORK_MARCH = 15
 CACHE_BYTES = 768 << 10
 SLOWER_PER_DOUBLING = 0.08
 
+# What each byte of the source costs more if it has not been prefetched.
+COLD_NANOSECONDS = 0.05
+
 # For a wide halo it may grow to this size, and that of all threads together to this one.
 SCRATCH_BYTES = 16 << 20
 SHARED_SCRATCH_BYTES = 512 << 20

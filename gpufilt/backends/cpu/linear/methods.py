@@ -97,6 +97,8 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
     for name, each in zip(names, stage.passes, strict=True):
         total = None if each.group_count == 1 else FLOAT64 if each.wide_total else work
         end = final if name == "finish" else FinalStep("copy", work, work)
+        # The first pass prefetches, since it alone sees every row, and the last has the output to wait for.
+        end = end._replace(source_bytes=voxel.itemsize * (each is first))
         axis = _run_axis(each, stage)
         block = RegisterBlock(4, 1, 2 * lanes) if axis == 0 else RegisterBlock(1, 4, 2 * lanes)
         if axis is None:
@@ -108,8 +110,9 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
             unbroken = each.weights.size == each.group[axis] and each.weights.all()
             kernels[name] = CpuKernel(routine, (block, end, work, Runs(not unbroken, total)))
     # A voxel of an axis's halo is loaded, and goes through the passes before that axis's own.
-    before = [sum(map(len, lines[axis + 1 :])) for axis in range(3)]
-    z, y, x = (min(1, (5 + count) / (10 + taps)) for count in before)
+    # Taps along X count double, since their loads straddle cache lines.
+    costs = [len(line) * factor for line, factor in zip(lines, (1, 1, 2), strict=False)]
+    z, y, x = ((5 + sum(costs[axis + 1 :])) / (10 + (sum(costs) or taps)) for axis in range(3))
     return Listed(stage, voxel, work, block, final, kernels, constants, nanoseconds, (z, y, x))
 
 

@@ -54,11 +54,12 @@ def load(code: Routine, voxel: np.dtype, reading: str, work: np.dtype, factor: i
             with inside:
                 with code.when(in_vectors):
                     run = row + first * voxel.itemsize
-                    # The last vector overlaps the one before it, so it is read before that is changed.
-                    last = updated(stop - lanes, read(run + (stop - lanes) * voxel.itemsize, lanes))
-                    with code.loop(start, stop - lanes, lanes) as x:
+                    # The ends overlap the aligned vectors between them, so they are read before those change.
+                    ends = [updated(x, read(run + x * voxel.itemsize, lanes)) for x in (start, stop - lanes)]
+                    with code.loop((start + lanes) & -lanes, stop - lanes, lanes) as x:
                         Value.store(*updated(x, read(run + x * voxel.itemsize, lanes)))
-                    Value.store(*last)
+                    for address, value in ends:
+                        address.store(value)
                 for low, high in (code.constant(0), start), (stop, code.width):
                     with code.loop(low, high) as x:
                         column = columns.item(x)

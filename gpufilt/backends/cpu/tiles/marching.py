@@ -95,12 +95,13 @@ def _load_rows(task: Task, routine: int, z: int, top: int, rows: int, target: in
 
 
 @helper
-def _foresee(task: Task, z: int) -> None:
-    """Note where the source is read for the outputs from plane `z` on, or for the next tile."""
-    if z < task.depth:
-        z, y = z + task.halo_z, task.halo_y // 2
-    else:
-        z, y = 0, task.height + task.halo_y
+def _foresee(task: Task, z: int, y: int) -> None:
+    """Have the next routine prefetch from that plane and row on, counted from the halo's first.
+
+    Past the last plane comes the next tile.
+    """
+    if z >= task.depth + task.halo_z:
+        z, y = 0, y + task.height
     plane, row = at(task.index_z, int64)[task.z + z], task.first_row + task.y + y
     column = task.first_column + task.x
     task.upcoming = task.source + plane * task.source_z + row * task.source_y + column * task.source_x
@@ -115,7 +116,8 @@ def finish_planes(task: Task, z: int) -> None:
     for i in range(task.stride):
         target = task.staging + i * task.height * task.staging_pitch if staged else corner + i * task.out_z
         targets[i] = target if 0 <= z + i < task.depth else 0
-    _foresee(task, z + task.stride)
+    upcoming = z + task.stride
+    _foresee(task, upcoming + task.halo_z, task.halo_y // 2 if upcoming < task.depth else task.halo_y)
     pitch = task.staging_pitch if staged else task.out_y
     size = task.height, task.width
     call(task.finish, task, (task.table, task.planes, task.pitch, task.targets, pitch, *size))
@@ -174,6 +176,7 @@ def _pass_over_bands(task: Task, z: int, target: int) -> None:
                 copy[word] = twin[word]
         else:
             _load_rows(task, task.load, z, top, rows + task.halo_y - task.first_halo, task.loaded)
+            _foresee(task, z + 1, top + task.halo_y - task.first_halo)
             _pass(task, task.first_pass, task.first_table, task.loaded, task.load_pitch, row, rows)
         top += rows
 

@@ -22,7 +22,7 @@ from gpufilt.stencils.borders import OUTSIDE
 from gpufilt.stencils.stages import Extremum, Linear, Local, Rank, WeightedMean
 from gpufilt.stencils.types import Triple
 
-_ROW_NANOSECONDS = 120
+_ROW_NANOSECONDS = 300
 
 Fields = dict[str, int | np.ndarray]
 """Fields of a task. An array stands for its address."""
@@ -110,10 +110,10 @@ class Method(ABC):
         return z, y + 0.5, x + _ROW_NANOSECONDS / self.nanoseconds
 
     def scratch_limit(self, source_depth: int) -> int:
-        """The most that a thread takes: enough for a tile twice as long as its halo, within reason."""
+        """The most that a thread takes: enough for a tile a few times as long as its halo, within reason."""
         z, y, x = self.halo
-        long_row = min(512, 16 + int(8 * _ROW_NANOSECONDS / self.nanoseconds))
-        roomy = self.layout((2 * z + 4, 2 * y + 16, 2 * x + long_row), source_depth)
+        long_row = min(512, 16 + int(4 * _ROW_NANOSECONDS / self.nanoseconds))
+        roomy = self.layout((2 * z + 4, 3 * y + 16, 2 * x + long_row), source_depth)
         least = self.layout(self.grain, source_depth).size
         return max(min(roomy.size - roomy.buffers.get("state", 0), SCRATCH_BYTES), CACHE_BYTES, 2 * least)
 

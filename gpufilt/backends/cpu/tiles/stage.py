@@ -11,7 +11,7 @@ from gpufilt.backends.cpu.compiler.task import TASK
 from gpufilt.backends.cpu.crossovers import THREAD_NANOSECONDS
 from gpufilt.backends.cpu.family import CpuStage
 from gpufilt.backends.cpu.tiles.methods import Fields, Method, bits_of
-from gpufilt.backends.cpu.tiles.tiling import SHARES_PER_THREAD, choose_tile, whole_tile
+from gpufilt.backends.cpu.tiles.tiling import choose_tile, strip_length, whole_tile
 from gpufilt.backends.cpu.workers import Signals, Tally, Workers, affordable_threads, parts
 from gpufilt.stencils.borders import fold
 from gpufilt.stencils.regions import grid_shape
@@ -78,8 +78,7 @@ class _FittedTask:
         counts = grid_shape(region, tile)
         layout = method.layout(tile, depth)
         self.threads = min(threads, math.prod(counts))
-        # A thread takes several tiles at once, one below the other, so that it can prefetch the next.
-        strip = max(1, min(counts[1], math.prod(counts) // (SHARES_PER_THREAD * threads)))
+        strip = strip_length(region, tile, threads)
         self.scratch_bytes = layout.size
         offsets = layout.offsets()
         self.scratch_fields = np.array([_POSITION[name] for name in offsets])

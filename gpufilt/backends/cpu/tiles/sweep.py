@@ -57,6 +57,10 @@ def sweep(
             # While this block is computed, memory can deliver the voxels that the next step will load.
             for start, line in product(upcoming, range(0, block.lanes * final.source_bytes, CACHE_LINE)):
                 (start + column * final.source_bytes + line).prefetch()
+            # And it can deliver the next rows of the output, since a store must first fetch its line.
+            stored_bytes = 0 if final.rule == "copy" else block.lanes * final.output.itemsize
+            for (address, _), line in product(rows, range(0, stored_bytes, CACHE_LINE)):
+                (address + code.target_pitch * block.rows + column * final.output.itemsize + line).prefetch()
             for result, (address, real) in zip(body(y, x), rows, strict=True):
                 value, flagged = finish(code, final, result)
                 value, clipped = stored_as(value, final.output)

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Hashable, Iterator
 
-from gpufilt.backends.cpu.crossovers import CACHE_BYTES, SLOWER_PER_DOUBLING
+from gpufilt.backends.cpu.crossovers import CACHE_BYTES, COLD_NANOSECONDS, SLOWER_PER_DOUBLING
 from gpufilt.backends.cpu.tiles.methods import Method
 from gpufilt.stencils.regions import grid_shape, tile_count
 from gpufilt.stencils.types import Triple
 
-SHARES_PER_THREAD = 16
-"""With this many pieces of work each, threads finish together."""
-
+_SHARES_PER_THREAD = 16  # with this many strips each, threads finish together
+_LONG_STRIP = 8  # tiles
 _KEPT_CHOICES = 1024
 _chosen: dict[Hashable, Triple] = {}
 
@@ -19,6 +18,12 @@ def whole_tile(region: Triple, method: Method) -> Triple:
     """The largest tile that the method would use."""
     z, y, x = map(_rounded_up, region, method.grain)
     return 1 if method.plane_by_plane else z, y, x
+
+
+def strip_length(region: Triple, tile: Triple, threads: int) -> int:
+    """A thread takes this many tiles at once, one below the other, so that it can prefetch the next."""
+    counts = grid_shape(region, tile)
+    return max(1, min(counts[1], math.prod(counts) // (_SHARES_PER_THREAD * threads)))
 
 
 def choose_tile(region: Triple, method: Method, source_depth: int, threads: int) -> Triple:
@@ -59,9 +64,12 @@ def _quickest_tile(region: Triple, method: Method, source_depth: int, threads: i
             # Threads are never equally quick, so the last is half a tile late.
             rounds = -(-count // threads) + (0.5 if threads > 1 else 0)
             doublings = math.log2(max(1, size / CACHE_BYTES))
-            times[tile] = work(tile) / count * rounds * (1 + SLOWER_PER_DOUBLING * doublings)
+            # Nothing has prefetched a strip's first step.
+            steps = strip_length(region, tile, threads) * tile[0] / method.grain[0]
+            cold = COLD_NANOSECONDS * method.voxel.itemsize / method.nanoseconds / steps
+            times[tile] = work(tile) / count * rounds * (1 + SLOWER_PER_DOUBLING * doublings + cold)
         smaller = list(halved(tile))
-        if not smaller or (size <= CACHE_BYTES and count > SHARES_PER_THREAD * (threads - 1)):
+        if not smaller or (size <= CACHE_BYTES and count > _LONG_STRIP * _SHARES_PER_THREAD * (threads - 1)):
             return min(times, key=times.__getitem__)
         if size > CACHE_BYTES:
             smaller = [each for each in smaller if scratch(each) < 0.95 * size] or smaller
