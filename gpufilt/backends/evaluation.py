@@ -32,8 +32,11 @@ class Workspace(Protocol):
         """
 
 
-def evaluate(plan: Plan, source: Block, out: Block, workspace: Workspace) -> None:
-    """Fill `out`. The source must hold `plan.regions(out.region, out.image)[0]`, and may hold more."""
+def evaluate(plan: Plan, source: Block, out: Block, workspace: Workspace, in_place: bool = False) -> None:
+    """Fill `out`. The source must hold `plan.regions(out.region, out.image)[0]`, and may hold more.
+
+    With `in_place`, the image that `plan.overwritable` names is made in `out`, and needs no buffer.
+    """
     regions = plan.regions(out.region, out.image)
     buffers = [workspace.allocate(size) for size in plan.buffer_sizes(shape_of(out.region), out.image)]
     counters = {node: number for number, node in enumerate(plan.counted)}
@@ -46,7 +49,7 @@ def evaluate(plan: Plan, source: Block, out: Block, workspace: Workspace) -> Non
 
     for image, node in enumerate(plan.nodes, 1):
         made = out
-        if image in plan.buffers:
+        if image in plan.buffers and not (in_place and image == plan.overwritable):
             voxels = workspace.view(buffers[plan.buffers[image]], shape_of(regions[image]), node.dtype)
             made = Block(voxels, regions[image], out.image)
         images.append(made)

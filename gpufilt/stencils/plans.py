@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufilt.stencils.regions import Region, Shape, hull, reached, shape_of, with_halo
-from gpufilt.stencils.stages import COPY, ZERO, Deconvolution, Stage
+from gpufilt.stencils.stages import COPY, ZERO, Deconvolution, Pointwise, Stage
 
 ANY_AXIS = "_"
 """In place of a stage's Z, if it is flat: planes that never mix go as a stack along whichever axis suits."""
@@ -165,6 +165,15 @@ class Plan:
             count = max(count, buffers[image] + 1)
             free += [buffers[each] for each in set(node.reads) if each and last_readers[each] is node]
         return buffers
+
+    @cached_property
+    def overwritable(self) -> int | None:
+        """An image that the last node could turn into the result voxel by voxel, where it lies."""
+        last = self.nodes[-1]
+        if not isinstance(last.stage, Pointwise) or last.margin:
+            return None
+        alike = (each for each in last.inputs if each and self.dtype_of(each) == last.dtype)
+        return next((each for each in alike if not any(self.halos[each])), None)
 
     def buffer_sizes(self, wanted: Shape, shape: Shape) -> list[int]:
         """The bytes of each buffer, for any part of the result that has the shape `wanted`."""

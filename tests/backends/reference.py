@@ -52,7 +52,7 @@ class ScramblingBackend(Backend):
     def filter(self, plan, source, out):
         self.calls += 1
         workspace = ScramblingWorkspace(plan)
-        evaluate(plan, source, out, workspace)
+        evaluate(plan, source, out, workspace, in_place=True)
         return Outcome(plan.counts(workspace.counters))
 
     def host_buffer(self, size):

@@ -74,7 +74,7 @@ class CpuBackend(Backend):
         outcome = self.prepare(plan)
         start = time.perf_counter()
         workspace = _HostWorkspace(self, self._loaded(plan), len(plan.counted))
-        evaluate(plan, source, out, workspace)
+        evaluate(plan, source, out, workspace, in_place=True)  # a new buffer would cost its page faults
         outcome.counts = plan.counts(workspace.counters.tolist())
         outcome.seconds["kernel"] = time.perf_counter() - start
         return outcome

@@ -30,7 +30,10 @@ class PointwiseStage(CpuStage):
             arrays = part, *(source[tuple(slice(start, None) for start in corner)] for source in sources)
             table = np.array([(array.ctypes.data, *array.strides) for array in arrays], np.int64)
             tally = np.zeros(2, np.int64)
-            self.routine.call(tally, self.numbers, table, len(part), 0, 0, *part.shape[1:])
+            depth, height, width = part.shape
+            if all(array.strides[1] == width * array.strides[2] for array in arrays):
+                height, width = 1, height * width  # a row's last voxels go one by one
+            self.routine.call(tally, self.numbers, table, depth, 0, 0, height, width)
             return tally
 
         _, height, width = out.shape
