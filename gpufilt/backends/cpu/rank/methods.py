@@ -159,6 +159,6 @@ def _network_block(stage: Rank, lanes: int) -> RegisterBlock:
         return RegisterBlock(1, 2 if stage.count <= 64 else 1, lanes)
     if depth > 1:
         return RegisterBlock(2, 2 if stage.count <= 150 else 1, lanes, marches=0)
-    if height <= 3:
+    if height <= 5:  # sorting a few rows again costs less than carrying them
         return RegisterBlock(1, 4, lanes)
     return RegisterBlock(1, 4 if stage.count <= 64 else 2, lanes, marches=1)
