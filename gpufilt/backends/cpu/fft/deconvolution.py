@@ -19,9 +19,13 @@ from gpufilt.stencils.regions import Shape, cut
 from gpufilt.stencils.stages import Deconvolution, Pointwise, Stage
 from gpufilt.stencils.types import Triple
 
-_SLICE_VOXELS = 1 << 17
 _NANOSECONDS = 4
 _ARRAYS = 5  # three images and two spectra
+
+
+def _slice_voxels(voxels: int, threads: int) -> int:
+    """Each slice waits several times for Python's lock, so a thread gets a few large ones."""
+    return min(max(voxels // (4 * threads), 1 << 17), 1 << 19)
 
 
 class DeconvolutionStage(CpuStage):
@@ -38,8 +42,9 @@ class DeconvolutionStage(CpuStage):
 
     def scratch(self, shape: Triple) -> int:
         depth, height, width = lengths = self.algorithm.lengths(shape)
-        largest_slice = max(_SLICE_VOXELS, width * (max(depth, height) if depth > 1 else 1), height)
-        voxels = _ARRAYS * 2 * math.prod(spectrum_shape(lengths)) + 3 * self.workers.threads * largest_slice
+        each, threads = 2 * math.prod(spectrum_shape(lengths)), self.workers.threads
+        thinnest = max(width * (max(depth, height) if depth > 1 else 1), height)
+        voxels = _ARRAYS * each + 3 * threads * max(_slice_voxels(each, threads), thinnest)
         tiles = max(stage.scratch(lengths) for stage in self.stages.values())
         return voxels * self.algorithm.stage.psf.itemsize + tiles
 
@@ -122,7 +127,8 @@ class _HostSpace(Space):
     def _in_slices(self, axis: int, work: Callable[[Any], None], stop: int | None = None) -> None:
         """Call `work` with the index of each slice of the spectrum along an axis."""
         length, voxels = self._spectrum.shape[axis], 2 * self._spectrum.size
-        spans = cut(range(stop or length), max(1, _SLICE_VOXELS * length // voxels))
+        thickness = max(1, _slice_voxels(voxels, self._workers.threads) * length // voxels)
+        spans = cut(range(stop or length), thickness)
 
         def take(span: range) -> Tally:
             with np.errstate(all="ignore"):
