@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpufilt.api.messages import warn
+from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.backends.base import Backend, Outcome, Tuning
 from gpufilt.backends.choice import shared_backend
-from gpufilt.backends.cpu.allowance import cpu_allowance
 from gpufilt.engine.blocks import Tap, filter_block, overflow_warnings
 from gpufilt.engine.memory import MIB, memory_allowance
 from gpufilt.engine.planner import BLOCK_BYTES, Planner, Work

@@ -168,12 +168,8 @@ class Planner:
         for lanes in range(self.lanes, fewest - 1, -1):
 
             def cut_into(block: Shape, lanes: int = lanes) -> Cut:
-                return Cut(
-                    block,
-                    grain,
-                    max(fewest, min(lanes, tile_count(self.work.wanted, block))),
-                    self.work.wanted,
-                )
+                wanted = self.work.wanted
+                return Cut(block, grain, max(fewest, min(lanes, tile_count(wanted, block))), wanted)
 
             def fits(block: Shape) -> bool:
                 return self.memory(*cut_into(block)[:3]) <= budget

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.backends.base import Tuning
-from gpufilt.backends.cpu.allowance import cpu_allowance
 from gpufilt.engine.crops import Crop
 from gpufilt.engine.memory import MIB, parse_size
 from gpufilt.engine.options import InputOptions, JobOptions

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
+from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.backends.choice import survey
-from gpufilt.backends.cpu.allowance import cpu_allowance
 from gpufilt.cli.commands import run
 from tests.benchmarks.harness import Case, Result, Target, race
 from tests.cli.support import finish, launch

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 import gpufilt
-from gpufilt.backends.cpu.allowance import cpu_allowance
+from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.stencils.footprints import ball
 from tests.benchmarks.harness import Case, Result, Target, noise, race
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.backends.base import Backend, Outcome, Tuning
-from gpufilt.backends.cpu.allowance import cpu_allowance
 from gpufilt.backends.cpu.compiler.processor import host_processor
 from gpufilt.backends.cpu.extremum.methods import ExtremumStage
 from gpufilt.backends.cpu.family import CpuStage, Types

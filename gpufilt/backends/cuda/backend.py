@@ -120,9 +120,8 @@ class CudaBackend(Backend):
         )
         uploaded = script.new_array(shape_of(needed), plan.input_dtype)
         result = script.new_array(shape_of(out.region), plan.output_dtype)
-        evaluate(
-            self._stages.fused(plan), Block(uploaded, needed, out.image), out._replace(voxels=result), script
-        )
+        on_device = Block(uploaded, needed, out.image), out._replace(voxels=result)
+        evaluate(self._stages.fused(plan), *on_device, script)
         counts = np.zeros(script.counts.shape, script.counts.dtype)
 
         scratch = device.allocate(script.scratch_bytes, stream)

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 
-from gpufilt.backends.cpu.allowance import cpu_allowance
+from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.backends.cuda.driver import Device
 from gpufilt.stencils.regions import Block, Region, shape_of, tiles, trailing_box, within
 

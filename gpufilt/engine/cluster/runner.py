@@ -18,8 +18,8 @@ from distributed import Client, KilledWorker, Security
 from distributed.comm.addressing import get_address_host_port
 from distributed.comm.core import CommClosedError, connect
 
+from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.backends.base import Tuning
-from gpufilt.backends.cpu.allowance import cpu_allowance
 from gpufilt.engine.blocks import Done, Sweep
 from gpufilt.engine.cluster.loopback import Loopback
 from gpufilt.engine.cluster.stretches import Stretches
@@ -77,9 +77,7 @@ class ClusterRunner(Runner):
             read, self._report = replace(self._read, threads=threads), report
             self._order = Order(name, read, source.info.shape, self._backend, self._tuning)
             yield threads
-            with suppress(
-                OSError, RunnerUnavailableError
-            ):  # the output is in place, whatever has become of the cluster
+            with suppress(OSError, RunnerUnavailableError):  # the output is in place by now
                 self._client.run(forget, on_error="ignore")
         except KilledWorker as error:
             raise BackendError(

@@ -160,9 +160,8 @@ class _Batches:
     def _filter(self, work: np.dtype) -> None:
         (spectra, blocks, mask), count = self._buffers[work], pairs(self._counts)
         if self._block.sums_planes:
-            spectra.correlate_stacks(
-                self._stream, blocks, count, self._lengths[0], mask, self._stage.window[0]
-            )
+            depth, taps = self._lengths[0], self._stage.window[0]
+            spectra.correlate_stacks(self._stream, blocks, count, depth, mask, taps)
         else:
             spectra.filter(self._stream, blocks, blocks, mask, blocks, count, correlate=True)
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from gpufilt.backends.cpu.allowance import cgroup_quotas, cpu_allowance
+from gpufilt.backends.allowance import cgroup_quotas, cpu_allowance
 
 
 @pytest.mark.parametrize(
