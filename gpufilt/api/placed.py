@@ -11,7 +11,7 @@ from gpufilt.api.messages import warn
 from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.backends.base import Backend, Outcome, Tuning
 from gpufilt.backends.choice import shared_backend
-from gpufilt.engine.blocks import Tap, filter_block, overflow_warnings
+from gpufilt.engine.blocks import Tap, extreme_value_warnings, filter_block
 from gpufilt.engine.memory import MIB, memory_allowance
 from gpufilt.engine.planner import BLOCK_BYTES, Planner, Work
 from gpufilt.engine.report import Report
@@ -52,7 +52,7 @@ class HostArray:
             step = 1 if pipeline.iterations else 1 + out.size // _VOXELS_LOOKED_AT
             rows = (slice(None),) * pipeline.kind.axes.index("Y") + (slice(0, None, step),)
             report.warn_of_counts()
-            warn(*report.warnings, *overflow_warnings(pipeline, voxels[rows], out[rows]))
+            warn(*report.warnings, *extreme_value_warnings(pipeline, voxels[rows], out[rows]))
         return out
 
     def scan(self, pipeline: Pipeline, tap: Tap) -> None:

@@ -35,7 +35,7 @@ class Workspace(Protocol):
 def evaluate(plan: Plan, source: Block, out: Block, workspace: Workspace, in_place: bool = False) -> None:
     """Fill `out`. The source must hold `plan.regions(out.region, out.image)[0]`, and may hold more.
 
-    With `in_place`, the image that `plan.overwritable` names is made in `out`, and needs no buffer.
+    With `in_place`, the image that `plan.overwritable` names is made in `out`, and its buffer stays unused.
     """
     regions = plan.regions(out.region, out.image)
     buffers = [workspace.allocate(size) for size in plan.buffer_sizes(shape_of(out.region), out.image)]

@@ -33,7 +33,7 @@ def filter_inputs(arguments: list[str], typed: list[str], steps: list[Step], opt
             return "failed" not in [report.status for report in batch.run(runner, display)]
     except Interrupted:
         if options.resume:
-            streams.tell("note: the finished blocks are kept, and the same command goes on from them")
+            streams.tell("note: any finished blocks are kept, and the same command goes on with the job")
         raise
 
 

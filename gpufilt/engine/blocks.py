@@ -57,7 +57,7 @@ def filter_block(pipeline: Pipeline, backend: Backend, source: Block, out: Block
     return outcomes
 
 
-def overflow_warnings(pipeline: Pipeline, before: np.ndarray, after: np.ndarray) -> tuple[str, ...]:
+def extreme_value_warnings(pipeline: Pipeline, before: np.ndarray, after: np.ndarray) -> tuple[str, ...]:
     """Kernels look neither for overflow nor for ruinous rounding, which only extreme values cause."""
     is_first = pipeline.iterations and pipeline.steps[0].name == "deconvolve"  # others may remove outliers
     if is_first and before.dtype == np.float32 and _has_far_outliers(before):
@@ -109,9 +109,8 @@ def run_block(
     with filtering:
         outcomes = filter_block(pipeline, backend, block, out)
     own.saturated = source.info.saturated.copy()
-    own.warnings = source.info.warnings + overflow_warnings(
-        pipeline, voxels, out.voxels
-    )  # reading finds some
+    own.warnings = source.info.warnings  # reading finds some
+    own.warnings += extreme_value_warnings(pipeline, voxels, out.voxels)
     await_turn()
     with timing(own, "write"):
         receipts = [take(block.part(region), out) for take in sweep.takers]

@@ -149,7 +149,8 @@ class RawOutput(FileOutput):
     def encode(self, file: BinaryIO) -> Iterator[WriteRegion]:
         offset = self.write_header(file)
         if self.options.threads >= _THREADS_FOR_MAPPING:
-            cast(BulkFile, file).share(offset, math.prod(self.info.shape) * self.voxel_bytes)
+            size = math.prod(self.info.shape) * self.voxel_bytes
+            cast(BulkFile, file).share(offset, size, self.options.threads)
         yield partial(self.write_voxels, file, offset)
 
     def write_voxels(self, file: BinaryIO, offset: int, region: Region, voxels: np.ndarray) -> None:

@@ -106,6 +106,17 @@ def test_spots_spoil_nothing_around_them(backend, mask, background, spots):
     assert result.min() >= 0
 
 
+@on_hardware
+@pytest.mark.parametrize("lines", [3, 4, 5])
+@pytest.mark.parametrize("taps", [[1e-6, 1e-6, 1], [1, 1e-6, 1e-6], [1, 1e-6], [1e-6, 1]])
+@pytest.mark.parametrize("bright", [0, -1])
+def test_a_bright_voxel_under_a_mask_that_drops_along_its_first_axis(backend, lines, taps, bright):
+    rng = np.random.default_rng(5)
+    image = 1 + rng.random((lines, 40, 40), np.float32)
+    image[bright, 5, 5] = 1e7
+    check(backend, image, rng.random((len(taps), 9, 9)) * np.reshape(taps, (-1, 1, 1)), "constant")
+
+
 @pytest.mark.parametrize("backend", [CUDA])
 @pytest.mark.parametrize("later", [100, 0, 1e-9, np.nan])
 def test_batches_after_one_that_needed_float64(backend, later, monkeypatch):

@@ -17,6 +17,6 @@ def test_threads_fill_a_shared_file_in_any_order(tmp_path, monkeypatch, populate
     runs = list(itertools.pairwise([0, 7, 1_500_001, 3_000_000, 3_000_100, len(content)]))[::-1]
     with bulk.BulkFile(tmp_path / "out") as file, ThreadPoolExecutor(3) as pool:
         file.write(b"start")
-        file.share(5, content.nbytes)
+        file.share(5, content.nbytes, 4)
         list(pool.map(lambda run: file.write_at(5 + 2 * run[0], content[run[0] : run[1]]), runs))
     assert (tmp_path / "out").read_bytes() == b"start" + content.tobytes()

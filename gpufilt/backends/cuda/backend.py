@@ -49,7 +49,7 @@ class CudaBackend(Backend):
     name = "cuda"
 
     # At the least, one block is on its way up, one in the kernels and one on its way down. More threads
-    # help with copying pageable memory, up to six on an H100 with 16 cores.
+    # help where small blocks are not pinned, up to six on an H100 with 16 cores.
     concurrency = min(max(3, (os.cpu_count() or 1) // 2), 6)
 
     def __init__(self, tuning: Tuning) -> None:

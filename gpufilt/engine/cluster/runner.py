@@ -32,6 +32,7 @@ from gpufilt.formats import ReadOptions, Source, install_hint
 from gpufilt.version import VERSION
 
 CONNECT_SECONDS = 5
+_FORGET_SECONDS = 2
 FIRST_WORKER_SECONDS = 30
 NEXT_WORKER_SECONDS = 900  # once a job is under way, giving up would lose its work
 CENSUS_SECONDS = 1  # between two counts of the workers
@@ -77,8 +78,6 @@ class ClusterRunner(Runner):
             read, self._report = replace(self._read, threads=threads), report
             self._order = Order(name, read, source.info.shape, self._backend, self._tuning)
             yield threads
-            with suppress(OSError, RunnerUnavailableError):  # the output is in place by now
-                self._client.run(forget, on_error="ignore")
         except KilledWorker as error:
             raise BackendError(
                 f"one block has ended several workers, the last at {error.last_worker.address}",
@@ -92,6 +91,9 @@ class ClusterRunner(Runner):
             if isinstance(error.__cause__, CommClosedError):  # an OSError, but not of the disk
                 raise self._lost() from None
             raise
+        finally:
+            with suppress(Exception):  # whatever has become of the cluster, the job's own outcome counts
+                self._client.run(forget, on_error="ignore", callback_timeout=_FORGET_SECONDS)
 
     def __exit__(self, *exception: object) -> None:
         self._resources.close()

@@ -21,7 +21,7 @@ _KEEP_SIZE = 1
 _LEAST_MAPPED = 2 << 20  # bytes that pay for a mapping
 _WINDOW_BYTES = 256 << 20  # of one mapping. Making one waits for all copies, and stops them
 _PIECE_BYTES = 4 << 20  # that a thread fills at once, since they count as the process's memory
-_COPIERS = 8  # threads of one write
+_MOST_COPIERS = 8  # threads of one write
 _EXT4 = 0xEF53
 _POPULATE_WRITE = 23
 
@@ -51,7 +51,7 @@ class BulkFile(io.BufferedWriter):
         self._start_flushing(start, size)
         return size
 
-    def share(self, start: int, size: int) -> None:
+    def share(self, start: int, size: int, threads: int) -> None:
         """Let threads fill so many bytes side by side, where that is known to be safe and quicker.
 
         Writes to one file take turns in the kernel, and copies into a mapping of it do not. On ext4, reserved
@@ -64,7 +64,7 @@ class BulkFile(io.BufferedWriter):
             is_ext4 = _libc().fstatfs(self.fileno(), status) == 0 and status[0] == _EXT4
             has_room = resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY
             self._is_mappable = is_ext4 and has_room and self._reserve(start, size, 0)
-            self._end = start + size
+            self._end, self._copiers = start + size, min(threads, _MOST_COPIERS)
 
     def write_at(self, start: int, content: np.ndarray) -> None:
         """From any thread. `content` is contiguous."""
@@ -73,7 +73,7 @@ class BulkFile(io.BufferedWriter):
                 flat = content.reshape(-1).view(np.uint8)
                 pieces = cut(range(start, start + len(flat)), _PIECE_BYTES)
                 tasks = (partial(self._copy, at.start, flat[at.start - start :][: len(at)]) for at in pieces)
-                run_tasks(tasks, _COPIERS, len(flat))
+                run_tasks(tasks, self._copiers, len(flat))
                 self._start_flushing(start, len(flat))
                 return
             self._is_mappable = False

@@ -86,7 +86,7 @@ class ZarrChunks(ChunkedVoxels):
                 self._note_absent(path)
 
     def _path(self, index: Shape) -> str:
-        return os.path.join(self._folder, self._stored.metadata.encode_chunk_key(index))
+        return os.path.join(self._folder, self._stored.metadata.encode_chunk_key(index).replace("/", os.sep))
 
     def _decode_chunk(self, index: Shape) -> np.ndarray:
         path, span = self._locate(index)

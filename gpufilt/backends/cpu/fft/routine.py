@@ -1,7 +1,8 @@
 """Direct sums along the one axis of a spectrum that has not been transformed.
 
 Two taps of two neighbouring lines take three products, not four. With `both = x1 * (h0 + h1)`, their sums
-are `both + (x0 - x1) * h0` and `both + (x2 - x1) * h1`.
+are `both + (x0 - x1) * h0` and `both + (x2 - x1) * h1`. So each line also has the rounding of its partner's
+terms, and a last line's partner is stored too: its size shows that rounding to `fourier/sums.py`.
 """
 
 import numpy as np
@@ -22,14 +23,16 @@ def sum_lines(code: Routine, work: np.dtype) -> None:
     size, taps = code.vector_bytes, code.width
     lanes, step = size // work.itemsize, 3 * size
     weights, column = code.task, code.task + ((taps + 1) >> 1) * step
+    lines = code.rows + taps - 1
+    stored = (code.rows + (code.rows & 1)).min(lines)
     zero = code.constant(0, work, lanes)
     signs, offsets = zero.listing([-1, 1] * (lanes // 2)), zero.listing(range(0, size, work.itemsize))
 
     def lay_out(source: Value, count: Value, factors: Value, are_weights: bool) -> None:
         """Side by side, a column's factors are aligned, and do not compete for the same cache sets."""
         with code.loop(0, count, 2) as y:
-            lines = (source + (y + line).min(count - 1) * code.pitch for line in range(3))
-            a, b, c = (line.load(work, lanes) for line in lines)
+            starts = (source + (y + line).min(count - 1) * code.pitch for line in range(3))
+            a, b, c = (start.load(work, lanes) for start in starts)
             b = b.where(y + 1 < count, 0)
             for place, factor in enumerate((a + b, a, b) if are_weights else (b, a - b, c - b)):
                 (factors + (y >> 1) * step + place * size).store(factor)
@@ -55,7 +58,7 @@ def sum_lines(code: Routine, work: np.dtype) -> None:
         x = start.min(code.pitch - size)
         is_new = offsets >= (start - x).astype(work)  # the last column overlaps the one before it
         lay_out(code.table + x, taps, weights, are_weights=True)
-        lay_out(code.planes + x, code.rows + taps - 1, column, are_weights=False)
+        lay_out(code.planes + x, lines, column, are_weights=False)
         with code.loop(0, code.rows, 2 * SPECTRUM_PAIRS) as y:
             shared = products(y, 0)
             for side in 0, 1:
@@ -63,5 +66,5 @@ def sum_lines(code: Routine, work: np.dtype) -> None:
                     line = y + 2 * pair + side
                     address = code.planes + line * code.pitch + x
                     (address + 2 * CACHE_LINE).prefetch()
-                    with code.when(line < code.rows, likely=True):
+                    with code.when(line < stored, likely=True):
                         address.store((both + own).where(is_new, address.load(work, lanes)))

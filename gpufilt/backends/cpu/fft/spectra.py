@@ -87,7 +87,7 @@ class Correlator:
         count = lines - taps + 1
         scratch = self._workers.scratch(3 * ((taps + lines) // 2 + 1 + SPECTRUM_PAIRS) * CACHE_LINE)
         routine.call(scratch, mask, spectrum, spectrum.strides[outer], 0, 0, count, taps)
-        return spectrum[:, :count] if outer else spectrum[:count]
+        return spectrum[(slice(None),) * outer + (slice(count + count % 2),)]
 
     def _mask_spectrum(self, weights: Reading, axes: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         spectrum = fft().rfftn(_seen(self.sums.weights, weights), self._lengths[axes[0] :], axes)
