@@ -10,7 +10,7 @@ from tests.benchmarks.cpu_cases import installed
 from tests.benchmarks.gpu_cases import has_gpu, image_of
 from tests.benchmarks.harness import Case, Target, noise
 
-SIDES = {2: (3, 31, 45, 85, 255), 3: (3, 11, 13, 15, 21, 31, 45, 63)}
+SIDES = {2: (3, 31, 45, 85, 255), 3: (3, 11, 13, 15, 17, 21, 23, 25, 27, 31, 45, 63)}
 GOALS = {(2, 85): 30, (3, 31): 18}  # Gvoxel/s
 MOST_DIRECT_TAPS = 1400  # beyond which direct sums only make the benchmark slow
 
@@ -51,7 +51,8 @@ def large_mask(ndim, side, spots):
 
 def deconvolution(backend, shape, side, iterations):
     image, psf = noise(shape, "float32") + 0.1, noise((side,) * len(shape), "float32", seed=1)
-    psf[(side // 2,) * len(shape)] = 1
+    psf += psf[..., ::-1]  # cuCIM mirrors a PSF along its first two axes only
+    psf[(side // 2,) * len(shape)] = 2
     psf /= psf.sum()
     name, peer, peer_psf = "scikit-image", installed("skimage.restoration"), psf
     if backend == "cuda":

@@ -81,6 +81,10 @@ def on_gpu(ndim, footprint, size, dtype="uint16", goal=None):
         runs |= {"tophat": (partial(gpufilt.tophat, image, **options), image)} | _gpu_peers(
             image, footprint, size
         )
+    else:
+        part = corner_of(image, 1e9 / size ** (ndim - 1 if footprint == "ball" else 0.5)).get()
+        on_host = {"footprint": footprint, "out": part.copy(), "backend": "cpu"}
+        runs["CPU"] = partial(gpufilt.erode, part, size, **on_host), part
 
     def check(name, output):
         if name in ("CuPy", "cuCIM"):  # pyclesperanto has another border, and other balls
@@ -106,4 +110,5 @@ def cases():
         yield Case("GPU morphology", f"{label(*job)} uint16", partial(on_gpu, *job, goal=goal), targets)
     for dtype in "uint16", "float32":
         for job in sorted((*shape, size) for shape, sizes in SIZES.items() for size in sizes):
-            yield Case("GPU morphology by size", f"{label(*job)} {dtype}", partial(on_gpu, *job, dtype))
+            measure = partial(on_gpu, *job, dtype)
+            yield Case("GPU morphology by size", f"{label(*job)} {dtype}", measure, (Target("CPU", 1),))

@@ -28,7 +28,7 @@ LEGACY_STREAM = 1
 _OUT_OF_MEMORY, _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 2, 3, 34, 100
 _MULTIPROCESSORS, _MAJOR, _MINOR, _SHARED_BYTES_OPT_IN, _POOLS_SUPPORTED = 16, 75, 76, 97, 115
 _FUNCTION_DYNAMIC_SHARED_BYTES = 8
-_POINTER_DEVICE_ORDINAL = 9
+_POINTER_MEMORY_TYPE, _POINTER_DEVICE_ORDINAL, _HOST_MEMORY = 2, 9, 1
 _POOL_RELEASE_THRESHOLD = 4
 _STREAM_NON_BLOCKING = 1
 _LAUNCH_BUFFER, _LAUNCH_BUFFER_SIZE = 1, 2
@@ -224,7 +224,11 @@ class Device:
         return memory
 
     def is_pinned(self, array: np.ndarray) -> bool:
-        return _library().cuMemHostGetFlags(byref(c_int()), c_void_p(array.ctypes.data)) == 0
+        # Of the calls that tell, only this one gives no error for other memory. Sanitizers report errors.
+        kind = c_int()
+        asked, answers = byref(c_int(_POINTER_MEMORY_TYPE)), byref(ctypes.pointer(kind))
+        _call("cuPointerGetAttributes", 1, asked, answers, c_uint64(array.ctypes.data))
+        return kind.value == _HOST_MEMORY
 
     def _release_with(self, owner: object, name: str, address: int, kept: object = None) -> None:
         def release(kept: object) -> None:  # which lives until this returns

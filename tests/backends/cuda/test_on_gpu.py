@@ -73,9 +73,10 @@ def test_parts_of_a_chain_on_strided_blocks(seed):
     graphs.check_part_of_chain(seed, (3, 40, 300, 310), cuda())
 
 
-def test_pinned_blocks_are_told_from_others():
+@pytest.mark.parametrize("size", [2**21, 2**25])
+def test_each_kind_of_pinned_block_is_told_from_others(size):
     backend = cuda()
-    pinned = backend.host_buffer(2**21)
+    pinned = backend.host_buffer(size)
     with backend.device.active():
         assert backend.device.is_pinned(pinned[4099:]) and not backend.device.is_pinned(pinned.copy())
 
