@@ -3,6 +3,7 @@
 The table is "GPU", or one that goes by size, such as "GPU medians by size".
 """
 
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -51,7 +52,8 @@ def by_size(rows):
             )
             style = "o-" if dtype == "uint16" else "s--"
             axes.loglog(*zip(*points, strict=True), style, color=colour, ms=4, label=f"{label}, {dtype}")
-        axes.set_xticks([size for size, _ in points])
+        sizes = [0, *(size for size, _ in points)]
+        axes.set_xticks([size for before, size in itertools.pairwise(sizes) if size > 1.3 * before])
         axes.set(title=title, xlabel="The window's width", ylabel="Gvoxel/s")
         axes.xaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_major_formatter("{x:g}")
