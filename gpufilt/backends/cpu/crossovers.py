@@ -18,6 +18,9 @@ SLIDING_BOX_SIDES = 16
 # Dense masks are unrolled while the routine has at most this many taps, and stays in the decoded-code cache.
 UNROLLED_TAPS = 256
 
+# From runs of this many vectors on, sharing loads along X is quicker (on Zen 5, with either width of vector).
+UNROLLED_VECTORS = 2.5
+
 # Under `--nan omit`, one thread searches a block for NaN if that may spare each thread this long for a voxel.
 NAN_SEARCH_NANOSECONDS = 1
 

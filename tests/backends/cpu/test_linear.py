@@ -33,7 +33,9 @@ CASES = {
         ("uint8", dense(1, 4, 2), {"dtype": "int8"}),
         ("int16", dense(5, 5, 5), {"correlate": True}),
         ("float32", dense(7, 7, 7), {}),
-        ("uint16", dense(1, 13, 12), {}),
+        ("uint16", dense(1, 37, 9), {}),  # two bands that are alike, and a shorter one
+        ("float32", dense(3, 4, 3) * (np.arange(3) > 0)[:, None, None], {}),
+        ("float32", dense(3, 64, 8) * (np.arange(64) // 16 != 2)[:, None], {"method": "direct"}),
         ("float32", dense(6, 5, 5, filled=0.4), {}),
         ("float64", "laplace", {"dtype": "float32"}),
         ("float32", average(2, 3, 3), {"nan": "omit"}),

@@ -1,15 +1,20 @@
 """The passes of a linear filter, in the order of arithmetic that `stages.Pass` lays down."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from typing import TypeVar
 
 import numpy as np
 
 from gpufilt.backends.cpu.compiler.code import Routine, Value, Variable
 from gpufilt.backends.cpu.compiler.numbers import plain_nan
-from gpufilt.backends.cpu.compiler.task import FinalStep, Pattern, RegisterBlock
+from gpufilt.backends.cpu.compiler.task import FinalStep, RegisterBlock
+from gpufilt.backends.cpu.linear.repeats import Repeats, UnrolledMask
 from gpufilt.backends.cpu.tiles.programs import unroll
 from gpufilt.backends.cpu.tiles.sweep import Result, sweep
 from gpufilt.stencils.graph import Graph
+
+_Part = TypeVar("_Part")
 
 
 def add_tap(chain: Value, weight: Value, voxel: Value) -> Value:
@@ -54,54 +59,49 @@ def short_lines(
     unroll(code, formula, window, {"tap": add_tap}, block, final, finish_sum, work)
 
 
-def unrolled(
-    code: Routine,
-    block: RegisterBlock,
-    final: FinalStep,
-    work: np.dtype,
-    pattern: Pattern,
-    group_rows: int | None,
-) -> None:
-    """A small dense mask, whose weights are the `table`. Each voxel loaded serves every row of the block.
+def _in_turn(code: Routine, parts: Repeats[_Part]) -> Iterator[tuple[Value, _Part]]:
+    """Each part with its index. For one that repeats, what the caller then writes is a loop's body."""
+    start = 0
+    for count, part in parts:
+        with code.loop(start, start + count) if count > 1 else nullcontext(code.constant(start)) as index:
+            yield index, part
+        start += count
 
-    A group is `group_rows` rows of one plane, or else the whole mask.
-    """
-    used = pattern.array()
-    depth, height, width = used.shape
+
+def unrolled(
+    code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, mask: UnrolledMask
+) -> None:
+    """A dense mask, whose weights are the `table`. Each voxel loaded serves every row of the block."""
+    row_bytes = mask.width * work.itemsize
+
+    def add_rows(chains: list[Value], line: Value, weights: Value, used: np.ndarray) -> list[Value]:
+        for source_row in range(len(used) + block.rows - 1):
+            for dx in range(mask.width):
+                voxel = (line + dx * work.itemsize).load(work, block.lanes)
+                for row in range(block.rows):
+                    if 0 <= (dy := source_row - row) < len(used) and used[dy, dx]:
+                        weight = (weights + (dy * row_bytes + dx * work.itemsize)).load(work)
+                        chains[row] = voxel.fma(weight, chains[row])
+            line += code.pitch
+            # Kept from one row to the next, the weights would push the sums out of registers.
+            code.forget_memory()
+        return chains
 
     def body(y: Value, x: Value) -> list[Result]:
         corner = y * code.pitch + x * work.itemsize
         zero = code.constant(0, work, block.lanes)
         totals = [Variable(zero) for _ in range(block.rows)]
-
-        def add_rows(chains: list[Value], z: Value, plane: np.ndarray, rows: range) -> list[Value]:
-            weights = code.table + z * (height * width * work.itemsize)
-            line = code.planes.item(z) + corner + code.pitch * rows.start
-            for source_row in range(rows.start, rows.stop + block.rows - 1):
-                for dx in range(width):
-                    voxel = (line + dx * work.itemsize).load(work, block.lanes)
-                    for row in range(block.rows):
-                        if (dy := source_row - row) in rows and plane[dy, dx]:
-                            weight = (weights + (dy * width + dx) * work.itemsize).load(work)
-                            chains[row] = voxel.fma(weight, chains[row])
-                line += code.pitch
-                # Kept from one row to the next, the weights would push the sums out of registers.
-                code.forget_memory()
-            return chains
-
-        def add_plane(z: Value, plane: np.ndarray) -> None:
-            for top in range(0, height, group_rows or height):
-                rows = range(top, min(top + (group_rows or height), height))
-                chains = add_rows([zero if group_rows else each.value for each in totals], z, plane, rows)
+        for z, bands in _in_turn(code, mask.planes):
+            for band, pattern in _in_turn(code, bands):
+                top = band * mask.band_rows
+                chains = add_rows(
+                    [zero if mask.grouped else total.value for total in totals],
+                    code.planes.item(z) + corner + code.pitch * top,
+                    code.table + (z * mask.height + top) * row_bytes,
+                    pattern.array(),
+                )
                 for total, chain in zip(totals, chains, strict=True):
-                    total.value = total.value + chain if group_rows else chain
-
-        if (used == used[0]).all():
-            with code.loop(0, depth) as z:
-                add_plane(z, used[0])
-        else:
-            for index, plane in enumerate(used):
-                add_plane(code.constant(index), plane)
+                    total.value = total.value + chain if mask.grouped else chain
         return [Result(total.value) for total in totals]
 
     sweep(code, block, final, body, finish_sum)

@@ -7,7 +7,8 @@ import numpy as np
 from gpufilt.backends.cpu import crossovers
 from gpufilt.backends.cpu.compiler.native import CpuKernel, Skeleton
 from gpufilt.backends.cpu.compiler.processor import host_processor
-from gpufilt.backends.cpu.compiler.task import CACHE_LINE, FinalStep, Pattern, RegisterBlock, Runs
+from gpufilt.backends.cpu.compiler.task import CACHE_LINE, FinalStep, RegisterBlock, Runs
+from gpufilt.backends.cpu.linear.repeats import UnrolledMask
 from gpufilt.backends.cpu.tiles.methods import Fields, Method, Ring, ScratchLayout, bits_of, row_pitch
 from gpufilt.stencils.stages import Linear, Pass
 from gpufilt.stencils.types import FLOAT64, Triple
@@ -86,9 +87,9 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
 
     if not lines and not stage.centred and _unrolls(first):
         block = RegisterBlock(1, 4, 2 * lanes)
-        group_rows = first.group[1] if first.group_count > 1 else None
-        structure = block, final, work, Pattern.of(first.weights), group_rows
-        kernels["finish"] = CpuKernel("linear.correlate:unrolled", structure)
+        kernels["finish"] = CpuKernel(
+            "linear.correlate:unrolled", (block, final, work, UnrolledMask.of(first))
+        )
         share = 0.5 * _NANOSECONDS_TO_COPY / nanoseconds
         constants["table"] = first.weights
         return Ring(stage, voxel, work, block, final, kernels, constants, nanoseconds, (share,) * 3)
@@ -127,12 +128,11 @@ def _lines(stage: Linear) -> list[np.ndarray]:
 
 
 def _unrolls(dense: Pass) -> bool:
-    used = dense.weights != 0
-    # Planes with one pattern of zeros share their code.
-    written_out = used[0] if (used == used[0]).all() else used
     by_rows = dense.group_count == 1 or (dense.group[0] == 1 and dense.group[2] == dense.window[2])
-    taps = max(int(np.count_nonzero(written_out)), written_out.size / 4)
-    return taps <= crossovers.UNROLLED_TAPS and by_rows and not dense.wide_total and dense.window[1] > 1
+    if not by_rows or dense.wide_total or dense.window[1] == 1:
+        return False
+    is_narrow = _mean_run(dense, 2) < crossovers.UNROLLED_VECTORS * _lanes(dense)
+    return is_narrow and UnrolledMask.of(dense).written_taps <= crossovers.UNROLLED_TAPS
 
 
 def _run_axis(one: Pass, stage: Linear) -> int | None:
@@ -140,11 +140,17 @@ def _run_axis(one: Pass, stage: Linear) -> int | None:
     if one.weights.dtype.kind != "f" or stage.centred:
         return None
     axis = one.window.index(one.weights.size) if one.weights.size in one.window else 2
+    least = crossovers.SHARED_LOAD_VECTORS * _lanes(one) if axis == 2 else 4
+    return axis if _mean_run(one, axis) >= least else None
+
+
+def _mean_run(one: Pass, axis: int) -> float:
     used = one.weights != 0
-    runs = np.count_nonzero(np.diff(used, axis=axis, prepend=False) & used)
-    lanes = host_processor().vector_bytes // one.weights.itemsize
-    least = crossovers.SHARED_LOAD_VECTORS * lanes if axis == 2 else 4
-    return axis if used.sum() >= least * runs > 0 else None
+    return used.sum() / max(1, np.count_nonzero(np.diff(used, axis=axis, prepend=False) & used))
+
+
+def _lanes(one: Pass) -> int:
+    return host_processor().vector_bytes // one.weights.itemsize
 
 
 def _run_table(one: Pass, axis: int | None, pitch: int) -> np.ndarray:
