@@ -66,6 +66,13 @@ def test_each_kind_of_fft_on_ordinary_voxels(backend):
 
 
 @anywhere
+@pytest.mark.parametrize(("planes", "depth"), [(75, 6), (3, 65)])
+def test_each_kind_of_fft_on_more_planes_than_a_thread_block_sums_at_once(backend, planes, depth):
+    rng = np.random.default_rng(6)
+    check(backend, 100 + rng.random((planes, 2, 3), np.float32), rng.random((depth, 2, 2)))
+
+
+@anywhere
 def test_each_kind_of_fft_on_voxels_that_would_spread(backend):
     image = scene(backend)
     image[:, 10:] = 0
@@ -83,7 +90,7 @@ def test_any_window_and_border(backend, window, mode):
 
 
 @on_hardware
-@pytest.mark.parametrize("depth", [2, 13, 96, 97])
+@pytest.mark.parametrize("depth", [2, 13, 64, 65, 96, 97])
 @pytest.mark.parametrize("spot", [100, 60_000])
 def test_deep_volumes_and_masks(backend, depth, spot):
     rng = np.random.default_rng(4)

@@ -63,7 +63,6 @@ def test_kernel_compiles_and_keeps_its_arrays_in_registers(name, variant, gpu):
     [
         fft.Gather("float32", "float32"),
         fft.Gather("float32", "float64", selects=True),
-        fft.SumPlanes("float64", registers=128),
         fft.Scatter("float32", "float32"),
         fft.Inspect("uint16", "float32"),
     ],
@@ -74,6 +73,15 @@ def test_all_threads_around_the_fft_meet_at_one_barrier(spec):
     from gpufilt.backends.cuda import compiler
 
     assert compiler.compile_ptx(spec, HOPPER.capability).count("bar.sync") == 1
+
+
+@pytest.mark.parametrize("work", ["float32", "float64"])
+def test_sums_of_planes_have_two_barriers_and_stay_in_registers(work):
+    from gpufilt.backends.cuda import compiler
+
+    ptx = compiler.compile_ptx(fft.SumPlanes.suiting(work, 31), HOPPER.capability)
+    assert ptx.count("bar.sync") == 2
+    assert re.search(r"\b0 stack", compiler.assemble(ptx, HOPPER.capability)[1])
 
 
 @pytest.mark.parametrize("name", FORMULAS)

@@ -98,10 +98,9 @@ class _Batches:
         ]
         self._input = self._kernel_input(self._source, starts, stage.mode, stage.cval)
         self._counts, shape = grid_shape(self._target.shape, self._steps), self._target.shape
-        self._sums = self._mosaic(self._counts, shape)
-        self._windows = self._mosaic(
-            self._counts, [size + side - 1 for size, side in zip(shape, stage.window, strict=True)]
-        )
+        self._sums = self._mosaic(self._counts, shape, self._block.made_depth)
+        around = [size + side - 1 for size, side in zip(shape, stage.window, strict=True)]
+        self._windows = self._mosaic(self._counts, around, self._lengths[0])
 
     def transform(self) -> tuple[Extremes, float, float]:
         sums, work = self._loaded.sums, self._work
@@ -145,9 +144,7 @@ class _Batches:
         if self._masks.get(work) != weights:
             array = DeviceView.contiguous(self._loaded.weights.address, stage.window, stage.compute)
             source = self._kernel_input(array, (0, 0, 0), "nearest", 0)
-            alone = self._mosaic((1, 1, 1), stage.window)._replace(
-                rows=mask_depth * height, length_z=mask_depth, step_z=mask_depth
-            )
+            alone = self._mosaic((1, 1, 1), stage.window, mask_depth)._replace(step_z=mask_depth)
             self._launch(
                 specs.Gather(stage.compute.name, work.name, selects=True), 0, *source, mask, *weights, *alone
             )
@@ -191,9 +188,9 @@ class _Batches:
         )
         return array.address, *indices, *array.strides, cval
 
-    def _mosaic(self, counts: Shape, box: Sequence[int]) -> Mosaic:
-        rows = pairs(counts) * math.prod(self._lengths[:2])
-        return Mosaic._make((rows, *self._lengths, *counts[1:], *self._steps, *box))
+    def _mosaic(self, counts: Shape, box: Sequence[int], planes: int) -> Mosaic:
+        rows = pairs(counts) * planes * self._lengths[1]
+        return Mosaic._make((rows, planes, *self._lengths, *counts[1:], *self._steps, *box))
 
     def _allocate(self, size: int) -> int:
         address = self._loader.device.allocate(size, self._stream)

@@ -11,8 +11,8 @@ import numpy as np
 
 from gpufilt.backends.cuda.compiler import cuda, device_function
 from gpufilt.backends.cuda.fft import specs
-from gpufilt.backends.cuda.fft.specs import FINDINGS, ROWS, RUN, TAPS, WARP, Mosaic
-from gpufilt.backends.cuda.kernels.primitives import advance, fma, prefetch, split
+from gpufilt.backends.cuda.fft.specs import FINDINGS, ROWS, WARP, Mosaic
+from gpufilt.backends.cuda.kernels.primitives import advance, split
 from gpufilt.backends.cuda.kernels.voxels import read
 from gpufilt.backends.cuda.linear.specs import Sums
 from gpufilt.backends.cuda.linear.sums import loader
@@ -27,14 +27,17 @@ _STRIDE = WARP // 2  # between a thread's voxels
 
 
 @device_function
-def _place(mosaic: Mosaic, row: int) -> tuple[int, int, int, bool]:
-    """Where in the box this thread's part of a row begins, and whether it has sums that are wanted."""
+def _place(mosaic: Mosaic, row: int) -> tuple[int, int, int, int, bool]:
+    """Where this thread's part of a row begins, in the arrays and in the box, and whether it has sums."""
     plane, y = split(row, mosaic.length_y)
-    pair, z = split(plane, mosaic.length_z)
+    pair, z = split(plane, mosaic.planes)
+    first = 2 * ((pair * mosaic.length_z + z) * mosaic.length_y + y) * mosaic.length_x + (
+        cuda.threadIdx.x & 1
+    )
     line, across = split(2 * pair + (cuda.threadIdx.x & 1), mosaic.across)
     deep, down = split(line, mosaic.down)
     has_sums = z < mosaic.step_z and y < mosaic.step_y
-    return deep * mosaic.step_z + z, down * mosaic.step_y + y, across * mosaic.step_x, has_sums
+    return first, deep * mosaic.step_z + z, down * mosaic.step_y + y, across * mosaic.step_x, has_sums
 
 
 @device_function
@@ -66,13 +69,13 @@ def build_gather(spec: specs.Gather) -> Callable[..., None]:
         above, below, finite, has_nan = work(0), work(0), work(0), False
         voxels = cuda.local.array(_LOADS, work)
         for row in range(cuda.blockIdx.x * ROWS + cuda.threadIdx.y, mosaic.rows, cuda.gridDim.x * ROWS):
-            z, y, left, _ = _place(mosaic, row)
+            first, z, y, left, _ = _place(mosaic, row)
             in_box = z < mosaic.depth and y < mosaic.height
             stop = np.int32(min(mosaic.length_x, mosaic.width - left) if in_box else 0)
             plane, line = source.z_index[z if in_box else 0], source.y_index[y if in_box else 0]
             start = advance(source.data, max(plane, 0) * source.z_stride + max(line, 0) * source.y_stride)
             columns, last = advance(source.x_index, left), np.int32(stop - 1 if stop > 0 else 0)
-            out = advance(blocks, 2 * row * mosaic.length_x + (cuda.threadIdx.x & 1))
+            out = advance(blocks, first)
             for run in range(cuda.threadIdx.x >> 1, mosaic.length_x, _STRIDE * _LOADS):
                 # Every load is of some voxel, wanted or not, so that none waits for a branch.
                 for i in range(_LOADS):
@@ -119,67 +122,6 @@ def build_multiply(spec: specs.Multiply) -> Callable[..., None]:
     return multiply
 
 
-def build_sum_planes(spec: specs.SumPlanes) -> Callable[..., None]:
-    work, (_, load, store) = np.dtype(spec.work).type, movers(2, spec.work)
-    held = RUN + TAPS - 1
-
-    @device_function
-    def take(source: Any, unread: int, stride: int, values: Any, i: int) -> tuple[Any, Any]:
-        """The next plane's number, or 0 past the end of the stack."""
-        values[i, 0] = values[i, 1] = 0
-        if unread > 0:
-            values[i, 0], values[i, 1] = load(source)
-        return advance(source, stride), np.int32(unread - 1)
-
-    def sum_planes(spectra: Any, mask: Any, size: int, count: int, depth: int, taps: int, gain: Any) -> None:
-        """Correlates `count` stacks of `depth` spectra along Z, in place. `size` is that of one spectrum.
-
-        The last planes, whose windows would pass the end, become 0. The mask has zeros up to whole `TAPS`.
-        A thread keeps to one frequency. The warps take neighbouring runs, which overlap in the cache.
-        """
-        part, stack = split(cuda.blockIdx.x, count)
-        place, stride = min(part * WARP + cuda.threadIdx.x, size - 1), np.int32(2 * size)
-        first, weights = (
-            advance(spectra, np.int64(stack) * stride * depth + 2 * place),
-            advance(mask, 2 * place),
-        )
-        values, factors = cuda.local.array((held, 2), work), cuda.local.array((TAPS, 2), work)
-        sums, pair = cuda.local.array((RUN, 2), work), cuda.local.array(2, work)
-        for top in range(0, depth, ROWS * RUN):
-            z = np.int32(top + cuda.threadIdx.y * RUN)
-            own, left = advance(first, np.int64(z) * stride), np.int32(depth - z)
-            source, weight, unread = own, weights, left
-            for i in range(RUN):
-                sums[i, 0] = sums[i, 1] = 0
-            for i in range(TAPS, held):
-                source, unread = take(source, unread, stride, values, i)
-            for i in range(ROWS * RUN, ROWS * RUN + RUN):  # the next run, while this one is summed
-                if i + taps <= left:
-                    prefetch(advance(own, np.int32((i + taps - 1) * stride)))
-            for _ in range(0, taps if taps <= left else 0, TAPS):
-                for i in range(RUN - 1):
-                    values[i, 0], values[i, 1] = values[TAPS + i, 0], values[TAPS + i, 1]
-                for j in range(TAPS):
-                    factors[j, 0], factors[j, 1] = load(weight)
-                    weight = advance(weight, stride)
-                    source, unread = take(source, unread, stride, values, RUN - 1 + j)
-                for i in range(RUN):
-                    real = imaginary = work(0)  # short sums first, so that rounding does not pile up
-                    for j in range(TAPS):
-                        a, b, c, d = values[i + j, 0], values[i + j, 1], factors[j, 0], factors[j, 1]
-                        real, imaginary = fma(a, c, fma(b, d, real)), fma(b, c, fma(-a, d, imaginary))
-                    sums[i, 0], sums[i, 1] = fma(real, gain, sums[i, 0]), fma(imaginary, gain, sums[i, 1])
-            cuda.syncthreads()  # the other warps have read the planes that this one replaces
-            for i in range(RUN):
-                is_whole = i + taps <= left
-                pair[0], pair[1] = sums[i, 0] if is_whole else work(0), sums[i, 1] if is_whole else work(0)
-                if i < left:
-                    store(own, pair)
-                own = advance(own, stride)
-
-    return sum_planes
-
-
 def build_scatter(spec: specs.Scatter) -> Callable[..., None]:
     work = np.dtype(spec.work).type
     infinity, adds = work(np.inf), spec.adds
@@ -190,10 +132,10 @@ def build_scatter(spec: specs.Scatter) -> Callable[..., None]:
         smallest, largest = infinity, work(0)
         sums, earlier = cuda.local.array(_LOADS, work), cuda.local.array(_LOADS, work)
         for row in range(cuda.blockIdx.x * ROWS + cuda.threadIdx.y, mosaic.rows, cuda.gridDim.x * ROWS):
-            z, y, left, has_sums = _place(mosaic, row)
+            first, z, y, left, has_sums = _place(mosaic, row)
             in_box = has_sums and z < mosaic.depth and y < mosaic.height
             stop = np.int32(min(mosaic.step_x, mosaic.width - left) if in_box else 0)
-            start = advance(blocks, 2 * row * mosaic.length_x + (cuda.threadIdx.x & 1))
+            start = advance(blocks, first)
             out = advance(target.data, z * target.z_stride + y * target.y_stride + left * target.x_stride)
             for run in range(cuda.threadIdx.x >> 1, mosaic.length_x, _STRIDE * _LOADS):
                 for i in range(_LOADS):
@@ -222,7 +164,7 @@ def build_inspect(spec: specs.Inspect) -> Callable[..., None]:
         sum_level, voxel_level = levels
         lacks = False
         for row in range(cuda.blockIdx.x * ROWS + cuda.threadIdx.y, mosaic.rows, cuda.gridDim.x * ROWS):
-            z, y, left, has_sums = _place(mosaic, row)
+            _, z, y, left, has_sums = _place(mosaic, row)
             if lacks or not (has_sums and z < mosaic.depth and y < mosaic.height):
                 continue
             for x in range(left + (cuda.threadIdx.x >> 1), min(left + mosaic.step_x, mosaic.width), _STRIDE):

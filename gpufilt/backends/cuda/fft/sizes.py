@@ -11,7 +11,7 @@ from gpufilt.backends.fourier.lengths import block_lengths, even_sides
 from gpufilt.stencils.regions import Shape, grid_shape, tile_count
 from gpufilt.stencils.types import Triple
 
-_BLOCK_VOXELS = 1 << 25  # unless the window needs more
+_BLOCK_VOXELS = 1 << 26  # unless the window needs more
 _BATCH_VOXELS = 1 << 27
 _WAIT_VOXELS = 6_000_000  # as many are filtered in the time that a batch waits for its findings
 _SUMMED_DEPTHS = range(2, 97)
@@ -35,6 +35,11 @@ class BlockShape(NamedTuple):
     def mask_depth(self) -> int:
         """The planes of the mask's spectrum."""
         return round_up(self.window[0], TAPS) if self.sums_planes else self.lengths[0]
+
+    @property
+    def made_depth(self) -> int:
+        """The planes that are transformed back."""
+        return self.steps[0] if self.sums_planes else self.lengths[0]
 
     @property
     def steps(self) -> Shape:
@@ -66,7 +71,10 @@ def _cost(window: Triple, lengths: Triple, count: int) -> tuple[int, float]:
     """Roughly, passes through memory."""
     block = BlockShape(window, lengths)
     depth, height, width = block.transformed
-    slowness = 1 + 0.04 * sum(length.bit_count() > 1 for length in block.transformed)
+    uneven = [length for length in block.transformed if length.bit_count() > 1]
+    slowness = 1 + sum(0.04 if length % 25 == 0 or length % 7 == 0 else 0.01 for length in uneven)
+    # Across the rows, cuFFT keeps up with the memory only on short lengths and on powers of 2.
+    slowness += sum(0.08 * (side > 384) + 0.17 * (side > 576) for side in (depth, height) if side in uneven)
     slowness += 0.25 * ((depth > 1024) + (height > 1024) + (width > 2048)) + 16 / width
     planes = lengths[0] * (count + count % 2) + block.mask_depth
     return max(math.prod(lengths), _BLOCK_VOXELS), planes * height * width * slowness

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gpufilt.backends.cuda.specs import Pointer, Spec, strided
+from gpufilt.backends.cuda.specs import VECTOR_BYTES, Pointer, Spec, round_up, strided
 from gpufilt.backends.cuda.windows.specs import KernelInput
 
-WARP, ROWS = 32, 8  # a thread block has a warp for each of so many rows
+WARP, ROWS = 32, 8  # a thread block has so many rows of threads, most often a warp each
 REGISTERS = 64
 RUN, TAPS = 8, 4  # a thread of `SumPlanes` makes so many planes at once, from so many of the mask's
 FINDINGS = 4  # the maxima that each thread block reports
@@ -20,6 +20,7 @@ class Mosaic(NamedTuple):
     """
 
     rows: Any  # of all arrays
+    planes: Any  # of each array, which hold those rows
     length_z: Any
     length_y: Any
     length_x: Any
@@ -71,9 +72,27 @@ class Multiply(_Streaming):
 
 @dataclass(frozen=True)
 class SumPlanes(Spec):
-    builder = "fft.kernels:build_sum_planes"
+    builder = "fft.planes:build_sum_planes"
 
     work: str
+    lanes: int  # threads side by side in a plane
+    registers: int = field(default=128, kw_only=True)
+
+    @classmethod
+    def suiting(cls, work: str, taps: int) -> "SumPlanes":
+        wide = cls(work, 16)
+        return wide if wide.bytes_needed(taps) <= wide.shared_bytes else cls(work, 8)
+
+    @property
+    def threads(self) -> int:
+        return self.lanes * ROWS
+
+    @property
+    def shared_bytes(self) -> int:
+        return 48 << 10  # the most that every GPU allows. A launch asks only for what it needs
+
+    def bytes_needed(self, taps: int) -> int:
+        return (ROWS * RUN + 2 * round_up(taps, TAPS)) * self.lanes * VECTOR_BYTES
 
     def argument_types(self) -> tuple[Any, ...]:
         return Pointer(self.work), Pointer(self.work), "int32", "int32", "int32", "int32", self.work

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from gpufilt.backends.cuda.fft import cufft
-from gpufilt.backends.cuda.fft.specs import ROWS, WARP, Multiply, SumPlanes
+from gpufilt.backends.cuda.fft.specs import ROWS, Multiply, SumPlanes
 from gpufilt.backends.cuda.loading import Loader
+from gpufilt.backends.cuda.specs import VECTOR_BYTES
 from gpufilt.backends.fourier.lengths import spectrum_shape
 from gpufilt.stencils.types import Triple
 
@@ -21,7 +22,7 @@ class Spectra:
         self._forward, self._back = f"{own}2{complex_}", f"{complex_}2{own}"
         self._size = math.prod(spectrum_shape(lengths) if is_real else lengths)
         self.spectrum_bytes = 2 * self._size * dtype.itemsize
-        self._spec, self._registers = Multiply(dtype.name), 16 * dtype.itemsize
+        self._spec = Multiply(dtype.name)
         self._multiply = loader.kernel(self._spec)
 
     def forward(self, stream: int, arrays: int, spectra: int, count: int = 1) -> None:
@@ -48,11 +49,11 @@ class Spectra:
         Direct sums along Z take one pass through memory, where a transform there and back takes three.
         """
         self.forward(stream, stacks, stacks, count * depth)
-        kernel = self._loader.kernel(SumPlanes(self._spec.work, registers=self._registers))
-        arguments = stacks, mask, self._size, count, depth, taps, 1 / self._size
-        self._loader.launch(
-            kernel, (-(-self._size // WARP) * count, 1, 1), (WARP, ROWS, 1), arguments, stream
-        )
+        spec, vectors = SumPlanes.suiting(self._spec.work, taps), self.spectrum_bytes // VECTOR_BYTES
+        kernel = self._loader.kernel(spec)._replace(shared_bytes=spec.bytes_needed(taps))
+        arguments = stacks, mask, vectors, count, depth, taps, 1 / self._size
+        grid = -(-vectors // spec.lanes) * count, 1, 1
+        self._loader.launch(kernel, grid, (spec.lanes, ROWS, 1), arguments, stream)
         for stack in range(stacks, stacks + count * depth * self.spectrum_bytes, depth * self.spectrum_bytes):
             self._backward(stream, stack, stack, depth - taps + 1)
 
