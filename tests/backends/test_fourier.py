@@ -174,6 +174,21 @@ def test_deconvolution_follows_its_definition(backend, window, dtype, mode):
 
 
 @on_hardware
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        ((1, 20, 30), (1, 163, 2)),  # too tall to be summed directly
+        ((9, 4, 6), (162, 1, 3)),
+        ((1, 30, 2), (1, 4, 1)),  # too narrow
+        ((1, 1, 40), (1, 1, 5)),
+        ((1, 2051, 126), (1, 4, 3)),  # in slices, of which the last is too narrow
+    ],
+)
+def test_deconvolution_at_extreme_shapes(backend, shape, window):
+    check_deconvolution(backend, shape, window, "float32", "reflect", 2)
+
+
+@on_hardware
 @pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf, 3e38])
 def test_deconvolution_refuses_what_is_not_finite(backend, odd):
     image = np.ones((3, 20, 30), np.float32)

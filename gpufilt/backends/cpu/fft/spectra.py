@@ -7,19 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gpufilt.backends.cpu.compiler.native import Loaded
-from gpufilt.backends.cpu.compiler.task import CACHE_LINE
-from gpufilt.backends.cpu.crossovers import SPECTRUM_PAIRS, SPECTRUM_TAPS
-from gpufilt.backends.cpu.workers import Workers
+from gpufilt.backends.cpu.fft.lines import LineSums, suits_line_sums
 from gpufilt.backends.fourier.lengths import spectrum_shape
 from gpufilt.backends.fourier.sums import Extremes, FourierSums, Reading, Term
 from gpufilt.stencils.types import FLOAT64, Triple
 
 Reader = Callable[[np.ndarray], None]
 """Fills an array with a block's voxels."""
-
-Routines = dict[np.dtype, Loaded]
-"""That of `routine.py`, in each type that is transformed."""
 
 
 @functools.cache
@@ -36,15 +30,12 @@ class Correlator:
     row. Of SciPy's real transforms only `fftpack`'s work in place. They leave out the imaginary parts of the
     first and last frequency, which the spare numbers stand for, so the room is then a complex array. Its
     first column is the true one times i, which no linear step minds.
-
-    SciPy is slowest along the outermost axis. Under a mask that is short enough, that one is summed directly.
     """
 
-    def __init__(self, sums: FourierSums, routines: Routines, workers: Workers, lengths: Triple) -> None:
-        self.sums, self._routines, self._workers, self._lengths = sums, routines, workers, lengths
+    def __init__(self, sums: FourierSums, line_sums: LineSums, lengths: Triple) -> None:
+        self.sums, self._line_sums, self._lengths = sums, line_sums, lengths
         self._outer = outer = 0 if lengths[0] > 1 else 1
-        fills_a_vector = 8 * math.prod(spectrum_shape(lengths)[outer + 1 :]) >= CACHE_LINE
-        self._is_short = sums.stage.window[outer] <= SPECTRUM_TAPS and fills_a_vector
+        self._is_short = suits_line_sums(sums.stage.window[outer], spectrum_shape(lengths)[outer + 1 :])
         self._spectrum = functools.lru_cache(3)(self._mask_spectrum)
 
     def correlate(self, shape: Triple, read: Reader) -> np.ndarray:
@@ -75,19 +66,11 @@ class Correlator:
         spectrum = fft().fftn(room.view(np.result_type(room, np.complex64)), axes=axes, overwrite_x=True)
         mask = self._spectrum(weights, (*axes, 2), spectrum.dtype)
         if is_direct:
-            spectrum = self._summed_directly(spectrum, mask)
+            spectrum = self._line_sums.correlate(spectrum, mask, self._outer)
         else:
             spectrum *= mask
         rows = fft().ifftn(spectrum, axes=axes, overwrite_x=True).view(room.dtype)[..., 1:-1]
         return scipy.fftpack.irfft(rows, overwrite_x=True)
-
-    def _summed_directly(self, spectrum: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        outer, routine = self._outer, self._routines[spectrum.real.dtype]
-        lines, taps = spectrum.shape[outer], mask.shape[outer]
-        count = lines - taps + 1
-        scratch = self._workers.scratch(3 * ((taps + lines) // 2 + 1 + SPECTRUM_PAIRS) * CACHE_LINE)
-        routine.call(scratch, mask, spectrum, spectrum.strides[outer], 0, 0, count, taps)
-        return spectrum[(slice(None),) * outer + (slice(count + count % 2),)]
 
     def _mask_spectrum(self, weights: Reading, axes: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         spectrum = fft().rfftn(_seen(self.sums.weights, weights), self._lengths[axes[0] :], axes)

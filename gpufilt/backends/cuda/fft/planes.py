@@ -49,7 +49,7 @@ def build_sum_planes(spec: specs.SumPlanes) -> Callable[..., None]:
             source = advance(source, stride)
 
     @device_function
-    def onward(cell: int, ring_size: int) -> int:
+    def onward(cell: Any, ring_size: Any) -> Any:
         after = np.int32(cell + TAPS * pitch)
         return np.int32(after - ring_size) if after >= ring_size else after
 
