@@ -102,16 +102,17 @@ def write_output(
 
     if journal and journal.cut:  # the same blocks as before, so that each is finished or not
         block, grain = journal.cut
-        passes.prepare(pipeline, wanted, {block: output.memory(of_output(grain))})
+        lanes = passes.prepare(pipeline, wanted, {block: output.memory(of_output(grain))}).lanes
     else:
         grains = {of_input(grain): output.memory(grain) for grain in output.grains}
-        block, grain, *_ = passes.prepare(pipeline, wanted, grains, output.ordered)
+        block, grain, lanes, *_ = passes.prepare(pipeline, wanted, grains, output.ordered)
 
     with passes.listener.undisturbed(), ExitStack() as outputs:
         if journal:
             outputs.enter_context(journal.kept(block, grain))
         with timing(writing := Outcome(), "write"):
             sink = outputs.enter_context(output.open(of_output(grain)))
+        sink.lanes = lanes
         taps = [Tap(functools.partial(_store, sink, wanted, kept), sink.acknowledge), *taps]
 
         def accept(done: Done) -> None:

@@ -20,7 +20,7 @@ from gpufilt.stencils.regions import Region
 
 _MANY_THREADS = 12
 _LARGE_BLOCK_BYTES = 4 * BLOCK_BYTES
-_MOST_LANES = 8  # beyond which they only queue for the GIL
+_MOST_LANES = 16  # beyond which they only queue for the GIL
 
 
 class LocalRunner(Runner):
@@ -73,8 +73,8 @@ class LocalRunner(Runner):
         # One block is being read, one written, and one or two filtered.
         lanes = 2 + min(2, self._backend.concurrency)
         # Codecs and statistics do better with more blocks than with more threads on each.
-        spare = min(_MOST_LANES, self._threads // 2) - lanes
-        return Planner(work, self._backend, lanes, spare_lanes=spare)
+        most = min(_MOST_LANES, self._threads) // (2 if is_plain or work.ordered else 1)
+        return Planner(work, self._backend, lanes, spare_lanes=max(0, most - lanes))
 
     def start(self, sweep: Sweep, route: Route) -> Iterator[Future[Done]]:
         filtering = threading.Semaphore(self._backend.concurrency)

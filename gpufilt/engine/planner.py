@@ -18,7 +18,7 @@ from gpufilt.formats.files.parallel import threads_each
 from gpufilt.stencils.regions import Shape, grid_shape, tile_count, with_halo
 
 DEFAULT_BUDGET = GIB
-_CLUSTER_LANE_BYTES = 256 * MIB  # what each task of a worker gets by default
+_LANE_BYTES = 256 * MIB  # by default, where there are many
 
 BLOCK_BYTES = 16 * MIB
 """Enough to hide the cost of a block. More only delays the first write, and takes longer to pin."""
@@ -83,7 +83,7 @@ class Planner:
         reasonable = self.memory(
             self._grown(best, best, None, 0, _BEARABLE, lambda block: True), best, fewest
         )
-        default = max(DEFAULT_BUDGET, reasonable, _CLUSTER_LANE_BYTES * self.lanes * bool(self.cluster_lanes))
+        default = max(DEFAULT_BUDGET, reasonable, _LANE_BYTES * (self.lanes + self.spare_lanes))
         wants_volumes = work.pipeline.iterations and not self.cluster_lanes
         budget = _budget(asked, min(least.values()), allowance if wants_volumes else default, allowance)
         grain = next(each for each in least if least[each] <= budget)

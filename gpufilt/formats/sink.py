@@ -70,6 +70,7 @@ class Sink:
     """An output under way. It takes each voxel once, in regions that are made of whole grains."""
 
     folder: Path | None = None  # if other processes can write it side by side
+    lanes = 1  # how many callers in this process write side by side
 
     def __init__(self, output: OutputPlan, store: WriteRegion) -> None:
         self._output, self._store = output, store

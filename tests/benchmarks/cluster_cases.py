@@ -178,7 +178,7 @@ def cases():
     if not (find_spec("zarr") and find_spec("distributed")):
         return
     table = "Zarr to Zarr"
-    depth = max(512, 64 * cpu_allowance())
+    depth = 256 * max(2, cpu_allowance())
     measure, goal = partial(one_process, depth), Target("TensorStore's copy", 0.9)
     yield Case(table, f"median 3, {depth}x1024x1024, no cluster", measure, (goal,))
     for count in 2, 4:

@@ -112,3 +112,12 @@ def test_spare_lanes_never_crowd_out_the_kept_chunks():
     tight, roomy = many.cut(630 * MIB, PLENTY), many.cut(GIB, PLENTY)
     assert 3 < tight.lanes < roomy.lanes == 8
     assert tight.cache == few.cut(None, PLENTY).cache
+
+
+def test_the_default_budget_grows_with_the_lanes_but_keeps_to_half_the_limit():
+    planner = planner_of(Median(), (2000, 2048, 2048), grain=CHUNKS, source_grain=CHUNKS)
+    planner = replace(planner, spare_lanes=13)
+    roomy, limited = planner.cut(None, PLENTY), planner.cut(None, 2 * GIB)
+    assert (roomy.lanes, roomy.tract) == (16, (2000, 2048, 2048))  # so each chunk is decoded once
+    assert planner.memory(*roomy[:3]) + roomy.cache <= 4 * GIB
+    assert planner.memory(*limited[:3]) + limited.cache <= GIB

@@ -20,8 +20,11 @@ def _helpers(process: int) -> ThreadPoolExecutor:
 
 
 def threads_each(threads: int, callers: int) -> int:
-    """For each of several callers that share the threads, and do other things about half of the time."""
-    return min(threads, -(-2 * threads // callers))
+    """For each of several callers that share the threads, and do other things about half of the time.
+
+    Once they are as many as the threads, helpers would only queue for the cores.
+    """
+    return min(threads, max(1, -(-2 * threads // callers) - 1))
 
 
 def run_tasks(tasks: Iterable[Task], threads: int, total_bytes: int) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 from gpufilt.errors import InputError, OutputError
 from gpufilt.formats.files.atomic import atomic_folder, replaced_members
 from gpufilt.formats.files.names import FILE_MANAGER_LITTER
+from gpufilt.formats.files.parallel import threads_each
 from gpufilt.formats.files.stored import reading
 from gpufilt.formats.image import ImageInfo, WriteOptions
 from gpufilt.formats.sink import OutputPlan, Receipt, Round, Sink, display_losses, lut_losses
@@ -134,7 +135,8 @@ class ZarrSink(Sink):
         return ZarrSink, (self._output, self.folder, self._levels)
 
     def _write_chunks(self, region: Region, voxels: np.ndarray) -> Ranges:
-        self._levels[0].write(region, voxels, self._output.threads)
+        share = threads_each(self._output.options.threads, self.lanes)
+        self._levels[0].write(region, voxels, min(share, self._output.threads))
         return self._levels[0].channel_ranges(region, voxels) if self._needs_ranges else {}
 
     def acknowledge(self, receipt: Receipt) -> None:
