@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shutil
 import tempfile
 import time
 from contextlib import chdir, contextmanager
@@ -109,6 +110,12 @@ def tensorstore_copy(like):
     return lambda: array_at(tempfile.mkdtemp(dir="."), metadata=metadata).write(array_at("in.zarr")).result()
 
 
+def remove_outputs():
+    """Or the disk would set the pace, once they outgrow the page cache."""
+    for folder in filter(Path.is_dir, Path().glob("tmp*/*")):
+        shutil.rmtree(folder)
+
+
 def one_process(depth):
     """Both contenders are in this process, so neither pays for a start."""
     from tests.cluster.stores import counted_decodings
@@ -121,9 +128,8 @@ def one_process(depth):
             decodings = count() * math.prod(CHUNKS) / voxels
         if find_spec("tensorstore"):
             contenders["TensorStore's copy"] = tensorstore_copy(output / "0")
-        return Result(
-            race(contenders), voxels, note=f"{decodings:.2f} decodings a chunk", met=decodings < 1.1
-        )
+        seconds = race(contenders, tidy=remove_outputs)
+        return Result(seconds, voxels, note=f"{decodings:.2f} decodings a chunk", met=decodings < 1.1)
 
 
 def cluster_decodings(count):

@@ -43,12 +43,15 @@ class Case:
     targets: tuple[Target, ...] = ()
 
 
-def race(contenders, check=None, *, wait=lambda: None, budget=0.5, least=3, most=25, burst=0.0):
+def race(
+    contenders, check=None, *, wait=lambda: None, tidy=lambda: None, budget=0.5, least=3, most=25, burst=0.0
+):
     """The median seconds of each callable in a dict, taking turns so that all meet the same noise.
 
     Each runs once untimed, and `check(name, output)` then compares its output. `wait` blocks until a
     device is idle. A contender drops out after `least` runs once it has used `budget` seconds. With `burst`,
     one timing is the mean of as many calls in a row as fill those seconds, which keeps a device busy.
+    `tidy` runs before each timing.
     """
     for name, run in contenders.items():
         output = run()
@@ -62,6 +65,7 @@ def race(contenders, check=None, *, wait=lambda: None, budget=0.5, least=3, most
         for name, run in contenders.items():
             if len(times[name]) < least or spent[name] < budget:
                 calls = max(1, int(burst / min(times[name], default=1)))
+                tidy()
                 start = time.perf_counter()
                 for _ in range(calls):
                     run()
