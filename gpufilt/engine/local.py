@@ -26,7 +26,7 @@ _MOST_LANES = 16  # beyond which they only queue for the GIL
 class LocalRunner(Runner):
     def __init__(self, open_backend: Callable[[], Backend], threads: int, memory: int | None) -> None:
         self._threads, self._memory, self._allowance = threads, memory, memory_allowance()
-        self._pool = ThreadPoolExecutor(2 * _MOST_LANES, "gpufilt_block")  # blocks, and what opens or loads
+        self._pool = ThreadPoolExecutor(_MOST_LANES, "gpufilt_block")  # it also opens and loads
         self._opening = self._pool.submit(open_backend)  # while the first input is opened
         self._under_way: set[Future[Done]] = set()
         self._buffers: list[np.ndarray] = []  # kept for the next input, since pinning takes time

@@ -63,7 +63,10 @@ class JobOptions(InputOptions):
         None, "N|ZxYxX", "The output tile of a GPU thread block. Default: tuned.", group=_RUNNING
     )
     memory: str | None = option(
-        None, "SIZE", "For image buffers, as in 256M. Default: 1G, or what the job needs.", group=_RUNNING
+        None,
+        "SIZE",
+        "For image buffers, as in 256M. Default: 1G to 4G by the threads, or what the job needs.",
+        group=_RUNNING,
     )
     threads: int | None = option(
         None, "N", "Default: the CPUs this process may use.", read=number, group=_RUNNING

@@ -1,6 +1,7 @@
 """Any region of any source: the right voxels, for no more reading and decoding than it needs."""
 
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from numpy.testing import assert_array_equal
 from gpufilt.errors import InputError
 from gpufilt.formats import ImageInfo, ReadOptions, open_source, voxels
 from gpufilt.formats.arranging import TransposedVoxels, joined_voxels, reshaped_voxels
+from gpufilt.formats.files.parallel import run_tasks
 from gpufilt.formats.files.stored import StoredFile
 from gpufilt.formats.inputs import Source
 from gpufilt.formats.voxels import ChunkedVoxels, GrainCache, RawVoxels, tile_at
@@ -144,6 +146,19 @@ def test_a_failure_reaches_the_thread_that_waits_and_is_not_kept():
     assert order == ["b", "a"]
     assert isinstance(first.exception(), InputError) and isinstance(second.exception(), InputError)
     assert cache.get("a", lambda: np.ones(1)) == 1
+
+
+def test_many_calls_in_a_row_reuse_the_same_few_threads():
+    """Memory would grow with each thread that has decoded."""
+    seen = set()
+
+    def task():
+        seen.add(threading.get_ident())
+        time.sleep(1e-5)
+
+    for _ in range(300):
+        run_tasks([task] * 6, 4, 1 << 30)
+    assert 1 < len(seen) <= 4
 
 
 def test_a_chunk_with_too_few_values_is_refused():

@@ -10,19 +10,29 @@ Task = Callable[[], object]
 
 BYTES_PER_THREAD = 1 << 18  # less work than this does not pay for waking a thread
 SMALLEST_SHARED_JOB = 1 << 13  # bytes; threads on smaller planes only fight for the interpreter
-_MOST_HELPERS = 256  # they are started only as needed
 
 
 @functools.cache
-def _helpers(process: int) -> ThreadPoolExecutor:
-    """They are kept, since a new thread is slow to start on busy cores. A forked process needs its own."""
-    return ThreadPoolExecutor(_MOST_HELPERS, "gpufilt-io")
+def _idle_helpers(process: int) -> list[ThreadPoolExecutor]:
+    """They are kept, since a new thread is slow to start on busy cores. A forked process needs its own.
+
+    Each is one thread. A common pool would lose count of its idle ones and start ever more, and malloc holds
+    back megabytes for each thread that has decoded.
+    """
+    return []
+
+
+def _borrow_helper() -> ThreadPoolExecutor:
+    try:
+        return _idle_helpers(os.getpid()).pop()
+    except IndexError:
+        return ThreadPoolExecutor(1, "gpufilt-io")
 
 
 def threads_each(threads: int, callers: int) -> int:
     """For each of several callers that share the threads, and do other things about half of the time.
 
-    Once they are as many as the threads, helpers would only queue for the cores.
+    It is just under twice an even share, so a caller for each thread gets no helper.
     """
     return min(threads, max(1, -(-2 * threads // callers) - 1))
 
@@ -44,13 +54,15 @@ def run_tasks(tasks: Iterable[Task], threads: int, total_bytes: int) -> None:
         except BaseException as failure:
             failures.append(failure)
 
-    helpers = []
+    helpers = [_borrow_helper() for _ in range(min(threads, total_bytes // BYTES_PER_THREAD) - 1)]
+    futures = []
     try:
-        for _ in range(min(threads, total_bytes // BYTES_PER_THREAD) - 1):
-            helpers.append(_helpers(os.getpid()).submit(work))
+        for helper in helpers:
+            futures.append(helper.submit(work))
         work()
     except BaseException as interruption:
         failures.append(interruption)
-    wait([helper for helper in helpers if not helper.cancel()])  # one that has not started has nothing to do
+    wait([future for future in futures if not future.cancel()])  # one that has not started has nothing to do
+    _idle_helpers(os.getpid()).extend(helpers)
     if failures:
         raise failures[0]

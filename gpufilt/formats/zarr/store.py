@@ -134,9 +134,12 @@ class ZarrSink(Sink):
     def __reduce__(self) -> tuple[object, ...]:
         return ZarrSink, (self._output, self.folder, self._levels)
 
+    @property
+    def _threads(self) -> int:
+        return min(self._output.threads, threads_each(self._output.options.threads, self.lanes))
+
     def _write_chunks(self, region: Region, voxels: np.ndarray) -> Ranges:
-        share = threads_each(self._output.options.threads, self.lanes)
-        self._levels[0].write(region, voxels, min(share, self._output.threads))
+        self._levels[0].write(region, voxels, self._threads)
         return self._levels[0].channel_ranges(region, voxels) if self._needs_ranges else {}
 
     def acknowledge(self, receipt: Receipt) -> None:
@@ -151,7 +154,7 @@ class ZarrSink(Sink):
             # The whole chunks that are made from about one block of the level before.
             counts = grid_shape(grid_shape(block, level.factors), level.chunks)
             block = tuple(count * side for count, side in zip(counts, level.chunks, strict=True))
-            reduce = partial(reduce_region, self._output.path, finer, level, threads=self._output.threads)
+            reduce = partial(reduce_region, self._output.path, finer, level, threads=self._threads)
             tasks = map(partial, itertools.repeat(reduce), tiles(whole(level.shape), block))
             rounds.append((tile_count(level.shape, block), tasks))
         return rounds

@@ -14,11 +14,11 @@ from gpufilt.stencils.regions import Shape
 
 def suits_line_sums(taps: int, line: Shape) -> bool:
     """A line is the part of a spectrum that follows that axis. It must fill a vector."""
-    return taps <= SPECTRUM_TAPS and 8 * math.prod(line) >= CACHE_LINE
+    return taps <= SPECTRUM_TAPS and np.dtype(np.complex64).itemsize * math.prod(line) >= CACHE_LINE
 
 
 class LineSums:
-    """Runs `routine.py`."""
+    """Holds the compiled sums of `routine.py`, in each type that is transformed."""
 
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
