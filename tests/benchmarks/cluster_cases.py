@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, contextmanager
 from functools import partial
 from importlib.util import find_spec
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+import gpufilt
 from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.backends.choice import survey
 from gpufilt.cli.commands import run
@@ -110,6 +112,32 @@ def tensorstore_copy(like):
     return lambda: array_at(tempfile.mkdtemp(dir="."), metadata=metadata).write(array_at("in.zarr")).result()
 
 
+def without_halos(like):
+    """A ceiling for the CPU: each chunk is decoded, filtered and stored alone, so its faces are wrong.
+
+    Beyond a copy it pays only for the median, and for zstd's being slower on a median's result.
+    """
+    import numcodecs
+
+    blosc = json.loads((like / "zarr.json").read_text())["codecs"][-1]["configuration"]
+    encoder = numcodecs.Blosc(blosc["cname"], blosc["clevel"], numcodecs.Blosc.SHUFFLE, blosc["blocksize"])
+    files = list(Path("in.zarr").glob("c/*/*/*"))
+
+    def filter_chunks(share, folder):
+        chunk, result = np.empty((2, *CHUNKS), "uint16")
+        for file in share:
+            numcodecs.Zstd().decode(file.read_bytes(), chunk)
+            gpufilt.median(chunk, size=3, out=result, backend="cpu", threads=1)
+            (folder / ".".join(file.parts[1:])).write_bytes(encoder.encode(result))
+
+    def contender():
+        (folder := Path(tempfile.mkdtemp(dir=".")) / "chunks").mkdir()
+        with ThreadPoolExecutor(cores := cpu_allowance()) as pool:
+            list(pool.map(filter_chunks, (files[core::cores] for core in range(cores)), [folder] * cores))
+
+    return contender
+
+
 def remove_outputs():
     """Or the disk would set the pace, once they outgrow the page cache."""
     for folder in filter(Path.is_dir, Path().glob("tmp*/*")):
@@ -126,6 +154,7 @@ def one_process(depth):
         with counted_decodings() as count:
             output = contenders["gpufilt"]()
             decodings = count() * math.prod(CHUNKS) / voxels
+        contenders["chunks without halos"] = without_halos(output / "0")
         if find_spec("tensorstore"):
             contenders["TensorStore's copy"] = tensorstore_copy(output / "0")
         seconds = race(contenders, tidy=remove_outputs)
