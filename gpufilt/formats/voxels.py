@@ -27,6 +27,7 @@ from gpufilt.stencils.regions import Region, Shape, cut, shape_of, tiles, traili
 _DIRECT_BYTES = 4 << 20  # one task's share of a read that goes straight into the caller's buffer
 _STAGED_BYTES = 1 << 19  # and of one that is copied on the way, small enough to stay in the CPU's cache
 _GAP_BYTES = 1 << 14  # reading through a gap of this size costs about as much as a second read
+_BRIEF_BYTES = 1 << 17  # are copied in less time than it takes to win back the GIL on many cores
 _LEAST_BYTES = 1 << 10  # what it costs to keep even the smallest array
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -122,8 +123,18 @@ def _deliver(stored: np.ndarray, out: np.ndarray) -> None:
         raise ValueError("a chunk holds too few values")
     if stored.dtype.kind == "b":
         np.multiply(stored, np.uint8(255), out=out)
+    elif _is_brief_copy(stored, out):
+        # NumPy keeps the GIL while it copies up to 500 items, so each row is made one item.
+        row = f"V{out.shape[-1] * out.itemsize}"
+        out.view(row)[...] = stored.view(row)
     else:
         np.copyto(out, stored)
+
+
+def _is_brief_copy(stored: np.ndarray, out: np.ndarray) -> bool:
+    """Of unbroken rows, as for the halo that a chunk gives to its neighbour."""
+    has_rows = stored.strides[-1:] == out.strides[-1:] == (out.itemsize,)
+    return has_rows and stored.dtype == out.dtype and 0 < out.nbytes <= _BRIEF_BYTES
 
 
 def tile_at(index: Shape, step: Shape, shape: Shape) -> Region:

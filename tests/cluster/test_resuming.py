@@ -114,6 +114,15 @@ def test_it_starts_again_if_the_job_has_changed(gpufilt, whole_run, stop_after, 
     assert_whole(line, whole_run)
 
 
+def test_a_chunk_that_is_written_again_keeps_nothing_of_a_longer_one(tmp_path):
+    voxels = noise((8, 16))
+    level = Level(tmp_path / "0", "YX", (8, 16), (8, 16), voxels.dtype, ("Y", "X"), (1, 1), "zstd")
+    level.create(["y", "x"])
+    for each in voxels, np.ones_like(voxels):
+        level.write((range(8), range(16)), each)
+        np.testing.assert_array_equal(zarr.open_array(level.path)[...], each)
+
+
 def test_kills_at_random_moments_lose_nothing(gpufilt, whole_run):
     rng = np.random.default_rng(0)
     for ending in "kill", "terminate" if sys.platform != "win32" else "kill", "kill":

@@ -103,8 +103,8 @@ class ZarrChunks(ChunkedVoxels):
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: GrainCache) -> None:
         """A few rows of an uncompressed chunk are read alone."""
-        are_few = 4 * math.prod(out.shape[:-1]) <= math.prod(self._chunk[:-1])
-        if self._codecs.is_raw and are_few and self._chunk_bytes >= _LEAST_PARTED_BYTES:
+        can_part = self._codecs.is_raw and self._chunk_bytes >= _LEAST_PARTED_BYTES
+        if can_part and 4 * math.prod(out.shape[:-1]) <= math.prod(self._chunk[:-1]):
             path, span = self._locate(index)
             if span and len(span) == self._chunk_bytes:
                 rows = RawVoxels(StoredFile(Path(path)), self._codecs.dtype, self._chunk, [span.start])

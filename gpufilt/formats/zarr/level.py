@@ -147,22 +147,38 @@ class Level:
         content = self._encoded(np.ascontiguousarray(stored, self.dtype.newbyteorder("<")))
         index = tuple(span.start // side for span, side in zip(part, self.chunks, strict=True))
         key = ["c", *(str(self._folded_index(index, dim)) for dim in self.dims)]
-        path = os.path.join(self.path, *key)  # noqa: PTH118 - see chunks.py
-        # Not emptied first, so that a task which runs twice never takes back what it has written.
-        flags = os.O_WRONLY | os.O_CREAT | BINARY
-        try:
-            file = os.open(path, flags, 0o666)
-        except FileNotFoundError:
-            for depth in range(1, len(key)):
-                self.path.joinpath(*key[:depth]).mkdir(exist_ok=True)
-            file = os.open(path, flags, 0o666)
+        file, is_new = self._open(key)
         try:
             rest = memoryview(content)
             while rest:
                 rest = rest[os.write(file, rest) :]
-            os.ftruncate(file, len(content))
+            if not is_new:
+                os.ftruncate(file, len(content))
         finally:
             os.close(file)
+
+    def _open(self, key: list[str]) -> tuple[int, bool]:
+        """A chunk's file, and whether it is sure to be new. It takes few system calls: see chunks.py."""
+        path, flags = os.path.join(self.path, *key), os.O_WRONLY | os.O_CREAT | BINARY  # noqa: PTH118
+        try:
+            return os.open(path, flags | os.O_EXCL, 0o666), True
+        except FileNotFoundError:
+            self._make_folder(key[:-1])
+        except FileExistsError:
+            pass
+        # Not emptied first, so that a task which runs twice never takes back what it has written.
+        return os.open(path, flags, 0o666), False
+
+    def _make_folder(self, key: list[str]) -> None:
+        """With those above it, but never the array's own."""
+        folder = self.path.joinpath(*key)
+        try:
+            folder.mkdir(exist_ok=True)
+        except FileNotFoundError:
+            if len(key) == 1:
+                raise
+            self._make_folder(key[:-1])
+            folder.mkdir(exist_ok=True)
 
     def _encoded(self, chunk: np.ndarray) -> bytes | memoryview:
         if self.compression == "blosc":
