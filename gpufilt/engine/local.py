@@ -5,18 +5,19 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 
 import numpy as np
 
 from gpufilt.backends.base import Backend
 from gpufilt.engine.blocks import ALIGNMENT, Done, Sweep, run_block
 from gpufilt.engine.memory import memory_allowance
-from gpufilt.engine.planner import BLOCK_BYTES, Cut, Planner, Work
+from gpufilt.engine.planner import BLOCK_BYTES, TASKS_PER_LANE, Cut, Planner, Work
 from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.runner import Route, Runner, RunnerUnavailableError, drain
 from gpufilt.errors import BackendError
 from gpufilt.formats import Source
-from gpufilt.stencils.regions import Region
+from gpufilt.stencils.regions import Region, tile_count
 
 _MANY_THREADS = 12
 _LARGE_BLOCK_BYTES = 4 * BLOCK_BYTES
@@ -53,8 +54,7 @@ class LocalRunner(Runner):
             raise
 
     def prepare(self, work: Work) -> Cut:
-        planner = self._planner(work)
-        self._cut, self._ordered = planner.cut(self._memory, self._allowance), work.ordered
+        self._cut, self._ordered = self._best_cut(self._planner(work)), work.ordered
         self._source.use_spare(self._cut.cache)
         self._source.lanes = self._cut.lanes
         self._size = size = sum(work.buffer_sizes(self._cut.block)) + ALIGNMENT
@@ -64,6 +64,15 @@ class LocalRunner(Runner):
         loading = (self._pool.submit(self._backend.prepare, plan) for plan in work.pipeline.compiled_plans)
         drain(loading, lambda: 1, lambda outcome: self._report.add(outcome) if outcome else None)
         return self._cut
+
+    def _best_cut(self, planner: Planner) -> Cut:
+        """Many lanes queue for the GIL, less so with longer blocks. Those must cost no lane and no tract."""
+        cut = planner.cut(self._memory, self._allowance)
+        if cut.lanes < _MANY_THREADS:
+            return cut
+        longer = replace(planner, block_bytes=2 * BLOCK_BYTES).cut(self._memory, self._allowance)
+        are_enough = tile_count(planner.work.wanted, longer.block) >= TASKS_PER_LANE * cut.lanes
+        return longer if are_enough and (longer.lanes, longer.tract) == (cut.lanes, cut.tract) else cut
 
     def _planner(self, work: Work) -> Planner:
         is_plain = work.grains == {work.source_grain: 0}  # rows are read and written as they are

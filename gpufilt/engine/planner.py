@@ -27,7 +27,7 @@ _RUN_BYTES = (8 * MIB, MIB, 128 << 10, 16 << 10, 0)
 _LEAN, _BEARABLE = 4 / 3, 2
 """Voxels read for each one written. A block grows until it is lean. Lanes give way until it is bearable."""
 _FEW_DECODINGS = 1.4  # of a grain. Fewer would not make up for the cost of smaller blocks
-_TASKS_PER_LANE = 4  # on a cluster, so that no lane idles long at the end
+TASKS_PER_LANE = 4  # so that no lane idles long at the end
 
 
 @dataclass(frozen=True)
@@ -205,7 +205,7 @@ class Planner:
         reads = functools.partial(self._reads_per_voxel, source_grain=source_grain)
         while True:
             is_small = self._bytes(block) < size
-            is_scarce = tile_count(wanted, block) <= _TASKS_PER_LANE * self.cluster_lanes
+            is_scarce = tile_count(wanted, block) <= TASKS_PER_LANE * self.cluster_lanes
             if not is_small and reads(block) <= (_BEARABLE if is_scarce else waste):
                 return block
             choices = [
@@ -224,7 +224,7 @@ class Planner:
     def _enough(self) -> float:
         if not self.cluster_lanes:
             return self.block_bytes
-        return min(2 * self.block_bytes, self._bytes(self.work.wanted) / _TASKS_PER_LANE / self.cluster_lanes)
+        return min(2 * self.block_bytes, self._bytes(self.work.wanted) / TASKS_PER_LANE / self.cluster_lanes)
 
     def _bytes(self, block: Shape) -> int:
         pipeline = self.work.pipeline

@@ -27,7 +27,6 @@ from gpufilt.stencils.regions import Region, Shape, cut, shape_of, tiles, traili
 _DIRECT_BYTES = 4 << 20  # one task's share of a read that goes straight into the caller's buffer
 _STAGED_BYTES = 1 << 19  # and of one that is copied on the way, small enough to stay in the CPU's cache
 _GAP_BYTES = 1 << 14  # reading through a gap of this size costs about as much as a second read
-_BRIEF_BYTES = 1 << 17  # are copied in less time than it takes to win back the GIL on many cores
 _LEAST_BYTES = 1 << 10  # what it costs to keep even the smallest array
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -50,10 +49,16 @@ class GrainCache:
     def cost(grain_bytes: int) -> int:
         return max(grain_bytes, _LEAST_BYTES)
 
-    def in_best_order(self, keys: Iterable[_Key]) -> Iterator[_Key]:
-        """First what is kept, before anything pushes it out. Last what another thread is decoding."""
+    def kept(self, key: Hashable) -> np.ndarray | None:
+        with self._turn:
+            if (grain := self._kept.get(key)) is not None:
+                self._kept.move_to_end(key)
+        return grain
+
+    def idle_first(self, keys: Iterable[_Key]) -> Iterator[_Key]:
+        """Last what another thread is decoding."""
         busy = []
-        for key in sorted(keys, key=lambda key: key not in self._kept):
+        for key in keys:
             if key in self._decoding:
                 busy.append(key)
             else:
@@ -123,18 +128,8 @@ def _deliver(stored: np.ndarray, out: np.ndarray) -> None:
         raise ValueError("a chunk holds too few values")
     if stored.dtype.kind == "b":
         np.multiply(stored, np.uint8(255), out=out)
-    elif _is_brief_copy(stored, out):
-        # NumPy keeps the GIL while it copies up to 500 items, so each row is made one item.
-        row = f"V{out.shape[-1] * out.itemsize}"
-        out.view(row)[...] = stored.view(row)
     else:
         np.copyto(out, stored)
-
-
-def _is_brief_copy(stored: np.ndarray, out: np.ndarray) -> bool:
-    """Of unbroken rows, as for the halo that a chunk gives to its neighbour."""
-    has_rows = stored.strides[-1:] == out.strides[-1:] == (out.itemsize,)
-    return has_rows and stored.dtype == out.dtype and 0 < out.nbytes <= _BRIEF_BYTES
 
 
 def tile_at(index: Shape, step: Shape, shape: Shape) -> Region:
@@ -228,11 +223,17 @@ class ChunkedVoxels(Voxels):
         self._decode = decode
 
     def tasks(self, region: Region, out: np.ndarray, cache: GrainCache) -> Iterator[Task]:
-        chunks = (zip(*axes, strict=True) for axes in itertools.product(*map(_overlaps, region, self.grain)))
-        places = {(self, index): (in_chunk, in_out) for index, in_chunk, in_out in chunks}
-        for key in cache.in_best_order(places):
-            in_chunk, in_out = places[key]
-            yield partial(self._read, key[1], in_chunk, out[in_out], cache)
+        """Halos make these many, so little Python is spent on each: on many cores the GIL sets the pace."""
+        columns = zip(*map(_overlaps, region, self.grain), strict=True)
+        missing = {}
+        for index, in_chunk, in_out in zip(*itertools.starmap(itertools.product, columns), strict=True):
+            if (grain := cache.kept(key := (self, index))) is None:
+                missing[key] = in_chunk, out[in_out]
+            else:  # first, before anything pushes it out
+                yield partial(_deliver, grain[in_chunk], out[in_out])
+        grain = None  # or it could outlive its place in the cache
+        for key in cache.idle_first(missing):
+            yield partial(self._read, key[1], *missing[key], cache)
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: GrainCache) -> None:
         _deliver(cache.get((self, index), partial(self._at_most_a_grain, index))[in_chunk], out)
@@ -242,8 +243,11 @@ class ChunkedVoxels(Voxels):
         return values[tuple(map(slice, self.grain))].copy() if values.size > math.prod(self.grain) else values
 
 
-def _overlaps(span: range, side: int) -> Iterator[tuple[int, slice, slice]]:
-    """Along one axis: each chunk that a span touches, and where the overlap lies in it and in the span."""
-    for part in cut(span, side):
-        index, skip = divmod(part.start, side)
-        yield index, slice(skip, skip + len(part)), slice(part.start - span.start, part.stop - span.start)
+def _overlaps(span: range, side: int) -> tuple[list[int], list[slice], list[slice]]:
+    """Along one axis: the chunks that a span touches, and where each overlap lies in it and in the span."""
+    parts = cut(span, side)
+    return (
+        [part.start // side for part in parts],
+        [slice(part.start % side, part.start % side + len(part)) for part in parts],
+        [slice(part.start - span.start, part.stop - span.start) for part in parts],
+    )

@@ -1,11 +1,14 @@
 import math
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+from gpufilt.engine import local
 from gpufilt.engine.memory import GIB, MIB, format_size, parse_size
 from gpufilt.engine.planner import Planner, Work
+from gpufilt.engine.report import Listener, Report
 from gpufilt.errors import LimitError, OptionError
 from gpufilt.filters.median import Median
 from gpufilt.filters.smooth26 import Smooth26
@@ -112,6 +115,21 @@ def test_spare_lanes_never_crowd_out_the_kept_chunks():
     tight, roomy = many.cut(630 * MIB, PLENTY), many.cut(GIB, PLENTY)
     assert 3 < tight.lanes < roomy.lanes == 8
     assert tight.cache == few.cut(None, PLENTY).cache
+
+
+@pytest.mark.parametrize(
+    ("threads", "depth", "memory", "lanes", "mebibytes"),
+    [(16, 4096, None, 16, 32), (8, 4096, None, 8, 16), (16, 256, None, 16, 16), (16, 4096, 1.5, 16, 16)],
+)
+def test_many_lanes_get_longer_blocks_if_none_goes_idle(
+    monkeypatch, threads, depth, memory, lanes, mebibytes
+):
+    monkeypatch.setattr(local, "memory_allowance", lambda: PLENTY)
+    planner = planner_of(Median(), (depth, 1024, 1024), grain=CHUNKS, source_grain=CHUNKS)
+    runner = local.LocalRunner(lambda: planner.backend, threads, memory and int(memory * GIB))
+    with runner, runner.working_on(Mock(), Report("image"), Listener()):
+        cut = runner.prepare(replace(planner.work, grains={CHUNKS: 6 * MIB}))
+    assert (cut.lanes, 2 * math.prod(cut.block)) == (lanes, mebibytes * MIB)
 
 
 def test_the_default_budget_grows_with_the_lanes_but_keeps_to_half_the_limit():

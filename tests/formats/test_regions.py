@@ -141,7 +141,7 @@ def test_a_failure_reaches_the_thread_that_waits_and_is_not_kept():
         first = pool.submit(cache.get, "a", fail)
         started.wait()
         second = pool.submit(cache.get, "a", fail)
-        order = list(cache.in_best_order("ab"))
+        order = list(cache.idle_first("ab"))
         may_end.set()
     assert order == ["b", "a"]
     assert isinstance(first.exception(), InputError) and isinstance(second.exception(), InputError)

@@ -7,7 +7,7 @@ Chunks' files go through `os` alone. On many cores the GIL sets the pace, and bo
 system calls of `open` would cost more of it than all the rest.
 """
 
-# ruff: noqa: PTH110, PTH116, PTH118
+# ruff: noqa: PTH110, PTH116
 
 import functools
 import math
@@ -86,7 +86,7 @@ class ZarrChunks(ChunkedVoxels):
                 self._note_absent(path)
 
     def _path(self, index: Shape) -> str:
-        return os.path.join(self._folder, self._stored.metadata.encode_chunk_key(index).replace("/", os.sep))
+        return f"{self._folder}{os.sep}{self._stored.metadata.encode_chunk_key(index).replace('/', os.sep)}"
 
     def _decode_chunk(self, index: Shape) -> np.ndarray:
         path, span = self._locate(index)

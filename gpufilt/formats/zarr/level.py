@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numcodecs
@@ -92,7 +92,7 @@ class Level:
             flat = flat * self.shape[axis] + index[axis]
         return flat
 
-    @property
+    @cached_property
     def _stored_order(self) -> list[int]:
         return [self.axes.index(axis) for axis in "".join(self.dims)]
 
@@ -159,7 +159,7 @@ class Level:
 
     def _open(self, key: list[str]) -> tuple[int, bool]:
         """A chunk's file, and whether it is sure to be new. It takes few system calls: see chunks.py."""
-        path, flags = os.path.join(self.path, *key), os.O_WRONLY | os.O_CREAT | BINARY  # noqa: PTH118
+        path, flags = os.sep.join([str(self.path), *key]), os.O_WRONLY | os.O_CREAT | BINARY  # noqa: PTH118
         try:
             return os.open(path, flags | os.O_EXCL, 0o666), True
         except FileNotFoundError:
