@@ -113,7 +113,7 @@ def tensorstore_copy(like):
 
 
 def without_halos(like):
-    """A ceiling for the CPU: each chunk is decoded, filtered and stored alone, so its faces are wrong.
+    """A ceiling for few cores: each chunk is decoded, filtered and stored alone, so its faces are wrong.
 
     Beyond a copy it pays only for the median, and for zstd's being slower on a median's result.
     """
