@@ -2,15 +2,16 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from gpufilt.core.framing import Frames, Framing
 from gpufilt.core.histograms import Histogram
 from gpufilt.core.plans import Counts, Plan
-from gpufilt.core.regions import Block, Shape
+from gpufilt.core.regions import Block, Region, Shape
 from gpufilt.core.types import Triple
 from gpufilt.errors import BackendError, choose
 from gpufilt.messages import mention
@@ -76,6 +77,20 @@ class Backend(ABC):
     @abstractmethod
     def count(self, histogram: Histogram, voxels: Any) -> np.ndarray:
         """The int64 counts of an array with any axes and strides. Several threads may call it."""
+
+    def prepare_to_compress(self, dtype: np.dtype) -> None:
+        """Load what `compress` needs, which it does too when it has to."""
+        return
+
+    def compress(
+        self, voxels: np.ndarray, chunks: Sequence[Region], framing: Framing
+    ) -> Generator[Frames | None]:
+        """A `Compress`. On a CPU, the format's own codec is as quick. Several threads may call it."""
+        yield from [None] * len(chunks)
+
+    def compressing_scratch(self, block_bytes: int) -> int:
+        """The most bytes of host memory that `compress` takes."""
+        return 0
 
     def new_array(self, shape: Shape, dtype: np.dtype) -> Any:
         """An array of the kind that `filter` takes."""

@@ -63,18 +63,18 @@ class LocalRunner(Runner):
         return prepared
 
     def _prepare_anew(self, work: Work, held_bytes: int, listener: Listener) -> Prepared:
-        backend, outcomes = self._backend, []
+        backend = self._backend
+        outcomes: list[Outcome] = []
         tiling = self._tiling(work, self._memory._replace(held=held_bytes))
         backend.on_compile = listener.compiling
 
-        def loaded(outcome: Outcome | None) -> None:
+        def loaded(found: list[Outcome] | None) -> None:
             listener.waiting()
-            if outcome:
-                outcomes.append(outcome)
+            outcomes.extend(found or ())
 
         # On a thread, because a signal is not heard while a kernel compiles.
         try:
-            drain((self._pool.submit(backend.prepare, plan) for plan in work.plans), lambda: 1, loaded)
+            drain(iter([self._pool.submit(work.load_kernels, backend)]), lambda: 1, loaded)
         except BaseException as failure:
             if not isinstance(failure, Exception):
                 backend.cancel()

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpufilt.backends.base import Backend
+from gpufilt.backends.base import Backend, Outcome
 from gpufilt.core.plans import Plan
 from gpufilt.core.projections import Projection
 from gpufilt.core.regions import Shape, grid_shape, shape_of, trailing_box, with_halo
@@ -28,6 +28,7 @@ class Work:
     sink_chunks: Mapping[Shape, int]
     """The sink takes whole chunks of one of these shapes, the best first, and holds so many bytes."""
     ordered: bool = False  # the sink takes only blocks that follow each other in C order
+    compresses: bool = False  # the sink has the back end compress its chunks
     projection: Projection | None = None  # if that is the sink
     binnings: tuple[Pipeline, ...] = ()  # with which its consumers make a pyramid's levels
 
@@ -42,7 +43,10 @@ class Work:
     @property
     def signature(self) -> Hashable:
         """Equal for work that needs the same kernels and tiling, as that on a batch's like inputs does."""
-        pass_, sink = self.pass_, (tuple(self.sink_chunks.items()), self.ordered, self.projection)
+        pass_, sink = (
+            self.pass_,
+            (tuple(self.sink_chunks.items()), self.ordered, self.compresses, self.projection),
+        )
         sources = tuple(
             (each.shape, each.dtype, each.chunk_shape, each.threads, each.reading_memory)
             for each in pass_.sources
@@ -57,6 +61,11 @@ class Work:
             *(self.projection.plans.values() if self.projection else ()),
             *(plan for binning in self.binnings for plan in binning.compiled_plans),
         ]
+
+    def load_kernels(self, backend: Backend) -> list[Outcome]:
+        if self.compresses:
+            backend.prepare_to_compress(self.pass_.pipeline.output_dtype)
+        return list(map(backend.prepare, self.plans))
 
     @cached_property
     def streamed(self) -> list[Source]:
@@ -96,6 +105,10 @@ class Work:
         each_block = self.buffer_bytes(block) + reading + self._projecting_bytes(block, backend)
         if self.binnings:  # the next level's share of the block is at most half
             each_block += math.prod(block) * self.pass_.pipeline.output_dtype.itemsize // 2
+        if self.compresses:
+            each_block += backend.compressing_scratch(
+                math.prod(block) * self.pass_.pipeline.output_dtype.itemsize
+            )
         writing = self.sink_chunks[tiling.sink_chunk] * (1 if self.ordered else tiling.in_flight)
         plans = self.pass_.pipeline.compiled_plans
         scratch = max((backend.host_scratch(plan, block, sources[0].shape) for plan in plans), default=0)

@@ -53,12 +53,13 @@ def write_output(
     second = levels[0] if levels else None
     if journal and journal.tiling:  # the same blocks as before, so that each is finished or not
         block, chunk = journal.tiling
-        work = Work(pass_, {block: output.memory(chunk)}, binnings=tuple(each.binning for each in levels[:1]))
+        binnings = tuple(each.binning for each in levels[:1])
+        work = Work(pass_, {block: output.memory(chunk)}, compresses=output.takes_frames, binnings=binnings)
         tiling = passes.prepare(work)._replace(block=block)
         second = binned = None  # the finished blocks will not pass, so the level is read back
     else:
         memory = {chunk: output.memory(chunk) for chunk in output.chunk_shapes}
-        work = Work(pass_, memory, output.ordered)
+        work = Work(pass_, memory, output.ordered, output.takes_frames)
         work, tiling, chunk, binned = _prepare(passes, work, as_output, output, second)
 
     with passes.listener.undisturbed(), ExitStack() as opened:
@@ -121,7 +122,7 @@ def _write_level(
     source = binned or Blank(level.shape, output.info.dtype)
     pass_ = Pass(level.copying, (source,), whole(level.shape), folder=first.folder)
     as_it_is = Layout.by_letters(pass_.region, output.info.axes, output.info.axes)
-    work = Work(pass_, {sink.chunk_shape: output.memory(first.chunk_shape)})
+    work = Work(pass_, {sink.chunk_shape: output.memory(first.chunk_shape)}, compresses=output.takes_frames)
     filling = []
     if not binned:
         work = replace(work, binnings=(level.binning,))
@@ -199,11 +200,11 @@ def _place_in_output(layout: Layout, region: Region) -> Region:
 
 def _store(sink: Sink, layout: Layout, before: Block, after: Block, backend: Backend) -> Any:
     place = _place_in_output(layout, after.region)
-    return sink.write(place, np.ascontiguousarray(after.voxels).reshape(shape_of(place)))
+    return sink.write(place, np.ascontiguousarray(after.voxels).reshape(shape_of(place)), backend.compress)
 
 
 def _store_level(sink: Sink, before: Block, after: Block, backend: Backend) -> Any:
-    return sink.write(after.region, after.voxels)
+    return sink.write(after.region, after.voxels, backend.compress)
 
 
 def _bin(

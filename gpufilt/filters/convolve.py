@@ -58,7 +58,7 @@ class Convolve(Filter):
     method: str = choice(
         "auto",
         "auto|direct|fft",
-        "direct gives the same bytes everywhere, and fft is quicker for large masks. "
+        "direct gives the same voxels everywhere, and fft is quicker for large masks. "
         "auto takes the FFT for large dense masks.",
     )
 

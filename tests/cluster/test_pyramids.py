@@ -118,7 +118,7 @@ def test_the_least_memory_of_the_first_level_is_enough_for_all(gpufilt, monkeypa
 def test_a_level_is_never_made_from_chunks_that_are_gone(gpufilt, monkeypatch):
     np.save("in.npy", noise((4, 8, 8)))
     without_room(monkeypatch, ("memory", "disk"))
-    monkeypatch.setattr(Level, "store", lambda *arguments: None)
+    monkeypatch.setattr(Level, "write", lambda *arguments: None)
     assert "are not there" in gpufilt("convert in.npy -o out.zarr --levels 2", status=1).stderr
     assert [path.name for path in Path().iterdir()] == ["in.npy"]
 

@@ -14,7 +14,7 @@ import zarr
 from gpufilt.cli.signals import Interrupted
 from gpufilt.formats.shared.locks import LockedFile
 from gpufilt.formats.zarr.level import Level
-from gpufilt.formats.zarr.storage import Disk
+from gpufilt.formats.zarr.storage import REWRITING, Disk
 from tests.cli.support import PATIENCE, finish, launch
 from tests.cluster.stores import noise, save_ngff, save_plain
 
@@ -60,11 +60,11 @@ def stop_after(monkeypatch, gpufilt):
     def run(chunks, line=LINE):
         write, written = Level._write_file, []
 
-        def tearing(level, part, voxels, threads):
-            write(level, part, voxels, threads)
+        def tearing(level, part, voxels, *others):
+            write(level, part, voxels, *others)
             written.append(part)
             if len(written) > chunks:
-                write(level, part, voxels * 0, threads)
+                write(level, part, voxels * 0, *others)
                 raise Interrupted(signal.SIGTERM)
 
         with monkeypatch.context() as patch:
@@ -131,10 +131,16 @@ def test_a_second_run_of_a_job_that_is_under_way_is_refused(gpufilt, whole_run, 
     assert_whole(line, whole_run)
 
 
-def test_a_file_that_is_written_again_keeps_nothing_of_a_longer_one(tmp_path):
-    for parts in [b"a long ", b"shard"], [b"short"]:
-        Disk(tmp_path).write("chunk", parts)
-        assert (tmp_path / "chunk").read_bytes() == b"".join(parts)
+def test_two_writers_of_one_file_never_mix_their_bytes(tmp_path):
+    (tmp_path / REWRITING).mkdir()
+
+    def overtaken():
+        yield b"a long "
+        Disk(tmp_path).write("chunk", [b"short"])
+        yield b"shard"
+
+    Disk(tmp_path).write("chunk", overtaken())
+    assert (tmp_path / "chunk").read_bytes() == b"short"
 
 
 @pytest.mark.parametrize("files", [5, 14], ids=["in the first level", "in the second"])

@@ -7,11 +7,12 @@ import math
 import os
 import queue
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
 from gpufilt.backends.base import IN_BLOCKS, Backend, Outcome, Tuning
+from gpufilt.backends.cuda.compression.compressor import Compressor
 from gpufilt.backends.cuda.driver import Device, OutOfDeviceMemoryError
 from gpufilt.backends.cuda.families import LoadedStages
 from gpufilt.backends.cuda.histogram.launches import count_on_device
@@ -20,9 +21,10 @@ from gpufilt.backends.cuda.script import Script, in_parts
 from gpufilt.backends.cuda.staging import Staging
 from gpufilt.backends.cuda.views import DeviceView
 from gpufilt.backends.evaluation import evaluate
+from gpufilt.core.framing import Frames, Framing
 from gpufilt.core.histograms import Histogram
 from gpufilt.core.plans import Plan
-from gpufilt.core.regions import Block, Shape, shape_of, tiles, trailing_box
+from gpufilt.core.regions import Block, Region, Shape, shape_of, tiles, trailing_box
 from gpufilt.core.stages import Deconvolution, Fourier
 
 # Pinning more takes longer than the faster copies win back.
@@ -61,6 +63,7 @@ class CudaBackend(Backend):
         self._stages = LoadedStages(self._loader)
         self.device = device = self._loader.device
         self._staging = Staging(device, tuning.threads)
+        self._compressor = Compressor(self._loader, self._staging)
         major, minor = device.capacity.capability
         self.description = (
             f"{device.name}, {device.memory / 2**30:.0f} GiB, compute capability {major}.{minor}"
@@ -123,6 +126,20 @@ class CudaBackend(Backend):
                 device.free(address, lane.stream)
                 device.synchronize(lane.stream)  # no copy may outlive the caller's array
         return counts
+
+    def prepare_to_compress(self, dtype: np.dtype) -> None:
+        if self._compressor.is_usable:
+            self._compressor.load(dtype)
+
+    def compress(
+        self, voxels: np.ndarray, chunks: Sequence[Region], framing: Framing
+    ) -> Generator[Frames | None]:
+        if not self._compressor.is_usable:
+            return super().compress(voxels, chunks, framing)
+        return self._compressor.compress(voxels, chunks, framing)
+
+    def compressing_scratch(self, block_bytes: int) -> int:
+        return self._compressor.scratch(block_bytes)
 
     @contextlib.contextmanager
     def _take_lanes(self, count: int) -> Iterator[Lane]:

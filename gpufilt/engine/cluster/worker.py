@@ -53,7 +53,7 @@ def _get_ready(order: Order, parcel: bytes, memory: int | None, cluster: Cluster
         planner = Planner(work, backend, worker.state.nthreads * cluster.sharers, cluster=cluster)
         allowance = min(memory_allowance(), worker.memory_manager.memory_limit or 2**63)
         tiling = planner.tiling(Memory(memory, allowance))
-        return Prepared(tiling, list(map(backend.prepare, work.plans)), backend.name, backend.description)
+        return Prepared(tiling, work.load_kernels(backend), backend.name, backend.description)
 
 
 def filter_block(order: Order, parcel: bytes, cache_bytes: int, region: Region) -> Done:

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 
+from gpufilt.core.framing import Compress
 from gpufilt.core.regions import Region, Shape
 from gpufilt.errors import OutputError
 from gpufilt.formats.shared.atomic import atomic_file, writing
@@ -55,6 +56,11 @@ class OutputPlan(ABC):
     def chunk_shapes(self) -> list[Shape]:
         """The best first. Regions are made of whole chunks of the chosen one, cut at the image's ends."""
 
+    @property
+    def takes_frames(self) -> bool:
+        """Whether its sink has the back end compress the chunks."""
+        return False
+
     def memory(self, chunk_shape: Shape) -> int:
         """The most bytes that a write, or reading a chunk back, holds beside the caller's buffer."""
         return 0
@@ -68,7 +74,7 @@ class OutputPlan(ABC):
         """For one of `chunk_shapes`. A clean exit puts the output in place; an exception leaves no trace."""
 
 
-class Sink:
+class Sink(ABC):
     """An output under way. It takes each voxel once, in regions that are made of whole chunks."""
 
     folder: Path | None = None  # if other processes can write it side by side
@@ -77,13 +83,13 @@ class Sink:
     lower_levels: Sequence["Sink"] = ()
     chunk_shape: Shape
 
-    def __init__(self, output: OutputPlan, store: WriteRegion) -> None:
-        self._output, self._store = output, store
+    def __init__(self, output: OutputPlan) -> None:
+        self._output = output
         self._missing = math.prod(output.info.shape)
         self._changed = threading.Condition()
         self._writers, self._is_closed = 0, False
 
-    def write(self, region: Region, voxels: np.ndarray) -> Receipt:
+    def write(self, region: Region, voxels: np.ndarray, compress: Compress | None = None) -> Receipt:
         """Store C-contiguous voxels, which are free again on return. Raises OutputError."""
         with self._changed:
             if self._is_closed:
@@ -91,11 +97,15 @@ class Sink:
             self._writers += 1
         try:
             with writing(self._output.path):
-                return Receipt(voxels.size, self._store(region, voxels))
+                return Receipt(voxels.size, self._write(region, voxels, compress))
         finally:
             with self._changed:
                 self._writers -= 1
                 self._changed.notify_all()
+
+    @abstractmethod
+    def _write(self, region: Region, voxels: np.ndarray, compress: Compress | None) -> Any:
+        """Returns the receipt's findings."""
 
     def acknowledge(self, receipt: Receipt) -> None:
         """Take one receipt for each region, on the thread that opened the sink."""
@@ -109,7 +119,7 @@ class Sink:
         """A pyramid's level, once all of it is written."""
         raise NotImplementedError(f"{self._output.path} cannot be read back")
 
-    def finish(self, keeps_scale: bool) -> None:
+    def finish(self, keeps_scale: bool) -> None:  # noqa: B027 - most formats have nothing left to write
         """Write the last metadata. `keeps_scale` is false if the filter changed it, or clipped voxels."""
 
     def __enter__(self) -> Self:
@@ -124,6 +134,17 @@ class Sink:
             raise ValueError(f"{self._output.path} was closed with voxels missing, or counted twice")
 
 
+class PlainSink(Sink):
+    """Hands each region to a function."""
+
+    def __init__(self, output: OutputPlan, store: WriteRegion) -> None:
+        super().__init__(output)
+        self._store = store
+
+    def _write(self, region: Region, voxels: np.ndarray, compress: Compress | None) -> Any:
+        return self._store(region, voxels)
+
+
 class FileOutput(OutputPlan):
     @abstractmethod
     def encode(self, file: BinaryIO) -> AbstractContextManager[WriteRegion]:
@@ -136,7 +157,7 @@ class FileOutput(OutputPlan):
 
     @contextmanager
     def open(self, chunk_shape: Shape) -> Iterator[Sink]:
-        with atomic_file(self.path) as file, self.encode(file) as write, Sink(self, write) as sink:
+        with atomic_file(self.path) as file, self.encode(file) as write, PlainSink(self, write) as sink:
             yield sink
 
 

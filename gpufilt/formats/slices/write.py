@@ -20,7 +20,7 @@ from gpufilt.formats.shared.bulk import BulkFile
 from gpufilt.formats.shared.image import ImageInfo, ReadOptions, SeveralImagesError
 from gpufilt.formats.shared.names import split_numbers
 from gpufilt.formats.shared.parallel import run_tasks
-from gpufilt.formats.shared.sink import FileOutput, OutputPlan, RawOutput, Sink
+from gpufilt.formats.shared.sink import FileOutput, OutputPlan, PlainSink, RawOutput, Sink
 from gpufilt.messages import Message
 
 
@@ -126,7 +126,7 @@ class SlicesOutput(OutputPlan):
             tasks = (partial(write_slice, number, region[outer:], part, inner) for number, part in parts)
             run_tasks(tasks, self.options.threads // inner, voxels.nbytes)
 
-        with atomic_folder(self.path, self.check_place) as folder, Sink(self, write) as sink:
+        with atomic_folder(self.path, self.check_place) as folder, PlainSink(self, write) as sink:
             yield sink
 
 

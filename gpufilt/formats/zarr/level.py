@@ -3,7 +3,8 @@
 import gzip
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -15,15 +16,18 @@ from zarr.abc.buffer import Buffer
 from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
-from gpufilt.core.regions import Region, Shape, grid_shape, shape_of, tiles, whole, within
+from gpufilt.core.framing import MOST_CHUNK_BYTES, Compress, Framing
+from gpufilt.core.regions import Region, Shape, grid_shape, relative_to, shape_of, tiles, whole, within
 from gpufilt.errors import OutputError
 from gpufilt.formats.shared.arranging import TransposedVoxels, reshaped_voxels
-from gpufilt.formats.shared.parallel import run_tasks
+from gpufilt.formats.shared.parallel import Task, run_tasks
 from gpufilt.formats.shared.voxels import Voxels
+from gpufilt.formats.zarr import blosc
 from gpufilt.formats.zarr.chunks import INDEX_TYPE, NOT_STORED, ZarrChunks
 from gpufilt.formats.zarr.layout import Layout, channel_axes
 from gpufilt.formats.zarr.storage import Content, Folder
 
+FRAMED_COMPRESSIONS = "blosc", "zstd"  # those that are made of zstd frames
 _LEVEL = 1  # of compression: noisy images gain next to nothing from a higher one
 _BLOSC_BLOCK_BYTES = 1 << 19  # with Blosc's own 32 KiB, zstd takes half as long again and packs less well
 
@@ -122,28 +126,65 @@ class Level:
             self.compression
         ]
 
-    def write(self, region: Region, block: np.ndarray, threads: int = 1) -> None:
-        """Store the whole files that make up the region."""
-        parts = tiles(region, self.layout.file_shape)
-        tasks = (partial(self._write_file, part, block[within(part, region)], threads) for part in parts)
-        # Threads share the chunks of a shard, so that only one shard at a time is held.
-        run_tasks(tasks, 1 if self.layout.shards else threads, block.nbytes)
+    @cached_property
+    def _framing(self) -> Framing | None:
+        """Under one of `FRAMED_COMPRESSIONS`. None if the chunks are too large for a back end."""
+        chunks, order = self.layout.chunks, tuple(self._stored_order)
+        size = math.prod(chunks) * self.dtype.itemsize
+        if size > MOST_CHUNK_BYTES:
+            return None
+        if self.compression == "blosc":
+            return Framing(chunks, order, min(size, _BLOSC_BLOCK_BYTES), shuffles=True)
+        # Some readers take only one frame for a chunk.
+        return Framing(chunks, order, size, shuffles=False)
 
-    def _write_file(self, part: Region, voxels: np.ndarray, threads: int) -> None:
-        # The library's own writing would leave a killed worker's temporary files inside the image, and
-        # let a worker that is still running make an abandoned output's folders anew.
-        if not self.layout.shards:
-            self.store(part, {part: self._encoded(voxels)})
+    def write(self, region: Region, block: np.ndarray, threads: int, compress: Compress | None) -> None:
+        """Store the whole files that make up the region."""
+        files = {
+            part: list(tiles(part, self.layout.chunks)) for part in tiles(region, self.layout.file_shape)
+        }
+        chunks = [relative_to(chunk, region) for in_file in files.values() for chunk in in_file]
+        with closing(self._compressed(block, chunks, compress)) as compressed:
+
+            def task(part: Region) -> Task:
+                ready = {chunk: next(compressed) for chunk in files[part]}
+                return partial(self._write_file, part, block[within(part, region)], ready, threads)
+
+            # Threads share the chunks of a shard, so that only one shard at a time is held.
+            run_tasks(map(task, files), 1 if self.layout.shards else threads, block.nbytes)
+
+    def _compressed(
+        self, block: np.ndarray, chunks: list[Region], compress: Compress | None
+    ) -> Generator[Content | None]:
+        """Each chunk as it is stored, if the back end compresses it."""
+        if not (compress and self._framing):
+            yield from [None] * len(chunks)
             return
-        encoded: dict[Region, Content] = {}
+        lengths = self._framing.frame_lengths(self.dtype)
+        with closing(compress(block, chunks, self._framing)) as framed:
+            for frames in framed:
+                if frames and self.compression == "blosc":
+                    yield blosc.container(frames, lengths, self.dtype.itemsize)
+                else:
+                    yield bytes(frames[0]) if frames else None
+
+    def _write_file(
+        self, part: Region, voxels: np.ndarray, ready: Mapping[Region, Content | None], threads: int
+    ) -> None:
+        """`ready` has the file's chunks in their order, with those that are compressed already."""
+        encoded = {chunk: content for chunk, content in ready.items() if content}
 
         def encode(chunk: Region) -> None:
             encoded[chunk] = self._encoded(voxels[within(chunk, part)])
 
-        run_tasks(
-            (partial(encode, chunk) for chunk in tiles(part, self.layout.chunks)), threads, voxels.nbytes
-        )
-        self.store(part, encoded)
+        missing = [partial(encode, chunk) for chunk in ready if chunk not in encoded]
+        run_tasks(missing, min(threads, len(missing)), voxels.nbytes)
+        contents = [encoded[chunk] for chunk in ready]
+        if self.layout.shards:
+            contents.append(self._shard_index(part, list(map(len, contents))))
+        # The library's own writing would leave a killed worker's temporary files inside the image, and
+        # let a worker that is still running make an abandoned output's folders anew.
+        self.folder.storage.write(self._key(part), contents)
 
     def _encoded(self, voxels: np.ndarray) -> Content:
         if voxels.shape != self.layout.chunks:
@@ -152,18 +193,8 @@ class Level:
         chunk = np.ascontiguousarray(voxels.transpose(self._stored_order), self.dtype.newbyteorder("<"))
         content = chunk.reshape(-1).view(np.uint8).data
         if self.compression == "zlib":
-            return gzip.compress(
-                content, _LEVEL, mtime=0
-            )  # with no date, so that the bytes are always the same
+            return gzip.compress(content, _LEVEL, mtime=0)  # with no date, the bytes are always the same
         return content if self.compression == "none" else self._compressor().encode(chunk)
-
-    def store(self, part: Region, encoded: Mapping[Region, Content]) -> None:
-        """One file, from every chunk in that part of the image, wherever they were encoded."""
-        chunks = list(tiles(part, self.layout.chunks))
-        contents = [encoded[chunk] for chunk in chunks]
-        if self.layout.shards:
-            contents.append(self._shard_index(part, list(map(len, contents))))
-        self.folder.storage.write(self._key(part), contents)
 
     def _shard_index(self, part: Region, lengths: list[int]) -> bytes:
         """Each chunk's offset and length, and a checksum. Only those beyond the image are not stored."""

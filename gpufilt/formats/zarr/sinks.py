@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpufilt.core.framing import Compress
 from gpufilt.core.regions import Region
 from gpufilt.formats.shared.sink import OutputPlan, Receipt, Sink
 from gpufilt.formats.shared.voxels import Voxels
@@ -19,15 +20,15 @@ from gpufilt.formats.zarr.storage import Folder
 
 class LevelSink(Sink):
     def __init__(self, output: OutputPlan, level: Level, threads: int) -> None:
-        super().__init__(replace(output, info=replace(output.info, shape=level.shape)), self._write_chunks)
+        super().__init__(replace(output, info=replace(output.info, shape=level.shape)))
         self._level, self._threads = level, threads
         self.chunk_shape = tuple(map(min, level.layout.file_shape, level.shape))
 
     def __reduce__(self) -> tuple[object, ...]:
         return LevelSink, (self._output, self._level, self._threads)
 
-    def _write_chunks(self, region: Region, voxels: np.ndarray) -> Ranges:
-        self._level.write(region, voxels, self._threads)
+    def _write(self, region: Region, voxels: np.ndarray, compress: Compress | None) -> Ranges:
+        self._level.write(region, voxels, self._threads, compress if self._output.takes_frames else None)
         return {}
 
     def checksum(self, region: Region) -> int | None:
@@ -55,8 +56,8 @@ class ZarrSink(LevelSink):
     def __reduce__(self) -> tuple[object, ...]:
         return ZarrSink, (self._output, self._levels, self._threads)
 
-    def _write_chunks(self, region: Region, voxels: np.ndarray) -> Ranges:
-        super()._write_chunks(region, voxels)
+    def _write(self, region: Region, voxels: np.ndarray, compress: Compress | None) -> Ranges:
+        super()._write(region, voxels, compress)
         return self._level.channel_ranges(region, voxels) if self._needs_ranges else {}
 
     def acknowledge(self, receipt: Receipt) -> None:

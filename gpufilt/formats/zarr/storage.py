@@ -4,7 +4,7 @@ Files on a disk go through `os` alone. On many cores the GIL sets the pace, and 
 system calls of `open` would cost more of it than all the rest.
 """
 
-# ruff: noqa: PTH113
+# ruff: noqa: PTH105, PTH113
 
 import errno
 import os
@@ -20,6 +20,9 @@ from gpufilt.formats.shared.stored import COPY_AGAIN
 from gpufilt.formats.zarr import NODE_FILES
 
 Content = bytes | memoryview
+
+REWRITING = "rewriting"
+"""The folder of an unfinished output in which a file is written that is to replace another."""
 
 _BINARY = getattr(os, "O_BINARY", 0)  # or Windows would change line ends
 
@@ -154,28 +157,17 @@ class Disk(Storage):
             os.close(file)
 
     def write(self, key: str, parts: Sequence[Content]) -> None:
-        file, is_new = self._open_for_writing(key)
+        path = self.name(key)
         try:
-            for part in parts:
-                rest = memoryview(part)
-                while rest:
-                    rest = rest[os.write(file, rest) :]
-            if not is_new:
-                os.ftruncate(file, sum(map(len, parts)))
-        finally:
-            os.close(file)
-
-    def _open_for_writing(self, key: str) -> tuple[int, bool]:
-        """A file's descriptor, and whether it is sure to be new."""
-        path, flags = self.name(key), os.O_WRONLY | os.O_CREAT | _BINARY
-        try:
-            return os.open(path, flags | os.O_EXCL, 0o666), True
-        except FileNotFoundError:
-            self._make_folder(posixpath.dirname(key))
+            try:
+                _write_new(path, parts)
+            except FileNotFoundError:
+                self._make_folder(posixpath.dirname(key))
+                _write_new(path, parts)
         except FileExistsError:
-            pass
-        # Not emptied first, so that a task which runs twice never takes back what it has written.
-        return os.open(path, flags, 0o666), False
+            # A task may run twice at once, with codecs that give other bytes. The two must never mix.
+            _write_new(beside := self.name(f"{REWRITING}/{os.urandom(8).hex()}"), parts)
+            os.replace(beside, path)
 
     def _make_folder(self, key: str) -> None:
         """With those above it, but never an array's own: no late worker may revive an abandoned output."""
@@ -186,6 +178,17 @@ class Disk(Storage):
         except FileNotFoundError:
             self._make_folder(posixpath.dirname(key))
             self.path(key).mkdir(exist_ok=True)
+
+
+def _write_new(path: str, parts: Sequence[Content]) -> None:
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY, 0o666)
+    try:
+        for part in parts:
+            rest = memoryview(part)
+            while rest:
+                rest = rest[os.write(file, rest) :]
+    finally:
+        os.close(file)
 
 
 def _read_on(file: int, length: int, name: str) -> bytes:

@@ -19,13 +19,14 @@ from gpufilt.formats.shared.stored import reading
 from gpufilt.formats.zarr import ngff_write
 from gpufilt.formats.zarr.chunks import COPIES_IN_CODEC
 from gpufilt.formats.zarr.layout import Layout, channel_axes, layout_choices
-from gpufilt.formats.zarr.level import Level
+from gpufilt.formats.zarr.level import FRAMED_COMPRESSIONS, Level
 from gpufilt.formats.zarr.ngff_read import Pyramid
 from gpufilt.formats.zarr.pyramid import level_factors
 from gpufilt.formats.zarr.replacing import not_empty, refuse_strangers
 from gpufilt.formats.zarr.sinks import ZarrSink
-from gpufilt.formats.zarr.storage import Folder
+from gpufilt.formats.zarr.storage import REWRITING, Folder
 
+LEAST_FRAMED_BYTES = 64 << 20  # a smaller array is compressed sooner than a GPU's codec is loaded
 _MOST_THREADS = 4  # of one write, of which several are under way. Each holds copies of a chunk
 
 
@@ -56,6 +57,11 @@ class ZarrOutput(OutputPlan):
         """Those that do, while other writes are under way."""
         return min(self.threads, threads_each(self.options.threads, self.writers))
 
+    @property
+    def takes_frames(self) -> bool:
+        size = math.prod(self.info.shape) * self.info.dtype.itemsize
+        return self.options.compression in FRAMED_COMPRESSIONS and size >= LEAST_FRAMED_BYTES
+
     def memory(self, chunk_shape: Shape) -> int:
         chunks, shards = self._layout(chunk_shape)
         threads = min(self.threads, tile_count(self.info.shape, chunks))
@@ -83,11 +89,13 @@ class ZarrOutput(OutputPlan):
             try:
                 for left in set(folder.iterdir()) - set(arrays):  # by a run that was killed, and is resumed
                     shutil.rmtree(left, ignore_errors=True)
-                for array in arrays:
-                    array.mkdir(exist_ok=True)
+                for made in *arrays, folder / REWRITING:
+                    made.mkdir(exist_ok=True)
                 with ZarrSink(self, levels, self.write_threads) as sink:
                     yield sink
                 sink.write_metadata(root)
+                # Renamed, it gets no more files from a worker that was given up.
+                shutil.rmtree((folder / REWRITING).rename(folder / f"{REWRITING}.old"))
             except BaseException:
                 # Workers may still write. Renamed, the arrays get no more files while they are removed.
                 for array in () if self.options.kept_folder else arrays:

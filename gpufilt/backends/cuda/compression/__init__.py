@@ -1,0 +1,1 @@
+"""Compressing the chunks of an output, with nvCOMP."""
