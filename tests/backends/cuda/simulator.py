@@ -11,8 +11,6 @@ import itertools
 import multiprocessing
 import os
 import struct
-import sys
-import threading
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
@@ -45,8 +43,6 @@ needs_numba_cuda = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda")
 class Pointer:
     """Unlike the simulator's own arrays, it refuses a negative index and any address never allocated."""
 
-    _atomic = threading.Lock()
-
     def __init__(self, device, address, dtype):
         self.device, self.address, self.dtype = device, address, np.dtype(dtype)
 
@@ -70,8 +66,7 @@ class Pointer:
         self._cell(index)[0] = value
 
     def add_atomically(self, index, amount):
-        with self._atomic:
-            self[index] += self.dtype.type(amount)
+        self[index] += self.dtype.type(amount)
 
 
 class SimulatedDevice:
@@ -135,7 +130,7 @@ class SimulatedDevice:
             (value,) = struct.unpack_from(code, arguments, offset - size)
             return Pointer(self, value, kind.dtype) if code == "P" else np.dtype(kind).type(value)
 
-        kernel[tuple(grid), block, 0, shared_bytes](*map(take, spec.argument_types()))
+        kernel(grid, block, shared_bytes, [*map(take, spec.argument_types())])
 
     def resident_blocks(self, function, threads, shared_bytes):
         return self.capacity.multiprocessors
@@ -176,12 +171,15 @@ class NumpyTransform:
 def _load(spec, device, on_compile):
     from gpufilt.backends.cuda import compiler
 
-    return compiler.cuda.jit(compiler.device_code(spec.builder)(spec)), spec
+    return functools.partial(compiler.cuda.launch, compiler.device_code(spec.builder)(spec)), spec
 
 
 def _start():
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
-    sys.setswitchinterval(2e-4)  # the simulator's barrier polls, and would hold the GIL for 5 ms each time
+    from gpufilt.backends.cuda import compiler
+    from tests.backends.cuda import threads
+
+    compiler.cuda, compiler.device_function = threads.cuda, lambda function: function
     warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, for the overflows that a GPU wraps
 
 
