@@ -166,8 +166,8 @@ def _pass_over_constant(value: Any, line: Correlation) -> Any:
     total = chain = kind(0)
     for start in range(0, len(weights), length):
         chain = kind(0)
-        for weight in weights[start : start + length]:
-            chain = fused_multiply_add(weight, kind(value), chain) if weight else chain
         with np.errstate(all="ignore"):
+            for weight in weights[start : start + length]:
+                chain = fused_multiply_add(weight, kind(value), chain) if weight else chain
             total += chain
     return total if line.group_count > 1 else chain
