@@ -1,6 +1,6 @@
 """The five jobs that gpufilt was started for, on the CPU and on both CUDA variants.
 
-The simulator runs a thousand threads a second, so it gets a corner of each input.
+The simulator interprets each thread, so it gets a corner of each input.
 """
 
 import itertools

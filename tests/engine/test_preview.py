@@ -53,7 +53,7 @@ def test_before_and_after_share_one_contrast():
     assert dict(zip(*np.unique(levels, return_counts=True), strict=True)) == {0: 256, 85: 512, 255: 256}
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # an earlier test's, collected late
 @pytest.mark.parametrize("value", [0, 7, 1e30, np.nan, np.inf])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 2, 900), (900, 2, 2)])
 def test_flat_and_non_finite_images_are_drawn(value, shape):

@@ -6,6 +6,7 @@ The simulator is switched on for a whole process, so it runs in one of its own.
 import contextlib
 import ctypes
 import functools
+import gc
 import importlib.util
 import itertools
 import multiprocessing
@@ -176,6 +177,7 @@ def _load(spec, device, on_compile):
 
 def _start():
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+    gc.set_threshold(100_000)
     from gpufilt.backends.cuda import compiler
     from tests.backends.cuda import threads
 
