@@ -29,6 +29,7 @@ from gpufilt.core.needs import Needs, OneVoxel
 from gpufilt.core.regions import Shape
 from gpufilt.core.regridding import Regridding
 from gpufilt.core.rolling import BallOpening
+from gpufilt.core.shared_chains import SharedChains, of_box, of_smooth_line
 from gpufilt.core.shrinkage import BlockShrinkage
 from gpufilt.core.types import FLOAT32, Triple
 
@@ -51,8 +52,8 @@ class Correlation:
     the result. Several are added, in raster order, to a total that starts at +0; when `wide_total`,
     that total is a float64 and is rounded once at the end.
 
-    A long line of equal weights has short groups. Its outputs that lie a group apart then have all but one of
-    their whole chains in common, so a back end can compute each chain once.
+    A line that has `shared_chains` is summed as those say instead. A long box has short groups, which
+    give the same bits as its shared chains.
     """
 
     weights: np.ndarray
@@ -68,15 +69,23 @@ class Correlation:
         weights = self.weights
         return weights.size == max(self.window) > CHAIN_TAPS and bool(weights.min() == weights.max() != 0)
 
+    @cached_property
+    def shared_chains(self) -> SharedChains | None:
+        """Those of a long box, or of a long and smooth line of float32 along Y or X."""
+        line = self.weights.ravel()
+        if self.is_long_box:
+            return of_box(line, max(self.group))
+        is_long = line.size == max(self.window[1:]) > CHAIN_TAPS
+        return of_smooth_line(line) if is_long and line.dtype == FLOAT32 else None
+
     @property
     def group(self) -> Triple:
         depth, height, width = self.window
         if self.weights.size <= CHAIN_TAPS:
             return self.window
         if self.is_long_box:
-            length = (
-                16 if self.weights.size <= 512 else 32
-            )  # near the square root, which takes the least work
+            # Near the square root, which takes the least work.
+            length = 16 if self.weights.size <= 512 else 32
             return min(depth, length), min(height, length), min(width, length)
         if width > CHAIN_TAPS:
             return 1, 1, CHAIN_TAPS
@@ -144,6 +153,10 @@ class Linear(Needs):
     @property
     def sum_type(self) -> np.dtype:
         return self.passes[0].weights.dtype
+
+    def shared_chains(self, one: Correlation) -> SharedChains | None:
+        """Of one of its passes. Under `centred`, no two outputs have a term in common."""
+        return None if self.centred else one.shared_chains
 
     @property
     def effort(self) -> float:

@@ -121,8 +121,8 @@ def test_a_worker_killed_mid_run_changes_nothing(gpufilt, cluster):
 
         write = Level.write
 
-        def dying(level, region, block, threads=1):
-            write(level, region, block + 1)  # what it leaves behind must not count
+        def dying(level, region, block, *others):
+            write(level, region, block + 1, *others)  # what it leaves behind must not count
             os.kill(pid, signal.SIGKILL)
 
         if os.getpid() == pid:

@@ -42,8 +42,25 @@ def padded(image, stage):
     return result
 
 
+def chain_of(weights, terms):
+    chain = np.zeros(terms[0].shape, weights.dtype)
+    for weight, term in zip(weights, terms, strict=False):
+        chain = fma(weight, term, chain)
+    return chain
+
+
+def by_shared_chains(windows, shared):
+    voxels = np.moveaxis(windows.reshape(*windows.shape[:3], -1), -1, 0)
+    bases = np.moveaxis(sliding_window_view(voxels, len(shared.basis), 0)[:: shared.step], -1, 0)
+    ends = [*voxels[: len(shared.head)], *voxels[-len(shared.tail) :]]
+    middle = chain_of(shared.factors, chain_of(shared.basis, bases))
+    return middle + chain_of(np.concatenate([shared.head, shared.tail]), ends)
+
+
 def one_pass(source, step, centred):
     windows = sliding_window_view(source, step.window)
+    if step.shared_chains and not (centred or step.is_long_box):
+        return by_shared_chains(windows, step.shared_chains)
     centre = windows[(..., *step.anchor)]
     chains = []
     for corner in product(*map(range, (0, 0, 0), step.window, step.group)):

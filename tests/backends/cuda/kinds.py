@@ -71,6 +71,11 @@ def _average(*window):
     return weights
 
 
+def _gaussian(*sigmas):
+    lines = [np.exp(-0.5 * np.linspace(-4, 4, 2 * round(4 * sigma) + 1) ** 2) for sigma in sigmas]
+    return lambda rng: np.einsum("z,y,x->zyx", *(line / line.sum() for line in lines))
+
+
 KINDS = {
     "dense": (SumMarch, _convolving("float32", _dense(3, 3, 3))),
     "dense in several chains": (SumMarch, _convolving("uint16", _dense(6, 5, 5), dtype="int16")),
@@ -137,6 +142,8 @@ KINDS = {
         Rows,
         _convolving("float32", lambda rng: np.full((1, 131, 144), 1e-4), mode="constant", cval=3),
     ),
+    "wide Gaussian": (Rows, _convolving("uint16", _gaussian(0, 0.3, 30), mode="constant", cval=900)),
+    "wide Gaussian along Y": (Rows, _convolving("float32", _gaussian(0, 55, 0), mode="wrap")),
     "long exact box": (Rows, _convolving("uint16", lambda rng: np.full((530, 1, 1), 1 / 530), mode="mirror")),
     "64-bit average": (Rows, _convolving("int64", _average(3, 2, 3))),
     "large box": (SortedTile, _ranking("uint16", (5, 6, 6), threshold=3000, outliers="dark")),

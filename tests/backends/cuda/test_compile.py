@@ -34,6 +34,7 @@ def first_kernel(name, variant, gpu):
                 "fused ratio to a median",
                 "wide mask with zeros",
                 "long float box",
+                "wide Gaussian",
                 "long line along Y",
                 "large box",
                 "large footprint",

@@ -10,6 +10,7 @@ from gpufilt.backends.cpu.compiler.processor import host_processor
 from gpufilt.backends.cpu.compiler.task import CACHE_LINE, MAX_BLOCK_SIDE, FinalStep, RegisterBlock, Runs
 from gpufilt.backends.cpu.linear.repeats import UnrolledMask
 from gpufilt.backends.cpu.tiles.methods import Fields, Method, Ring, ScratchLayout, bits_of, row_pitch
+from gpufilt.core.shared_chains import SharedChains
 from gpufilt.core.stages import Correlation, Linear
 from gpufilt.core.types import FLOAT64, Triple
 
@@ -34,18 +35,20 @@ class Listed(Ring):
             buffers["between"] = (height + self.halo[1]) * pitches["pitch"] * (len(early) - 1)
             pitches["slot_bytes"] = row_pitch((height + last.window[1] - 1) * pitches["pitch"])
         super().lay_out(layout, tile, source_depth)
-        if any(_shares_chains(each, self.stage) for each in self.stage.passes):
+        if steps := [
+            shared.step for each in self.stage.passes if (shared := _shared_chains(each, self.stage))
+        ]:
             panel = crossovers.PANEL_BLOCKS * self.block.lanes * self.work.itemsize
             rows = MAX_BLOCK_SIDE * layout.pitches["load_pitch"]
-            layout.buffers["state"] = max(rows, (height + self.halo[1] + MAX_BLOCK_SIDE) * panel)
+            layout.buffers["state"] = max(rows, (height + self.halo[1] + MAX_BLOCK_SIDE * max(steps)) * panel)
 
     def fields(self, layout: ScratchLayout, index_z: np.ndarray, source_depth: int) -> Fields:
         fields = super().fields(layout, index_z, source_depth)
         names = [*("first_table", "second_table")[: len(self.stage.passes) - 1], "table"]
         for name, each in zip(names, self.stage.passes, strict=True):
             pitch = layout.pitches["load_pitch" if name == "first_table" else "pitch"]
-            if _shares_chains(each, self.stage):
-                fields[name] = _box_table(each)
+            if shared := _shared_chains(each, self.stage):
+                fields[name] = _shared_table(shared, each.weights.size)
             else:
                 fields[name] = _run_table(each, _run_axis(each, self.stage), pitch)
         fields["first_halo"] = self.halo[1] - (self.stage.passes[0].window[1] - 1)
@@ -110,8 +113,8 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
         end = end._replace(source_bytes=voxel.itemsize * (each is first))
         axis = _run_axis(each, stage)
         block = RegisterBlock(4, 1, 2 * lanes) if axis == 0 else RegisterBlock(1, 4, 2 * lanes)
-        if _shares_chains(each, stage):
-            routine = f"linear.long_boxes:shared_chains_along_{'x' if each.window[2] > 1 else 'y'}"
+        if _shared_chains(each, stage):
+            routine = f"linear.shared_chains:along_{'x' if each.window[2] > 1 else 'y'}"
             kernels[name] = CpuKernel(routine, (block, end, work))
         elif axis is None:
             kernels[name] = CpuKernel(
@@ -128,25 +131,25 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
                 )
     # A voxel of an axis's halo is loaded, and goes through the passes before that axis's own.
     # Taps along X count double, since their loads straddle cache lines.
-    terms = {each.weights.size: _terms(each, stage) for each in stage.passes if _shares_chains(each, stage)}
+    terms = {each.weights.size: _terms(each, stage) for each in stage.passes if _shared_chains(each, stage)}
     lengths = [terms.get(len(line), len(line)) if axis else len(line) for axis, line in enumerate(lines)]
     costs = [length * factor for length, factor in zip(lengths, (1, 1, 2), strict=False)]
     halo_costs = [5 + sum(costs[axis + 1 :]) for axis in range(3)]
-    if first.window[2] > 1 and _shares_chains(first, stage):
-        halo_costs[2] += 2 * max(first.group)  # chains start in the halo too
+    if first.window[2] > 1 and (shared := _shared_chains(first, stage)):
+        halo_costs[2] += 2 * len(shared.basis)  # chains start in the halo too
     z, y, x = (cost / (10 + (sum(costs) or taps)) for cost in halo_costs)
     return Listed(stage, voxel, work, block, final, kernels, constants, nanoseconds, (z, y, x))
 
 
-def _shares_chains(one: Correlation, stage: Linear) -> bool:
-    return one.is_long_box and one.window[0] == 1 and not stage.centred
+def _shared_chains(one: Correlation, stage: Linear) -> SharedChains | None:
+    """A long box along Z goes by its groups."""
+    return stage.shared_chains(one) if one.window[0] == 1 else None
 
 
 def _terms(one: Correlation, stage: Linear) -> int:
     """How many a pass adds for each output."""
-    if _shares_chains(one, stage):
-        return 2 * max(one.group) + one.group_count
-    return int(np.count_nonzero(one.weights))
+    shared = _shared_chains(one, stage)
+    return shared.terms if shared else int(np.count_nonzero(one.weights))
 
 
 def _lines(stage: Linear) -> list[np.ndarray]:
@@ -204,9 +207,7 @@ def _run_table(one: Correlation, axis: int | None, pitch: int) -> np.ndarray:
     return np.concatenate([numbers.view(np.uint8), one.weights[one.weights != 0].view(np.uint8)])
 
 
-def _box_table(one: Correlation) -> np.ndarray:
-    """The length of a whole chain, where the last chain starts, its length, and the weight."""
-    length, chain = one.weights.size, max(one.group)
-    last_start = (length - 1) // chain * chain
-    numbers = np.array([chain, last_start, length - last_start], np.int64)
-    return np.concatenate([numbers.view(np.uint8), one.weights.ravel()[:2].view(np.uint8)])
+def _shared_table(shared: SharedChains, length: int) -> np.ndarray:
+    """The step, the line's length, that of each part, and then their weights."""
+    numbers = np.array([shared.step, length, *map(len, shared.parts)], np.int64)
+    return np.concatenate([each.view(np.uint8) for each in (numbers, *shared.parts)])

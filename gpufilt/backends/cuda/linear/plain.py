@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpufilt.backends.cuda.compiler import device_function
-from gpufilt.backends.cuda.kernels.primitives import fma
+from gpufilt.backends.cuda.kernels.primitives import advance, fma
 from gpufilt.backends.cuda.kernels.stacks import own_voxel, volume_finder
 from gpufilt.backends.cuda.kernels.voxels import pointer_to, read, report, storer
-from gpufilt.backends.cuda.linear.specs import Chains, LinearSpec, PlainConvolve, PlainSmooth
+from gpufilt.backends.cuda.linear.specs import Chains, LinearSpec, PlainConvolve, PlainSmooth, SharedLengths
 from gpufilt.backends.cuda.linear.sums import loader
 from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
 
@@ -28,6 +28,8 @@ def row_closes_chain(chains: Chains) -> Any:
 
 
 def build_convolve(spec: PlainConvolve) -> Callable[..., None]:
+    if spec.chains.shared:
+        return _build_shared_chains(spec, spec.chains.shared)
     term, store = loader(spec.ends), storer(spec.ends)
     depth, height, width = spec.chains.window
     closes_chain, longest = row_closes_chain(spec.chains), spec.chains.group[2]
@@ -55,6 +57,40 @@ def build_convolve(spec: PlainConvolve) -> Callable[..., None]:
                         total, chain = total_type(total + chain), work(0)
         result = work(work(total) + centre) if centred else work(total)
         clipped, replaced = store(target, z, y, x, result, centre)
+        report(target.counts, clipped, replaced)
+
+    return convolve
+
+
+def _build_shared_chains(spec: PlainConvolve, shared: SharedLengths) -> Callable[..., None]:
+    """Each thread computes all of its own."""
+    term, store, own_volume = loader(spec.ends), storer(spec.ends), volume_finder(spec)
+    work = np.dtype(spec.ends.work).type
+    along_z, along_y, along_x = (int(side > 1) for side in spec.chains.window)
+    step, basis, factors, head, tail = shared
+    _, at_factors, at_head, at_tail, _ = shared.offsets
+    tail_start = max(spec.chains.window) - tail
+
+    @device_function
+    def extended(chain: Any, weights: Any, count: int, source: KernelInput, place: Any, first: int) -> Any:
+        z, y, x = place
+        for tap in range(first, first + count):
+            voxel = read(source, z + tap * along_z, y + tap * along_y, x + tap * along_x)
+            chain = fma(weights[tap - first], term(voxel), chain)
+        return chain
+
+    def convolve(sources: KernelInput, targets: KernelOutput, weights: Any) -> None:
+        source, target, block = own_volume(sources, targets)
+        x, y, z = own_voxel(block)
+        if x >= target.width or y >= target.height or z >= target.depth:
+            return
+        middle = work(0)
+        for number in range(factors):
+            chain = extended(work(0), weights, basis, source, (z, y, x), number * step)
+            middle = fma(weights[at_factors + number], chain, middle)
+        ends = extended(work(0), advance(weights, at_head), head, source, (z, y, x), 0)
+        ends = extended(ends, advance(weights, at_tail), tail, source, (z, y, x), tail_start)
+        clipped, replaced = store(target, z, y, x, work(middle + ends), work(0))
         report(target.counts, clipped, replaced)
 
     return convolve

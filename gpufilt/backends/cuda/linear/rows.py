@@ -18,7 +18,7 @@ from gpufilt.backends.cuda.kernels.vectors import cell_at, skipping
 from gpufilt.backends.cuda.kernels.voxels import loader, read, report
 from gpufilt.backends.cuda.linear.plain import row_closes_chain
 from gpufilt.backends.cuda.linear.row_tiles import tile_loader, tile_storer
-from gpufilt.backends.cuda.linear.specs import Rows
+from gpufilt.backends.cuda.linear.specs import Rows, SharedLengths
 from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
 from gpufilt.core.graph import Graph, Program
 
@@ -30,8 +30,8 @@ def build(spec: Rows) -> Callable[..., None]:
     centred, empty_total = spec.chains.centre is not None, spec.chains.empty_total
     centre_z, centre_y, centre_x = spec.chains.centre or (0, 0, 0)
     term, load_tile, store_tile = loader(spec.ends), tile_loader(spec), tile_storer(spec)
-    add_band, cell_type = _box_adder(spec) if spec.shares_chains else _band_adder(spec), np.dtype(work)
-    own_volume = volume_finder(spec)
+    add_band = _shared_chain_adder(spec, spec.chains.shared) if spec.chains.shared else _band_adder(spec)
+    cell_type, own_volume = np.dtype(work), volume_finder(spec)
 
     def convolve(sources: KernelInput, targets: KernelOutput, weights: Any) -> None:
         source, target, block = own_volume(sources, targets)
@@ -62,24 +62,28 @@ def build(spec: Rows) -> Callable[..., None]:
     return convolve
 
 
-def _segment_adders(spec: Rows) -> tuple[int, Any, Any]:
+def _segment_adders(spec: Rows, length: int, piece: int, step: int = 1) -> tuple[int, Any, Any]:
     """A long row is whole segments and then a last one. Where that starts, and a device function for each."""
-    length = spec.window[2]
-    last_start = (length - 1) // spec.piece * spec.piece
-    programs = _row_segment(spec, spec.piece if last_start else 0), _row_segment(spec, length - last_start)
+    last_start = max(0, length - 1) // piece * piece
+    programs = (_row_segment(spec, n, step) for n in (piece if last_start else 0, length - last_start))
     add_segment, add_last_segment = (unrolled(each, spec.ends.work, 0, spec.pitch) for each in programs)
     return last_start, add_segment, add_last_segment
+
+
+def _weight_skipper(spec: Rows) -> Any:
+    """A device function that gives the weights from a later one on."""
+    weight_bytes = spec.cell_bytes
+    if spec.has_inline_weights:
+        return device_function(lambda weights, count: skipping(weights, count * weight_bytes))
+    return advance
 
 
 def _band_adder(spec: Rows) -> Any:
     """A device function that adds a band of the mask's rows. The image has `left` outputs from the run on."""
     mask_height, run, band, pitch = spec.window[1], spec.run, spec.band, spec.pitch
     segment, chain, weight_pitch = spec.piece, spec.chains.group[2], spec.weight_pitch
-    last_start, add_segment, add_last_segment = _segment_adders(spec)
-    closes_chain, weight_bytes = row_closes_chain(spec.chains), spec.cell_bytes
-    skip = advance
-    if spec.has_inline_weights:
-        skip = device_function(lambda weights, count: skipping(weights, count * weight_bytes))
+    last_start, add_segment, add_last_segment = _segment_adders(spec, spec.window[2], segment)
+    closes_chain, skip = row_closes_chain(spec.chains), _weight_skipper(spec)
 
     @device_function
     def close(chains: Any, totals: Any) -> None:
@@ -111,49 +115,64 @@ def _band_adder(spec: Rows) -> Any:
     return add_band
 
 
-def _box_adder(spec: Rows) -> Any:
-    """The same for a long box. The block turns each cell into the chain that starts there, and adds those."""
-    height, width, run, chain = spec.height, spec.width, spec.run, spec.piece
-    last_start, add_chain, add_last_chain = _segment_adders(spec)
-    work, later_chains = np.dtype(spec.ends.work).type, last_start - chain
+def _part_adder(spec: Rows, offset: int, length: int, step: int = 1) -> Any:
+    """A device function that extends a run's chains by a part of the weights, on cells a `step` apart."""
+    piece, skip = spec.piece, _weight_skipper(spec)
+    last_start, add_segment, add_last_segment = _segment_adders(spec, length, piece, step)
 
     @device_function
-    def add_box(
-        shared: Any,
-        corner: int,
-        weights: Any,
-        dz: int,
-        first_row: int,
-        left: int,
-        last_chains: Any,
-        totals: Any,
+    def add_part(shared: Any, corner: int, weights: Any, chains: Any) -> None:
+        first = np.int32(0)
+        while first < last_start:
+            add_segment(shared, corner + first * step, skip(weights, offset + first), chains, chains)
+            first = np.int32(first + piece)
+        add_last_segment(
+            shared, corner + last_start * step, skip(weights, offset + last_start), chains, chains
+        )
+
+    return add_part
+
+
+def _shared_chain_adder(spec: Rows, lengths: SharedLengths) -> Any:
+    """The same as `_band_adder`. The block turns each cell into the chain of the basis that starts there."""
+    height, width, run, work = spec.height, spec.width, spec.run, np.dtype(spec.ends.work).type
+    steps = 1, lengths.step, 1, 1
+    add_basis, add_factors, add_head, add_tail = (
+        _part_adder(spec, *part) for part in zip(lengths.offsets, lengths[1:], steps, strict=False)
+    )
+    tail_start, later_chains = spec.window[2] - lengths.tail, (lengths.factors - 1) * lengths.step
+    warps_agree = height % 32 == 0  # only after a vote does the assembler know that, and share the weights
+
+    @device_function
+    def add_line(
+        shared: Any, corner: int, weights: Any, dz: int, first_row: int, left: int, ends: Any, totals: Any
     ) -> None:
         group, chains = split(cuda.threadIdx.x, height)[0], cuda.local.array(run, work)
-        add_last_chain(shared, corner + last_start, weights, last_chains, last_chains)
+        if in_any_lane(left > 0):
+            add_head(shared, corner, weights, ends)
+            add_tail(shared, corner + tail_start, weights, ends)
         start = np.int32(0)
         while start < width + later_chains:
             is_read = group * run + start < width + later_chains and start < left + later_chains
             for i in range(run):
                 chains[i] = 0
-            if is_read:
-                add_chain(shared, corner + start, weights, chains, chains)
+            if in_any_lane(is_read) if warps_agree else is_read:
+                add_basis(shared, corner + start, weights, chains)
             cuda.syncthreads()
             if is_read:
                 for i in range(run):
                     shared[cell_at(corner + start, i)] = chains[i]
             start = np.int32(start + width)
         cuda.syncthreads()
-        if left > 0:
-            for first in range(0, last_start, chain):
-                for i in range(run):
-                    totals[i] += shared[cell_at(corner, first + i)]
+        if in_any_lane(left > 0):
+            add_factors(shared, corner, weights, totals)
         for i in range(run):
-            totals[i] += last_chains[i]
+            totals[i] += ends[i]
 
-    return add_box
+    return add_line
 
 
-def _row_segment(spec: Rows, length: int) -> Program:
+def _row_segment(spec: Rows, length: int, step: int) -> Program:
     """Extends the chains of a thread's run, its first states, by `length` weights of one mask row.
 
     A centred pass has the run's centre voxels as further states.
@@ -161,7 +180,7 @@ def _row_segment(spec: Rows, length: int) -> Program:
     graph = Graph()
     chains = [graph.leaf("state", i) for i in range(spec.run)]
     for dx, i in itertools.product(range(length), range(spec.run)):
-        term = graph.leaf("cell", 0, 0, i + dx)
+        term = graph.leaf("cell", 0, 0, i + dx * step)
         if spec.chains.centre:
             term = graph.apply("subtract", term, graph.leaf("state", spec.run + i))
         if np.dtype(spec.ends.work).kind != "f":

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -132,7 +133,6 @@ class LinearScheduler(Scheduler):
             transposed=axes != ZYX,
             piece=piece,
             offset_type=self.stepping["offset_type"],
-            shares_chains=part.passes[0].is_long_box and not part.centred,
         )
         spec = replace(spec, registers=tuning.ROWS_REGISTERS)
         if not self.tile:  # a long halo leaves less of the shared memory for the tile
@@ -156,18 +156,26 @@ def _chains(part: Linear, axes: Triple) -> specs.Chains:
     (one,) = part.passes
     total = "float64" if one.wide_total else one.weights.dtype.name
     centre = along(one.anchor, axes) if part.centred else None
-    return specs.Chains(along(one.window, axes), along(one.group, axes), total, not one.weights.all(), centre)
+    shared = part.shared_chains(one)
+    lengths = specs.SharedLengths(shared.step, *map(len, shared.parts)) if shared else None
+    window, group = along(one.window, axes), along(one.group, axes)
+    return specs.Chains(window, group, total, not one.weights.all(), centre, lengths)
 
 
 def _pass_over_constant(value: Any, line: Correlation) -> Any:
     """What a pass along one axis gives where every voxel is `value`: the border value of the next pass."""
-    kind = line.weights.dtype.type
-    weights, length = line.weights.ravel(), math.prod(line.group)
-    total = chain = kind(0)
-    for start in range(0, len(weights), length):
+    kind, weights = line.weights.dtype.type, line.weights.ravel()
+
+    def chain_of(weights: np.ndarray, term: Any = value) -> Any:
         chain = kind(0)
-        with np.errstate(all="ignore"):
-            for weight in weights[start : start + length]:
-                chain = fused_multiply_add(weight, kind(value), chain) if weight else chain
-            total += chain
-    return total if line.group_count > 1 else chain
+        for weight in weights[weights != 0]:
+            chain = fused_multiply_add(weight, kind(term), chain)
+        return chain
+
+    with np.errstate(all="ignore"):
+        if shared := line.shared_chains:
+            ends = np.concatenate([shared.head, shared.tail])
+            return chain_of(shared.factors, chain_of(shared.basis)) + chain_of(ends)
+        length = math.prod(line.group)
+        chains = [chain_of(weights[start : start + length]) for start in range(0, len(weights), length)]
+        return chains[0] if len(chains) == 1 else functools.reduce(operator.add, chains, kind(0))

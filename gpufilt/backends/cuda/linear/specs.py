@@ -1,7 +1,8 @@
 """The linear kernels that loop over their weights, as data."""
 
+import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,21 @@ class Sums(Ends):
         return part.gain, part.centre_weight or 0, 0, 0
 
 
+class SharedLengths(NamedTuple):
+    """Those of `SharedChains`. Its parts follow each other in a kernel's weights, each in whole vectors."""
+
+    step: int
+    basis: int
+    factors: int
+    head: int
+    tail: int
+
+    @property
+    def offsets(self) -> tuple[int, ...]:
+        """Of each part, and of the end."""
+        return tuple(itertools.accumulate((round_up(n, WEIGHT_VECTOR) for n in self[1:]), initial=0))
+
+
 @dataclass(frozen=True)
 class Chains:
     """How a pass adds up, for kernels that loop over its weights. See `stages.Correlation`."""
@@ -38,6 +54,7 @@ class Chains:
     total: str  # the type that chains are added in
     has_zeros: bool
     centre: Triple | None  # the anchor, where terms are taken relative to that voxel
+    shared: SharedLengths | None = None
 
     @property
     def empty_total(self) -> Any:
@@ -61,10 +78,18 @@ class LinearSpec(WindowSpec):
 
 
 @dataclass(frozen=True)
-class PlainConvolve(LinearSpec):
-    builder = "linear.plain:build_convolve"
-
+class OnePass(LinearSpec):
     chains: Chains
+
+    def operand_values(self, part: Linear, axes: Triple) -> np.ndarray:
+        if not (shared := part.shared_chains(part.passes[0])):
+            return super().operand_values(part, axes)
+        return np.concatenate([np.pad(each, (0, -len(each) % WEIGHT_VECTOR)) for each in shared.parts])
+
+
+@dataclass(frozen=True)
+class PlainConvolve(OnePass):
+    builder = "linear.plain:build_convolve"
 
 
 @dataclass(frozen=True)
@@ -75,16 +100,14 @@ class PlainSmooth(LinearSpec):
 
 
 @dataclass(frozen=True)
-class Rows(LinearSpec, Tiled):
+class Rows(OnePass, Tiled):
     builder = "linear.rows:build"
 
-    chains: Chains
     run: int  # a thread makes this many neighbouring outputs of one row
     band: int  # the mask rows that one load of the tile serves
     transposed: bool  # memory is contiguous along this kernel's Y
     piece: int  # the weights of a row that are unrolled together: a chain, or an even part of one
     offset_type: str  # of voxels within a plane
-    shares_chains: bool  # see `Correlation.is_long_box`
     has_inline_weights: bool = False
 
     @property
@@ -99,11 +122,12 @@ class Rows(LinearSpec, Tiled):
 
     @property
     def weight_pitch(self) -> int:
-        return round_up(self.window[2], WEIGHT_VECTOR)
+        shared = self.chains.shared
+        return shared.offsets[-1] if shared else round_up(self.window[2], WEIGHT_VECTOR)
 
     @property
     def pitch(self) -> int:
-        overhang = self.run if self.shares_chains else 0  # of the last run of chains
+        overhang = self.run if self.chains.shared else 0  # of the last run of chains
         return self.width + self.window[2] - 1 + overhang | 1  # odd, so that a column spans every bank
 
     @property

@@ -131,5 +131,6 @@ def rows_shape(ends: Sums, chains: Chains) -> tuple[Triple, int, int]:
     if height > 1 or width == chain:
         return (1, 32, 4 * run), run, chain
     # A thread passes along a line only once, so its loop must be short enough to stay in the cache.
-    is_mostly_halo = width > 256 or chain <= 32  # a box does so little for each voxel that loading it counts
-    return (1, 32, (12 if is_mostly_halo else 8) * run), 2 * run, min(chain, 32)
+    if chains.shared:  # these do so little for each voxel that loading the halo counts
+        return (1, 32, 12 * run), 2 * run, 16
+    return (1, 32, (12 if width > 256 else 8) * run), 2 * run, min(chain, 32)
