@@ -21,7 +21,7 @@ from gpufilt.core.formulas import Term
 from gpufilt.core.graph import Graph
 from gpufilt.core.percentiles import LEADING_DIGITS, Survey, levels, percentiles
 from gpufilt.core.stages import Local
-from gpufilt.core.types import FLOAT32, Triple
+from gpufilt.core.types import FLOAT32, Triple, compute_type
 
 _SIDES = 1, 26, 6, 4  # of the box, by the number of its axes
 _FINE_LEVELS = 200  # of wide types by their leading bits. With fewer, their ends are found exactly
@@ -75,15 +75,22 @@ def ruler(dtype: np.dtype) -> Survey[Ruler | None]:
         values = np.union1d(values[1:-1], ends or [])
     if len(values) < 2:
         return None
+    least, largest = float(values[0]), float(values[-1])
     if len(values) == 2:
-        return Ruler(float(values[0]), float(values[1] - values[0]), float(values[0]))
+        return Ruler(least, _distance(least, largest, dtype), least)
     # The outermost values may be a mask's, or stand for no data, and lie anywhere.
     inner = counts[1:-1].cumsum()
-    low, high = 1 + np.searchsorted(inner, [0.001 * inner[-1], 0.999 * inner[-1]])
-    origin = max(values[0], values[low] - 2 * (values[low + 1] - values[low]))
+    first, last = 1 + np.searchsorted(inner, [0.001 * inner[-1], 0.999 * inner[-1]])
+    low, above_low, high = values[[first, first + 1, last]].tolist()
+    origin = max(least, low - 2 * (above_low - low))
     is_saturated = len(values) >= _LEAST_LEVELS and counts[-1] > 2 * counts[-2] + 10
-    saturation = (values[-2] + values[-1]) / 2 if is_saturated else math.inf
-    return Ruler(float(origin), float(values[high] - origin), float(values[0]), float(saturation))
+    saturation = float(values[-2]) / 2 + largest / 2 if is_saturated else math.inf
+    return Ruler(origin, _distance(origin, high, dtype), least, saturation)
+
+
+def _distance(low: float, high: float, dtype: np.dtype) -> float:
+    """Between extreme floats, it is held to what their type can hold."""
+    return min(high - low, float(np.finfo(compute_type(dtype)).max))
 
 
 @functools.lru_cache(maxsize=16)
@@ -96,24 +103,25 @@ def coding_stage(around: tuple[int, ...], along: tuple[int, ...], omit_nan: bool
     places = itertools.product(range(depth), range(height), range(width))
     cells = {place: Term(graph, [], FLOAT32, graph.leaf("cell", *place)) for place in places}
 
-    def mean(terms: Iterable[Term], is_squared: bool) -> Term:
-        total, present = zero, []
-        for term in terms:
-            if omit_nan:
-                present.append(term.apply("if_nan", zero, one))
-                term = term.apply("if_nan", zero, term)
-            else:
-                present.append(one)
-            total = term.apply("fma", term, total) if is_squared else total + term
-        return total / (functools.reduce(operator.add, present) if omit_nan else number(len(present)))
+    def mean(*arrays: dict[Triple, Term], is_squared: bool) -> Term:
+        """Slice by slice, so that boxes which follow each other along the outermost side share the sums."""
+        totals, counts, outermost = [], [], min(around, default=0)
+        for array in arrays:
+            for index in sorted({place[outermost] for place in array}):
+                terms = [term for place, term in array.items() if place[outermost] == index]
+                if omit_nan:
+                    counts.append(_sum(term.apply("if_nan", zero, one) for term in terms))
+                    terms = [term.apply("if_nan", zero, term) for term in terms]
+                totals.append(_sum_of_squares(terms) if is_squared else _sum(terms))
+        return _sum(totals) / _sum(counts) if omit_nan else _sum(totals) * number(1 / sum(map(len, arrays)))
 
-    steps = [step for side in along for step in _differences(cells, side).values()]
-    brightness = mean(cells.values(), is_squared=False)
-    roughness = mean(steps or [zero], is_squared=True) * number(0.5)
+    steps = [_differences(cells, side) for side in along]
+    brightness = mean(cells, is_squared=False)
+    roughness = mean(*steps, is_squared=True) * number(0.5) if steps else zero
     # Along one axis alone, it takes a second difference to cancel a slope.
     sides, amplification = (along * 2, 6) if len(along) == 1 else (along, 2 ** len(along))
     mixed = functools.reduce(_differences, sides, cells)
-    grain = mean(mixed.values(), is_squared=True) * number(1 / amplification)
+    grain = mean(mixed, is_squared=True) * number(1 / amplification)
 
     is_rough = zero.apply("less", roughness)
     code = BRIGHTNESS.number_of(brightness) * number(ROUGHNESS.length)
@@ -123,6 +131,16 @@ def coding_stage(around: tuple[int, ...], along: tuple[int, ...], omit_nan: bool
     program = graph.program([is_finite.apply("where", code, number(_NO_CODE)).value])
     z, y, x = ((length - 1) // 2 for length in box)
     return Local(program, FLOAT32, (depth, height, width), (z, y, x))
+
+
+def _sum(terms: Iterable[Term]) -> Term:
+    return functools.reduce(operator.add, terms)
+
+
+def _sum_of_squares(terms: list[Term]) -> Term:
+    return functools.reduce(
+        lambda total, term: term.apply("fma", term, total), terms[1:], terms[0] * terms[0]
+    )
 
 
 def _differences(cells: dict[Triple, Term], side: int) -> dict[Triple, Term]:

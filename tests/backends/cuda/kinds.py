@@ -8,7 +8,7 @@ from gpufilt.backends.cuda.extremum.specs import ExtremumMarch, Lines
 from gpufilt.backends.cuda.families import LoadedStages
 from gpufilt.backends.cuda.linear.march import SumMarch
 from gpufilt.backends.cuda.linear.specs import Rows
-from gpufilt.backends.cuda.means.schedule import PlainLocal, TiledMean
+from gpufilt.backends.cuda.means.schedule import LocalMarch, TiledMean
 from gpufilt.backends.cuda.rank.digits_spec import Digits
 from gpufilt.backends.cuda.rank.specs import MedianMarch, SortedTile
 from gpufilt.backends.cuda.shrinkage.launches import Shrinking
@@ -115,7 +115,7 @@ KINDS = {
         _fusing("float32", Convolve(mask=np.tri(2, 3), result="subtract")),
     ),
     "fused ratio to a median": (MedianMarch, _fusing("uint8", Median(size="1x2x2", result="relative"))),
-    "roughness": (PlainLocal, lambda rng, shape: roughness(speckled(rng, shape, "float32"))),
+    "roughness": (LocalMarch, lambda rng, shape: roughness(speckled(rng, shape, "float32"))),
     "shrinkage": (
         Shrinking,
         lambda rng, shape: shrinking(

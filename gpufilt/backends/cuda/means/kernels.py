@@ -12,7 +12,7 @@ from gpufilt.backends.cuda.kernels.stacks import own_voxel, volume_finder
 from gpufilt.backends.cuda.kernels.tiles import cell_reader, locator, placer
 from gpufilt.backends.cuda.kernels.unroll import unrolled
 from gpufilt.backends.cuda.kernels.voxels import read, report, storer
-from gpufilt.backends.cuda.means.schedule import PlainLocal, PlainMean, TiledMean
+from gpufilt.backends.cuda.means.schedule import LocalMarch, PlainMean, TiledMean
 from gpufilt.backends.cuda.windows.specs import WEIGHT_VECTOR, KernelInput, KernelOutput
 from gpufilt.core.stages import MEAN_CHAIN
 
@@ -132,30 +132,37 @@ def build_tiled(spec: TiledMean) -> Callable[..., None]:
     return weighted_mean
 
 
-def build_local(spec: PlainLocal) -> Callable[..., None]:
-    (depth, height, width), count, cell_type = spec.window, math.prod(spec.window), np.dtype(spec.ends.work)
-    run, store = unrolled(spec.program, spec.ends.work, height * width, width), storer(spec.ends)
+def build_local(spec: LocalMarch) -> Callable[..., None]:
+    (depth, height, width), cell_type = spec.window, np.dtype(spec.ends.work)
+    count, carried = height * width, max(1, len(spec.step.carries))
+    run, store = unrolled(spec.step, spec.ends.work, count, width), storer(spec.ends)
     offset_type = np.dtype(spec.offset_type).type
     load = plane_loader(register_for(np.dtype(spec.ends.source)), prefetches=False, shared_offsets=False)
     own_volume = volume_finder(spec)
 
     def local(sources: KernelInput, targets: KernelOutput, unused: Any) -> None:
         source, target, block = own_volume(sources, targets)
-        x, y, z = own_voxel(block)
-        if x >= target.width or y >= target.height or z >= target.depth:
+        x, y, layer = own_voxel(block)
+        if x >= target.width or y >= target.height:
             return
-        # Each axis's border is looked up once, so that the loops are small enough to be unrolled.
-        columns, cells = cuda.local.array(width, offset_type), cuda.local.array(count, cell_type)
-        for dx in range(width):
-            columns[dx] = advance(source.x_index, x)[dx] * offset_type(source.x_stride)
-        for dz in range(depth):
-            plane = advance(source.data, advance(source.z_index, z)[dz] * source.z_stride)
-            for dy in range(height):
-                row = offset_type(advance(source.y_index, y)[dy] * offset_type(source.y_stride))
-                for dx in range(width):
-                    cells[(dz * height + dy) * width + dx] = load(plane, offset_type(row + columns[dx]))
-        run(cells, 0, unused, cells, cells)
-        clipped, flagged = store(target, z, y, x, cells[0], cells[0])
-        report(target.counts, clipped, flagged)
+        offsets = cuda.local.array(count, offset_type)
+        for dy in range(height):
+            row = offset_type(advance(source.y_index, y)[dy] * offset_type(source.y_stride))
+            for dx in range(width):
+                offsets[dy * width + dx] = row + advance(source.x_index, x)[dx] * offset_type(source.x_stride)
+
+        cells, state = cuda.local.array(count, cell_type), cuda.local.array(carried, cell_type)
+        for i in range(carried):
+            state[i] = 0
+        first, clipped = np.int32(layer * target.tile_depth), np.int32(0)
+        for tap in range(first, min(first + target.tile_depth, target.depth) + depth - 1):
+            plane = advance(source.data, source.z_index[tap] * source.z_stride)
+            for i in range(count):
+                cells[i] = load(plane, offsets[i])
+            run(cells, 0, unused, state, cells)
+            z = np.int32(tap - (depth - 1))  # whose window ends in this plane
+            if z >= first:
+                clipped = np.int32(clipped + store(target, z, y, x, cells[0], cells[0])[0])
+        report(target.counts, clipped, 0)
 
     return local

@@ -1,22 +1,24 @@
 """Which kernel runs a weighted mean, and on what tile. Measured on an H100 with tests/benchmarks."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpufilt.backends.cuda.linear.specs import Sums
 from gpufilt.backends.cuda.specs import round_up
-from gpufilt.backends.cuda.windows.scheduling import ZYX, Scheduler, Step
+from gpufilt.backends.cuda.windows.scheduling import ZYX, Scheduler, Step, along
 from gpufilt.backends.cuda.windows.specs import WEIGHT_VECTOR, HeldTile, WindowSpec
-from gpufilt.core.graph import Program
+from gpufilt.core.graph import Program, marching
 from gpufilt.core.means import MeanBlock, numbers_of
+from gpufilt.core.regions import Shape
 from gpufilt.core.stages import Local, WeightedMean
 from gpufilt.core.types import Triple
 
 _MOST_CELLS = 400  # of a thread's block, which is unrolled: more take too long to compile
 _SMALL_PATCH = 27
+_LOCAL_STEPS = 32  # of a thread. Before them it takes a few that only fill its registers
 
 # The best first, and then those for halos that leave less of the shared memory.
 _DEEP_TILES = (8, 16, 32), (8, 8, 32), (4, 8, 32), (4, 8, 8)
@@ -100,10 +102,12 @@ class MeanScheduler(Scheduler):
 
 
 @dataclass(frozen=True)
-class PlainLocal(WindowSpec):
+class LocalMarch(WindowSpec):
+    """A thread steps along the kernel's Z, and carries what its windows have in common in registers."""
+
     builder = "means.kernels:build_local"
 
-    program: Program
+    step: Program
     window: Triple
     offset_type: str  # of voxels within a plane
 
@@ -111,13 +115,27 @@ class PlainLocal(WindowSpec):
         return np.zeros(1, part.compute)  # its numbers are in the program
 
     def operations(self, part: Local) -> float:
-        return len(self.program.nodes) + 20 * math.prod(self.window)
+        return len(self.step.nodes) + 20 * math.prod(self.window[1:])
+
+    def geometry(self, shape: Shape, tile_depth: int) -> tuple[Triple, Triple]:
+        rows, columns = (1 << (side - 1).bit_length() for side in shape[1:])
+        height = min(rows, self.threads // min(columns, 64))
+        width = min(columns, self.threads // height)
+        return (tile_depth, height, width), (width, height, 1)
 
 
 class LocalScheduler(Scheduler):
     def plain(self) -> list[Step]:
         stage, ends = self.stage, Means(self.source, self.target, self.stage.compute.name)
         assert stage.mode != "constant", "the kernel reads a voxel for every cell"
-        return [Step(PlainLocal(ends, stage.program, stage.window, self.stepping["offset_type"]), stage)]
+        axes = self.usual_march_axes(stage)
+        window = along(stage.window, axes)
+        nodes = (
+            node._replace(place=along(node.place, axes)) if node.op == "cell" else node
+            for node in stage.program.nodes
+        )
+        step = marching(replace(stage.program, nodes=tuple(nodes)), planes=window[0], stride=1)
+        spec = LocalMarch(ends, step, window, self.stepping["offset_type"], registers=128)
+        return [Step(spec, stage, axes, _LOCAL_STEPS)]
 
     tiled = plain
