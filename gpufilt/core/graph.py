@@ -5,6 +5,7 @@ merely by being asked for twice.
 """
 
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 Value = int
@@ -63,6 +64,23 @@ class Graph:
             tuple(moved[value] for value in outputs),
             tuple(moved[value] for value in carries),
         )
+
+
+def side_by_side(program: Program, planes: int, rows: int) -> Program:
+    """The same for windows that start in so many planes and rows. Its outputs go plane by plane."""
+    graph, outputs = Graph(), []
+    for plane, row in product(range(planes), range(rows)):
+        values: list[Value] = []
+        for node in program.nodes:
+            if node.op == "cell":
+                z, y, x = node.place
+                values.append(graph.leaf("cell", z + plane, y + row, x))
+            else:
+                values.append(
+                    graph.add(node._replace(operands=tuple(values[each] for each in node.operands)))
+                )
+        outputs += [values[each] for each in program.outputs]
+    return graph.program(outputs)
 
 
 def marching(program: Program, planes: int, stride: int) -> Program:

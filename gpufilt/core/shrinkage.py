@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpufilt.core.borders import OUTSIDE, fold
-from gpufilt.core.graph import Graph, Program
+from gpufilt.core.graph import Graph, Program, Value
 from gpufilt.core.needs import Needs
 from gpufilt.core.types import Triple
 
@@ -33,8 +33,7 @@ class BlockShrinkage(Needs):
     Inputs, output and arithmetic have the type `compute`. Both inputs are padded by the border rule. For each
     of the `shifts` they are cut into blocks, of which one starts at that place in the whole image. Then:
 
-    - Both blocks are transformed along Z, Y and X in that order, where they span them. Each coefficient is a
-      chain `fma(COSINES[k, i], voxel[i], chain)` from +0.
+    - Both blocks are transformed by `line_transform` along Z, Y and X in that order, where they span them.
     - `v` is the product of the coefficient's `variances` along Z and Y, times that along X.
     - With `p` the pilot's coefficient times `scale`, the noisy one is multiplied by `v / fma(p, p, v)`.
       The block's mean is multiplied by 0 instead.
@@ -106,14 +105,38 @@ def spread_shifts(spans: tuple[bool, ...]) -> tuple[Triple, ...]:
 @functools.cache
 def line_transform(is_inverse: bool) -> Program:
     """From the `input`s of one line of a block."""
-    graph, outputs = Graph(), []
-    for row in (COSINES.T if is_inverse else COSINES).tolist():
-        chain = graph.leaf("ratio", 0, 1)
-        for place, cosine in enumerate(row):
-            weight = graph.leaf("ratio", *cosine.as_integer_ratio())
-            chain = graph.apply("fma", weight, graph.leaf("input", place), chain)
-        outputs.append(chain)
-    return graph.program(outputs)
+    graph = Graph()
+    line = [graph.leaf("input", place) for place in range(SIDE)]
+    return graph.program((_inverse if is_inverse else _forward)(graph, COSINES, line))
+
+
+def _forward(graph: Graph, cosines: np.ndarray, voxels: list[Value]) -> list[Value]:
+    """Even cosines are symmetric and odd ones antisymmetric, so each needs only half of a folded line."""
+    if not (half := len(voxels) // 2):
+        return [_weighted_sum(graph, cosines[0], voxels)]
+    pairs = list(zip(voxels[:half], reversed(voxels[half:]), strict=True))
+    sums, differences = ([graph.apply(op, *pair) for pair in pairs] for op in ("add", "subtract"))
+    even = _forward(graph, cosines[::2, :half], sums)
+    odd = [_weighted_sum(graph, row, differences) for row in cosines[1::2, :half]]
+    return [each for pair in zip(even, odd, strict=True) for each in pair]
+
+
+def _inverse(graph: Graph, cosines: np.ndarray, coefficients: list[Value]) -> list[Value]:
+    if not (half := len(coefficients) // 2):
+        return [_weighted_sum(graph, cosines[0], coefficients)]
+    even = _inverse(graph, cosines[::2, :half], coefficients[::2])
+    odd = [_weighted_sum(graph, column, coefficients[1::2]) for column in cosines[1::2, :half].T]
+    pairs = list(zip(even, odd, strict=True))
+    first, last = ([graph.apply(op, *pair) for pair in pairs] for op in ("add", "subtract"))
+    return first + last[::-1]
+
+
+def _weighted_sum(graph: Graph, weights: np.ndarray, values: list[Value]) -> Value:
+    numbers = [graph.leaf("ratio", *weight.as_integer_ratio()) for weight in weights.tolist()]
+    chain = graph.apply("multiply", numbers[0], values[0])
+    for number, value in zip(numbers[1:], values[1:], strict=True):
+        chain = graph.apply("fma", number, value, chain)
+    return chain
 
 
 @functools.cache

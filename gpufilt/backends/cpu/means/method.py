@@ -31,7 +31,8 @@ def mean_stage(stage: WeightedMean, inputs: Types, output: np.dtype, workers: Wo
 
 def local_stage(stage: Local, inputs: Types, output: np.dtype, workers: Workers) -> TiledStage:
     final = FinalStep("copy", stage.compute, output, inputs[0].itemsize)
-    block = _block(1, 1, final)
+    # Windows that follow each other along their outermost side have the most in common.
+    block = _block(MAX_BLOCK_SIDE, 1, final) if stage.window[0] > 1 else _block(1, MAX_BLOCK_ROWS, final)
     routine = CpuKernel("means.routine:local", (stage.program, block, final))
     return TiledStage(_ring(stage, inputs[0], block, final, routine, {}, len(stage.program.nodes)), workers)
 

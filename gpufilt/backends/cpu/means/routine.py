@@ -8,7 +8,7 @@ from gpufilt.backends.cpu.compiler.task import FinalStep, RegisterBlock
 from gpufilt.backends.cpu.pointwise.operations import ARITHMETIC
 from gpufilt.backends.cpu.tiles.programs import Operations, lowered
 from gpufilt.backends.cpu.tiles.sweep import Result, sweep
-from gpufilt.core.graph import Instruction, Program
+from gpufilt.core.graph import Instruction, Program, side_by_side
 from gpufilt.core.means import MeanBlock
 from gpufilt.core.stages import MEAN_CHAIN
 
@@ -70,7 +70,7 @@ def weighted_means(code: Routine, shared: MeanBlock, block: RegisterBlock, final
 
 
 def local(code: Routine, program: Program, block: RegisterBlock, final: FinalStep) -> None:
-    work = final.value
+    work, shared = final.value, side_by_side(program, block.planes, block.rows)
 
     def body(y: Value, x: Value) -> Iterator[Result]:
         def read(leaf: Instruction) -> Value:
@@ -81,6 +81,6 @@ def local(code: Routine, program: Program, block: RegisterBlock, final: FinalSte
                 work, block.lanes
             )
 
-        yield Result(next(lowered(code, program, _OPERATIONS, read)))
+        yield from map(Result, lowered(code, shared, _OPERATIONS, read))
 
     sweep(code, block, final, body, _finish)

@@ -1,4 +1,4 @@
-"""Each thread copies a tile of both inputs with its halo, and calls the routine on it once for each shift."""
+"""Each thread copies a tile of both inputs with its halo, and calls the routine on it."""
 
 import math
 from collections.abc import Callable
@@ -26,8 +26,8 @@ from gpufilt.core.shrinkage import SIDE, BlockShrinkage
 from gpufilt.core.types import Triple
 
 _DEEP_TILE = 32, 64, 128
-_FLAT_SIDE = 256
-_NANOSECONDS = 50  # for a voxel
+_FLAT_SIDE = 512
+_NANOSECONDS = 25  # for a voxel
 
 
 class ShrinkageStage(CpuStage):
@@ -52,7 +52,7 @@ class ShrinkageStage(CpuStage):
     def scratch(self, shape: Triple) -> int:
         tile = self._tile(shape)
         padded = math.prod(
-            side + 2 * reach for side, reach in zip(tile, (*self._stage.reach[:2], SIDE), strict=True)
+            side + 2 * reach for side, reach in zip(tile, (self._stage.reach[0], SIDE, SIDE), strict=True)
         )
         return min(self._workers.threads, tile_count(shape, tile)) * 3 * padded * self._stage.compute.itemsize
 
@@ -64,8 +64,8 @@ class ShrinkageStage(CpuStage):
 
     def _noise_in(self, box: Region, volumes: list[np.ndarray], origin: Any) -> np.ndarray:
         stage = self._stage
-        # The routine takes SIDE columns at once, also where blocks do not span X.
-        reaches = zip(box, stage.reach, (*stage.reach[:2], SIDE - 1), strict=True)
+        # The routine takes SIDE rows and columns at once, also where blocks do not span them.
+        reaches = zip(box, stage.reach, (stage.reach[0], SIDE - 1, SIDE - 1), strict=True)
         halo = tuple(range(span.start - before, span.stop + after) for span, before, after in reaches)
         noisy, pilot = (
             self._padded(volume, _moved(halo, corner))
@@ -75,13 +75,15 @@ class ShrinkageStage(CpuStage):
         variances = [stage.variances(side, starts[side], volumes[0].shape[side]) for side in range(3)]
         total, scale = np.zeros_like(noisy), np.array([stage.scale], stage.compute)
         arrays = np.array([each.ctypes.data for each in (noisy, pilot, total, scale, *variances)], np.int64)
-        pitches = np.array([math.prod(noisy.shape[1:]), noisy.shape[2]], np.int64) * noisy.itemsize
-        blocks = self._workers.scratch(2 * SIDE**3 * noisy.itemsize)
+        _, height, width = noisy.shape
+        sizes = np.array(
+            [height * width * noisy.itemsize, width * noisy.itemsize, len(stage.shifts)], np.int64
+        )
         z, y, x = (span.start for span in _moved(box, origin.in_image))
-        for shift in stage.shifts:
-            axes = zip(stage.reach, stage.lead((z, y, x), shift), shape_of(box), strict=True)
-            spans = np.array([(reach - lead, reach + side) for reach, lead, side in axes], np.int64)
-            self._routine.call(spans, arrays, pitches, blocks)
+        spans = np.empty((len(stage.shifts), 3, 2), np.int64)
+        spans[..., 0] = np.subtract(stage.reach, [stage.lead((z, y, x), shift) for shift in stage.shifts])
+        spans[..., 1] = np.add(stage.reach, shape_of(box))
+        self._routine.call(spans, arrays, sizes, self._workers.scratch(2 * SIDE**3 * noisy.itemsize))
         return total[within(box, halo)]
 
     def _padded(self, volume: np.ndarray, region: Region) -> np.ndarray:
