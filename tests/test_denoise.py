@@ -1,7 +1,10 @@
 """`denoise`: its arithmetic, that it is worth its name, and that no cut into blocks changes a voxel."""
 
+import re
+
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
@@ -21,8 +24,8 @@ from tests.test_denoising import glowing, noisy, phantom
 SHOT = "shot:1:0"
 
 
-def counted(clean):
-    return np.random.default_rng(2).poisson(clean).astype("float32")
+def counted(clean, dtype="float32"):
+    return np.random.default_rng(2).poisson(clean).astype(dtype)
 
 
 @pytest.mark.parametrize("mode", oracle.MODES)
@@ -44,6 +47,47 @@ def test_with_no_options_it_beats_the_best_gaussian_and_keeps_the_mean(shape, sc
     blurred = (ndimage.gaussian_filter(image, sigma) for sigma in np.arange(0.3, 2, 0.1))
     assert (result - clean).std() < 0.95 * min((each - clean).std() for each in blurred)
     assert result.mean() == pytest.approx(image.mean(), rel=1e-3)
+
+
+@pytest.mark.parametrize("photons", [0.05, 0.3, 0.7, 2.3])
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [((24, 48, 48), {}), ((240, 240), {}), ((200, 16, 16), {"axes": "TYX", "along": "T"})],
+)
+def test_rounding_keeps_the_mean_of_a_few_photons(shape, options, photons, caplog):
+    for scene in np.ones(shape), 4 * glowing(shape):
+        image = counted(photons * scene, "uint16")
+        result, unrounded = (gpufilt.denoise(image, dtype=each, **options) for each in (None, "float32"))
+        assert result.mean() == pytest.approx(image.mean(), rel=0.03)
+        assert abs(result - unrounded).max() < 1
+        assert ndimage.gaussian_filter(result - unrounded, 4).std() < 0.1 * photons**0.5
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("shape", [(24, 48, 48), (240, 240)])
+def test_rounding_is_plain_where_that_keeps_the_mean(shape):
+    def rounded_otherwise(image):
+        return (gpufilt.denoise(image) != gpufilt.denoise(image, dtype="float32").round()).mean()
+
+    assert rounded_otherwise(counted(100 + 100 * glowing(shape), "uint16")) == 0
+    assert rounded_otherwise(counted(5 + 50 * glowing(shape), "uint16")) < 0.02
+
+
+@pytest.mark.parametrize("noise", [0.3, "shot:0.01:0"])
+def test_an_image_with_no_noise_gets_no_grain(noise):
+    image = (np.arange(200) // 40 + 5 * phantom((90, 200), 9)).astype("uint8")
+    assert_array_equal(gpufilt.denoise(image, noise=noise), image)
+
+
+def test_planes_are_rounded_as_if_each_were_alone():
+    image = counted(np.full((3, 2, 40, 40), 0.4), "int32")
+    result = gpufilt.denoise(image, noise=SHOT, axes="TZYX", planewise=True)
+    assert_array_equal(result[2, 1], gpufilt.denoise(image[2, 1], noise=SHOT))
+
+
+def test_ripples_past_the_ends_of_the_type_are_not_reported_as_clipped(caplog):
+    gpufilt.denoise(noisy(255 * phantom((99, 99)), 30).clip(0, 255).astype("uint8"), noise=30)
+    assert not caplog.text
 
 
 def test_along_time_pixels_do_not_mix():
@@ -78,11 +122,13 @@ def test_nan_spreads_little_or_is_filled_and_no_data_values_stay_apart(noise):
         assert_allclose(gpufilt.denoise(image, noise=noise)[image != image[25, 25]], 100, atol=45)
 
 
-@pytest.mark.parametrize("mode", ["reflect", "wrap", "constant"])
+@pytest.mark.parametrize(
+    ("mode", "dtype"), [("reflect", "f4"), ("wrap", "f4"), ("wrap", "u2"), ("constant", "u2")]
+)
 @pytest.mark.parametrize(("shape", "block"), [((45, 5, 50), (13, 5, 21)), ((1, 90, 37), (1, 17, 20))])
-def test_any_blocks_give_the_same_voxels(shape, block, mode):
+def test_any_blocks_give_the_same_voxels(shape, block, mode, dtype):
     """Under wrap, the median needs voxels from beyond the ends."""
-    image, backend = counted(50 * glowing(shape)), open_backend("cpu", Tuning())
+    image, backend = counted(5 * glowing(shape), dtype), open_backend("cpu", Tuning())
     steps = [Denoise(noise=SHOT, mode=mode, planewise=shape[0] == 1), Median(mode="wrap")]
     (plan,) = lower(steps, ImageKind("ZYX", image.dtype)).plans
     expected, out = np.empty_like(image), Block.of_whole(np.empty_like(image))
@@ -96,10 +142,10 @@ def test_any_blocks_give_the_same_voxels(shape, block, mode):
     assert_array_equal(out.voxels, expected)
 
 
-@pytest.mark.parametrize("mode", ["mirror", "wrap"])
-def test_dask_chunks_and_crops_give_the_same_voxels(tmp_path, mode):
+@pytest.mark.parametrize(("mode", "dtype"), [("mirror", "float32"), ("wrap", "uint16")])
+def test_dask_chunks_and_crops_give_the_same_voxels(tmp_path, mode, dtype):
     dask_array = pytest.importorskip("dask.array")
-    image = counted(50 * glowing((100, 300)))
+    image = counted(5 * glowing((100, 300)), dtype)
     expected = gpufilt.denoise(image, noise=SHOT, mode=mode)
     assert_array_equal(
         gpufilt.denoise(dask_array.from_array(image, (37, 99)), noise=SHOT, mode=mode), expected
@@ -108,3 +154,12 @@ def test_dask_chunks_and_crops_give_the_same_voxels(tmp_path, mode):
     steps = [f"denoise --noise {SHOT} --mode {mode}"]
     gpufilt.run_file(tmp_path / "in.npy", steps, tmp_path / "out.npy", crop="y=3:40,x=101:250")
     assert_array_equal(np.load(tmp_path / "out.npy"), expected[3:40, 101:250])
+
+
+def test_a_crop_keeps_enough_of_an_earlier_step_for_whatever_noise_is_found(tmp_path):
+    np.save(source := tmp_path / "in.npy", counted(9 * glowing((260, 260)), "uint16"))
+    crop, earlier = "y=40:220,x=50:230", "median --threshold 99"
+    gpufilt.run_file(source, [earlier, "denoise"], tmp_path / "part.tif", crop=crop)
+    (word,) = re.findall(r"shot:[-\d.:]+", (tmp_path / "part.tif").read_text("latin-1"))[:1]
+    expected = gpufilt.denoise(np.load(source), noise=word)
+    assert_array_equal(tifffile.imread(tmp_path / "part.tif"), expected[40:220, 50:230])

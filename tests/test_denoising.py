@@ -157,9 +157,20 @@ def test_noise_that_float32_cannot_hold_is_measured(dtype, scale, offset):
     assert gpufilt.nlmeans(image).std() < 0.1 * image.std()
 
 
-def test_a_dim_image_gets_the_advice_that_keeps_its_light(caplog):
+@pytest.mark.parametrize("function", FILTERS)
+def test_rounding_keeps_the_light_of_a_few_photons(function, caplog):
     image = np.random.default_rng(0).poisson(np.linspace(0.05, 0.6, 60), (16, 60, 60)).astype("uint16")
-    assert gpufilt.denoise(image, dtype="float32").mean() == pytest.approx(image.mean(), rel=0.02)
-    assert "rounding" not in caplog.text
-    gpufilt.denoise(image)
+    assert function(image).mean() == pytest.approx(image.mean(), rel=0.03)
+    assert not caplog.text
+
+
+def test_dim_even_noise_is_rounded_plainly_and_gets_advice(caplog):
+    image = noisy(np.full((16, 60, 60), 100.3), 0.8, "uint16")
+    result = gpufilt.nlmeans(image)
     assert "dtype='float32'" in caplog.text
+    np.testing.assert_array_equal(result, gpufilt.nlmeans(image, dtype="float32").round())
+
+
+def test_rounding_does_not_widen_the_margin():
+    image = 1 + np.random.default_rng(0).poisson(5, (40, 40)).astype("uint8")
+    assert np.count_nonzero(gpufilt.nlmeans(image, noise="shot:1:1", margin="zero")) == 32 * 32

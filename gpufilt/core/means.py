@@ -34,6 +34,11 @@ class Likeness(NamedTuple):
     width: float
     patch: Triple = (1, 1, 1)
 
+    @property
+    def reach(self) -> Triple:
+        z, y, x = (box // 2 + patch // 2 for box, patch in zip(self.exponents.shape, self.patch, strict=True))
+        return z, y, x
+
 
 def mean_stage(likeness: Likeness, voxel: np.dtype) -> WeightedMean:
     biases = np.maximum(likeness.exponents / math.log(2), _LEAST_BIAS)

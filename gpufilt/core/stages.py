@@ -14,7 +14,7 @@ Storing a value as the output's type:
 Beside clipped voxels, a stage may count some as flagged. Its docstring says which.
 
 Stages that change the shape are in `regridding.py`, and those that only count in `histograms.py`.
-The rolling ball's is in `rolling.py`, and that of `denoise` in `shrinkage.py`.
+The rolling ball's is in `rolling.py`, and those of `denoise` in `shrinkage.py` and `dither.py`.
 """
 
 import math
@@ -24,6 +24,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gpufilt.core.dither import Dither
 from gpufilt.core.graph import Program
 from gpufilt.core.needs import Needs, OneVoxel
 from gpufilt.core.regions import Shape
@@ -439,6 +440,7 @@ Stage = (
     | BallOpening
     | WeightedMean
     | BlockShrinkage
+    | Dither
     | Local
     | Pointwise
     | Regridding

@@ -5,10 +5,9 @@ transforms of small blocks, which keeps fine detail. Non-local means then polish
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpufilt.filters.shared.denoising import Denoising, bordered, positive, weighted_mean, within_type
+from gpufilt.filters.shared.denoising import Denoising, bordered, positive, weighted_mean
 from gpufilt.filters.shared.options import number, option
 from gpufilt.messages import mention
 
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
     from gpufilt.core.extents import WindowAxes
     from gpufilt.core.formulas import Term
     from gpufilt.core.means import Likeness
-    from gpufilt.core.noise_models import Noise, ShotNoise
+    from gpufilt.core.noise_models import Noise
     from gpufilt.core.types import Triple
     from gpufilt.filters.shared.lowering import Lowering
 
@@ -27,18 +26,15 @@ class _Widths(NamedTuple):
     patch: int
     pilot: int
     polish: int
-    lost_light: int
 
 
-_WIDTHS = {1: _Widths(5, 7, 9, 41), 2: _Widths(3, 3, 5, 21), 3: _Widths(3, 3, 5, 13)}  # by the number of axes
+_WIDTHS = {1: _Widths(5, 7, 9), 2: _Widths(3, 3, 5), 3: _Widths(3, 3, 5)}  # by the number of axes
 _DEEP_POLISH = 3, 5, 5  # a whole cube would make it a third slower, for a twentieth of a decibel
 
 # These are in standard deviations of the noise.
 _PILOT_STRENGTH = 1.7  # as that of nlmeans
 _SHRINKING_NOISE = 0.84  # below 1, since the pilot has lost some of the signal too
 _POLISH_STRENGTHS = {1: 1.1, 2: 0.55, 3: 0.36}  # the fewer the axes, the more noise is left by then
-
-_MOST_PHOTONS = 1e6  # beyond them, rounding errors are larger than the light that is lost
 
 
 class Denoise(Denoising):
@@ -64,20 +60,25 @@ class Denoise(Denoising):
     def _assumed(self, deviation: float) -> float:
         return positive(self.strength, mention("--strength")) * deviation
 
+    def keeps_mean(self, noise: Noise) -> bool:
+        return True
+
     def denoised(self, plan: Lowering, noise: Noise) -> int:
         from gpufilt.core.formulas import identity
+        from gpufilt.filters.shared.keeping_light import with_lost_light
 
         if isinstance(noise, float):
             noisy = plan.source if plan.dtype == plan.compute else plan.pointwise(identity, plan.source)
             return self._evenly_denoised(plan, noisy, noise, noise)
         stabilised = self._evenly_denoised(plan, plan.pointwise(noise.stabilised, plan.source), 1, noise)
-        return _with_lost_light(plan, plan.pointwise(noise.restored, stabilised, plan.source), noise)
+        return with_lost_light(plan, plan.pointwise(noise.restored, stabilised, plan.source), noise)
 
     def _evenly_denoised(self, plan: Lowering, noisy: int, deviation: float, noise: Noise) -> int:
         """`noisy` has the compute type, and that standard deviation everywhere."""
         import numpy as np
 
         from gpufilt.core.shrinkage import BlockShrinkage, spread_shifts
+        from gpufilt.filters.shared.keeping_light import within_type
 
         axes, assumed = plan.axes, self._assumed(deviation)
         pilot = weighted_mean(plan, noisy, noise, self.likeness(axes, deviation))
@@ -89,30 +90,12 @@ class Denoise(Denoising):
         def shrunk(noisy: Term, noise_sum: Term, pilot: Term) -> Term:
             """Where a block holds NaN or infinity, the pilot stands."""
             value = noisy - noise_sum / len(stage.shifts)
-            return abs(value).apply("less", math.inf).apply("where", value, pilot)
+            value = abs(value).apply("less", math.inf).apply("where", value, pilot)
+            return within_type(value, plan) if isinstance(noise, float) and self.rounds(plan) else value
 
         box = _DEEP_POLISH if all(axes.spans) else _box(axes, _widths(axes).polish)
         polish = _likeness(axes, box, 0, _POLISH_STRENGTHS[len(axes.along)] * assumed)
         return weighted_mean(plan, plan.pointwise(shrunk, noisy, noise_sum, pilot), noise, polish)
-
-
-def _with_lost_light(plan: Lowering, denoised: int, noise: ShotNoise) -> int:
-    """Smoothing square roots loses a little light where there is detail. This gives it back nearby."""
-    import numpy as np
-
-    from gpufilt.core.masks import Mask
-    from gpufilt.core.sums import linear_stage
-
-    def lost(source: Term, result: Term) -> Term:
-        is_ordinary = (abs(source - noise.offset) + abs(result - noise.offset)).apply(
-            "less", _MOST_PHOTONS * noise.gain
-        )
-        return is_ordinary.apply("where", source - result, 0)
-
-    box = Mask.from_lines(*map(np.ones, _box(plan.axes, _widths(plan.axes).lost_light))).normalized()
-    averaging = replace(plan.bordered(linear_stage(box, plan.compute)), cval=0)
-    nearby = plan.add(averaging, plan.pointwise(lost, plan.source, denoised), dtype=plan.compute)
-    return plan.pointwise(lambda result, light: within_type(result + light, plan), denoised, nearby)
 
 
 def _widths(axes: WindowAxes) -> _Widths:

@@ -60,8 +60,11 @@ def on_gpu(dtype, function, keyword, ndim, goal):
     contenders = {"gpufilt": partial(run, **{keyword: float(image.std())}), "measuring too": run}
     if keyword == "noise":
         contenders["shot noise"] = partial(run, noise=f"shot:{float(image.var() / abs(image).mean())}:0")
+    if keyword == "noise" and image.dtype.kind == "u":
+        photons = cupy.random.default_rng(0).poisson(cupy.linspace(0.5, 50, image.shape[-1]), image.shape)
+        contenders["few photons, measuring"] = partial(function, photons.astype(dtype), **run.keywords)
     result = Result(race(contenders, wait=cupy.cuda.Device().synchronize, budget=0.2, least=1), image.size)
-    result.note, result.met = f"goal {goal}" if goal else "", result.speed("gpufilt") >= 1e9 * goal
+    result.note, result.met = f"goal {goal}" if goal else "", result.speed("measuring too") >= 1e9 * goal
     return result
 
 

@@ -17,6 +17,7 @@ from gpufilt.backends.cpu.fft.stage import FourierStage
 from gpufilt.backends.cpu.histograms import counting
 from gpufilt.backends.cpu.linear.presence import direct_stage
 from gpufilt.backends.cpu.means.method import local_stage, mean_stage
+from gpufilt.backends.cpu.pointwise.dither import DitherStage
 from gpufilt.backends.cpu.pointwise.stage import PointwiseStage
 from gpufilt.backends.cpu.rank.methods import rank_stage
 from gpufilt.backends.cpu.regridding.binning import BinningStage
@@ -26,6 +27,7 @@ from gpufilt.backends.cpu.shrinkage.stage import ShrinkageStage
 from gpufilt.backends.cpu.slabs import slabs
 from gpufilt.backends.cpu.workers import Workers
 from gpufilt.backends.evaluation import evaluate
+from gpufilt.core.dither import Dither
 from gpufilt.core.histograms import Histogram
 from gpufilt.core.plans import Plan, Signature
 from gpufilt.core.regions import Block, Shape, with_halo
@@ -56,6 +58,7 @@ FAMILIES: dict[type, Callable[[Any, Types, np.dtype, Workers], CpuStage]] = {
     BallOpening: BallStage,
     WeightedMean: mean_stage,
     BlockShrinkage: ShrinkageStage,
+    Dither: DitherStage,
     Local: local_stage,
     Pointwise: PointwiseStage,
     Binning: BinningStage,

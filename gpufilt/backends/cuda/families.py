@@ -16,6 +16,7 @@ from gpufilt.backends.cuda.linear.schedule import LinearScheduler
 from gpufilt.backends.cuda.linear.twice import Twice, TwiceScheduler
 from gpufilt.backends.cuda.loading import Loader
 from gpufilt.backends.cuda.means.schedule import LocalScheduler, MeanScheduler
+from gpufilt.backends.cuda.pointwise.dither import LoadedDither
 from gpufilt.backends.cuda.pointwise.launches import LoadedPointwise
 from gpufilt.backends.cuda.rank.schedule import RankScheduler
 from gpufilt.backends.cuda.regridding.binning import LoadedBinning
@@ -27,6 +28,7 @@ from gpufilt.backends.cuda.widening import Widening, WideningScheduler
 from gpufilt.backends.cuda.windows.launches import LoadedWindow
 from gpufilt.backends.cuda.windows.scheduling import Scheduler
 from gpufilt.backends.cuda.windows.stepping import March, Then
+from gpufilt.core.dither import Dither
 from gpufilt.core.formulas import identity, pointwise_stage
 from gpufilt.core.plans import Plan, Signature
 from gpufilt.core.regridding import Binning, Resampling
@@ -83,6 +85,7 @@ FAMILIES: dict[type, Callable[[Signature, Loader], LoadedStage]] = {
     BallOpening: LoadedBall,
     WeightedMean: functools.partial(LoadedWindow, MeanScheduler),
     BlockShrinkage: LoadedShrinkage,
+    Dither: LoadedDither,
     Fourier: LoadedFourierStack,
     Deconvolution: functools.partial(VolumeByVolume, LoadedDeconvolution),
     Local: functools.partial(LoadedWindow, LocalScheduler),

@@ -14,7 +14,6 @@ from gpufilt.messages import Message, mention
 
 if TYPE_CHECKING:
     from gpufilt.core.extents import Extent, WindowAxes
-    from gpufilt.core.formulas import Term
     from gpufilt.core.means import Likeness
     from gpufilt.core.noise_models import Noise, ShotNoise
     from gpufilt.core.percentiles import Survey
@@ -82,29 +81,44 @@ class Denoising(Filter):
         return {"noise": Measured(noise if isinstance(noise, float) else word, word, note)}
 
     def lower(self, plan: Lowering) -> Lowered:
+        from gpufilt.core.noise_models import ShotNoise
+        from gpufilt.filters.shared.keeping_light import dithered, is_faint
+
         if (noise := self.known_noise) == 0:
             plan.axes.warnings.append(
                 f"{self.name} found no noise, as in a constant image or channel, and copied those voxels"
             )
             return Lowered(plan.copy(plan.source), keeps_scale=True)
-        if (
-            isinstance(self.noise, Measured)
-            and self.noise.note
-            and self.dtype is None
-            and plan.dtype.kind != "f"
-        ):
-            text = (
-                "A channel {what}, so rounding the result may lose much of its light. Add {--dtype:float32}"
-            )
+        # Until it is measured, the plan must reach as far as it may then, and faint shot noise goes furthest.
+        image = self.denoised(plan, noise := noise or ShotNoise(1, 0))
+        if self.rounds(plan) and self.keeps_mean(noise):
+            image = dithered(plan, image, noise) if is_faint(noise) else image
+        elif self.rounds(plan) and isinstance(self.noise, Measured) and self.noise.note:
+            text = "A channel {what}, so rounding may lose much of its light. Add {--dtype:float32}"
             plan.axes.warnings.append(Message(text, what=self.noise.note))
-        return Lowered(self.denoised(plan, noise or 1.0), keeps_scale=True)
+        return Lowered(image, keeps_scale=True)
+
+    def rounds(self, plan: Lowering) -> bool:
+        """Whether it makes integers of integers."""
+        from gpufilt.core.types import output_type
+
+        made = plan.dtype if self.dtype is None else output_type(self.dtype)
+        return self.result == "filtered" and "f" not in (plan.dtype.kind, made.kind)
+
+    def keeps_mean(self, noise: Noise) -> bool:
+        """Whether it must do so through the rounding too. For a standard deviation, its formula stands."""
+        return not isinstance(noise, float)
 
     def denoised(self, plan: Lowering, noise: Noise) -> int:
         """Add the nodes, and give their last image."""
+        from gpufilt.filters.shared.keeping_light import within_type
+
         if isinstance(noise, float):
             return plan.weighted_mean(plan.source, self.likeness(plan.axes, noise))
         stabilised = plan.pointwise(noise.stabilised, plan.source)
-        mean = weighted_mean(plan, stabilised, noise, self.likeness(plan.axes, 1))
+        likeness = self.likeness(plan.axes, 1)
+        mean = weighted_mean(plan, stabilised, noise, likeness)
+        plan.state_reach(likeness.reach)  # the report and the margin leave out that of the rounding
         return plan.pointwise(lambda *values: within_type(noise.restored(*values), plan), mean, plan.source)
 
 
@@ -120,15 +134,6 @@ def weighted_mean(plan: Lowering, image: int, noise: Noise, likeness: Likeness) 
 
     stage = bordered(plan, mean_stage(likeness, plan.compute), noise)
     return plan.add(replace(stage, omit_nan=plan.omits_nan), image, dtype=plan.compute)
-
-
-def within_type(value: Term, plan: Lowering) -> Term:
-    """A saturated area may overshoot a little, which is no loss to warn of."""
-    import numpy as np
-
-    if plan.dtype.kind == "f":
-        return value
-    return value.apply("clamp", np.iinfo(plan.dtype).min, np.iinfo(plan.dtype).max)
 
 
 def _parsed_noise(typed: Any, flag: str) -> Noise:
