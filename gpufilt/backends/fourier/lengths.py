@@ -15,9 +15,10 @@ Cost = Callable[[Triple, Triple, int], Any]
 """What a back end takes for a window, in so many blocks of those lengths."""
 
 
-def _quick_length(least: int) -> int:
-    """The next with only small factors. Being a multiple of 4, it keeps rows aligned for vectors."""
-    return min(odd << max(2, (-(-least // odd) - 1).bit_length()) for odd in _ODD_FACTORS)
+@functools.lru_cache(maxsize=256)
+def quick_length(least: int, multiple: int = 4) -> int:
+    """The next with only small factors. Being a multiple of that power of 2, it keeps rows aligned."""
+    return min(odd * max(multiple, 1 << (-(-least // odd) - 1).bit_length()) for odd in _ODD_FACTORS)
 
 
 def even_sides(size: int) -> set[int]:
@@ -39,12 +40,12 @@ def block_lengths(cost: Cost, window: Triple, region: Triple, any_depth: bool = 
             return [(1, size)]
         if axis == 0 and any_depth:
             return [(step + side - 1, -(-size // step)) for step in even_sides(size)]
-        found, length, fewest = [], _quick_length(max(side, min(size, side + side // 4, 32))), math.inf
+        found, length, fewest = [], quick_length(max(side, min(size, side + side // 4, 32))), math.inf
         while fewest > 1 and length <= max(_LONGEST_BLOCK, 4 * side):
             count = -(-size // (length - side + 1))
             if count < fewest or length.bit_count() == 1:
                 found.append((length, fewest := count))
-            length = _quick_length(length + 1)
+            length = quick_length(length + 1)
         return found
 
     def cost_of(choice: tuple[tuple[int, int], ...]) -> Any:
@@ -57,7 +58,7 @@ def block_lengths(cost: Cost, window: Triple, region: Triple, any_depth: bool = 
 
 def whole_lengths(window: Triple, shape: Triple) -> Triple:
     """Those of one transform that holds an image and its border."""
-    z, y, x = (_quick_length(size + side // 2 * 2) for size, side in zip(shape, window, strict=True))
+    z, y, x = (quick_length(size + side // 2 * 2) for size, side in zip(shape, window, strict=True))
     return z if window[0] > 1 else 1, y, x
 
 

@@ -11,7 +11,7 @@ import pytest
 import gpufilt
 from gpufilt.backends.cpu.compiler import native
 from gpufilt.backends.cpu.compiler.processor import Processor, host_processor
-from gpufilt.backends.cpu.fft import columns
+from gpufilt.backends.cpu.fft import columns, rows
 from gpufilt.backends.cpu.linear import methods as linear
 from gpufilt.backends.cpu.rank import methods as rank
 from gpufilt.core.regridding import Binning, Resampling
@@ -44,7 +44,7 @@ def overridden(monkeypatch):
 
     def override(**changes):
         other = host._replace(**changes)
-        for module in columns, linear, native, rank:
+        for module in columns, linear, native, rank, rows:
             monkeypatch.setattr(module, "host_processor", lambda: other)
         return other
 

@@ -1,7 +1,7 @@
 """A thin layer over LLVM's builder: values that know their NumPy type, operators, loops and memory."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -208,6 +208,28 @@ class Value:
 
 
 Operand = Value | int | float
+
+
+def joined(vectors: Sequence[Value]) -> Value:
+    """One vector with the lanes of them all. Their number is a power of 2."""
+    if len(vectors) == 1:
+        return vectors[0]
+    left, right = joined(vectors[: len(vectors) // 2]), joined(vectors[len(vectors) // 2 :])
+    return left.shuffled(range(2 * left.lanes), right)
+
+
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """The columns of a square of vectors. Each round exchanges the corners of ever smaller squares."""
+    rows, lanes = list(rows), range(len(rows))
+    side = len(rows) // 2
+    while side:
+        left = [lane + len(rows) - side if lane & side else lane for lane in lanes]
+        right = [pick + side for pick in left]
+        for top in (row for row in lanes if not row & side):
+            upper, lower = rows[top], rows[top + side]
+            rows[top], rows[top + side] = upper.shuffled(left, lower), upper.shuffled(right, lower)
+        side //= 2
+    return rows
 
 
 class Variable:

@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from gpufilt.backends.cpu.compiler.task import CACHE_LINE
 from gpufilt.backends.cpu.fft.columns import ColumnTransforms
+from gpufilt.backends.cpu.fft.rows import RowTransforms, row_spectra
+from gpufilt.backends.cpu.tiles.methods import row_pitch
 from gpufilt.backends.fourier.sums import Extremes, FourierSums, Reading, Term
 from gpufilt.core.types import FLOAT64, Triple
 
@@ -25,14 +28,13 @@ def fft() -> Any:
 class Correlator:
     """For blocks, halo included, that are at most `lengths` long.
 
-    A block is transformed in place, in a *room*: an array of zeros with a spare number at both ends of each
-    row. Of SciPy's real transforms only `fftpack`'s work in place. They leave out the imaginary parts of the
-    first and last frequency, which the spare numbers stand for, so the room is then a complex array. Its
-    first column is the true one times i, which no linear step minds.
+    A block is transformed in place, in a *room*: an array of zeros that then holds the complex spectrum.
     """
 
-    def __init__(self, sums: FourierSums, columns: ColumnTransforms, lengths: Triple) -> None:
-        self.sums, self._columns, self._lengths = sums, columns, lengths
+    def __init__(
+        self, sums: FourierSums, rows: RowTransforms, columns: ColumnTransforms, lengths: Triple
+    ) -> None:
+        self.sums, self._rows, self._columns, self._lengths = sums, rows, columns, lengths
         self._outer = 0 if lengths[0] > 1 else 1
         self._spectrum = functools.lru_cache(3)(self._mask_spectrum)
 
@@ -46,31 +48,30 @@ class Correlator:
 
     def room(self, shape: Triple, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         """With the part of it where a block goes."""
-        depth, height, width = self._lengths
-        room = np.zeros((depth, height, width + 2), dtype)
-        return room, room[: shape[0], : shape[1], 1 : shape[2] + 1]
+        length, inner = self._lengths[self._outer], math.prod(self._lengths[self._outer + 1 :])
+        pitch = row_pitch(inner * dtype.itemsize)
+        memory = np.zeros(length * pitch + CACHE_LINE, np.uint8)
+        aligned = memory[-memory.ctypes.data % CACHE_LINE :][: length * pitch].view(dtype)
+        room = aligned.reshape(length, -1)[:, :inner].reshape(self._lengths)
+        return room, room[: shape[0], : shape[1], : shape[2]]
 
     def transformed(self, room: np.ndarray, shape: Triple, weights: Reading) -> np.ndarray:
-        import scipy.fftpack
-
-        middle_axes = () if self._outer else (1,)
-        rows = room[: shape[0], : shape[1], 1:-1]
-        if not np.may_share_memory(along_x := scipy.fftpack.rfft(rows, overwrite_x=True), rows):
-            rows[...] = along_x  # SciPy only promises that it may overwrite
+        self._rows.transform(room[: shape[0], : shape[1]])
         spectrum = room.view(np.result_type(room, np.complex64))
-        spectrum = fft().fftn(spectrum, axes=middle_axes, overwrite_x=True)
-        self._columns.multiply(
-            spectrum[0] if self._outer else spectrum, self._spectrum(weights, spectrum.dtype)
-        )
-        rows = fft().ifftn(spectrum, axes=middle_axes, overwrite_x=True).view(room.dtype)[..., 1:-1]
-        return scipy.fftpack.irfft(rows, overwrite_x=True)
+        mask = self._spectrum(weights, spectrum.dtype)
+        if self._outer:
+            self._columns.multiply(spectrum[0], mask)
+        else:
+            spectrum = fft().fft(spectrum, axis=1, overwrite_x=True)
+            self._columns.multiply(spectrum, mask)
+            room = fft().ifft(spectrum, axis=1, overwrite_x=True).view(room.dtype)
+        self._rows.transform(room, is_inverse=True)
+        return room
 
     def _mask_spectrum(self, weights: Reading, dtype: np.dtype) -> np.ndarray:
-        outer, inner = self._outer, range(self._outer + 1, 3)
-        spectrum = fft().rfftn(_seen(self.sums.weights, weights), self._lengths[outer + 1 :], inner)
-        spectrum = (
-            fft().fft(spectrum[0] if outer else spectrum, self._lengths[outer], 0).astype(dtype, copy=False)
-        )
+        depth, height, width = self._lengths
+        spectrum = np.fft.fft(row_spectra(_seen(self.sums.weights, weights), width), height, axis=1)
+        spectrum = (spectrum[0] if self._outer else fft().fft(spectrum, depth, 0)).astype(dtype, copy=False)
         return self._columns.laid_out(np.conjugate(spectrum, out=spectrum))
 
 
@@ -109,10 +110,8 @@ class _HostBlock:
         unscaled = mask.all_weights._replace(unit=1)
         everything = self._correlator.transformed(room, self._shape, unscaled)
         self.sums = sums = everything[self.valid]
-        least, most = float(sums.min()), float(everything.max())
-        if cancels:
-            most = max(most, -float(everything.min()))
-        elif least <= 0:
+        least, most = float(sums.min()), max(float(everything.max()), -float(everything.min()))
+        if least <= 0 and not cancels:
             np.maximum(sums, 0, out=sums)
         return Extremes(high, -low, max(high, -low), False), least / mask.magnitude, most / mask.magnitude
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpufilt.backends.cpu.family import CpuStage, Types
 from gpufilt.backends.cpu.fft.columns import ColumnTransforms
+from gpufilt.backends.cpu.fft.rows import RowTransforms, row_length
 from gpufilt.backends.cpu.fft.spectra import Correlator, fft
 from gpufilt.backends.cpu.pointwise.stage import PointwiseStage
 from gpufilt.backends.cpu.workers import Tally, Workers, affordable_threads, parts
@@ -31,7 +32,7 @@ def _moderate_size(window: Triple) -> int:
 
 
 def _cost(window: Triple, lengths: Triple, count: int) -> tuple[int, float]:
-    size = math.prod(lengths)
+    size = lengths[0] * lengths[1] * row_length(lengths[2])
     return max(size, _moderate_size(window)), count * (size * math.log2(size) + 1e5)
 
 
@@ -45,15 +46,20 @@ class FourierStage(CpuStage):
         self.store = PointwiseStage(copy, (stage.compute,), output, Workers(1))
         # A thread holds several copies of its block, some in float64, and most for voxels that may be NaN.
         self.voxel_bytes = 32 if voxel.itemsize <= 2 else 48
-        self._lengths = functools.partial(block_lengths, _cost, stage.window)
-        self._columns = ColumnTransforms(workers)
-        correlator = functools.partial(Correlator, FourierSums(stage), self._columns)
+        self._rows, self._columns = RowTransforms(workers), ColumnTransforms(workers)
+        correlator = functools.partial(Correlator, FourierSums(stage), self._rows, self._columns)
         self._correlator = functools.lru_cache(1)(correlator)
 
     def load(self, on_compile: Callable[[], None]) -> None:
-        fft()
+        if self.stage.window[0] > 1:
+            fft()
         self.store.load(on_compile)
-        self._columns.load((self.stage.compute, FLOAT64), on_compile)
+        for transforms in self._rows, self._columns:
+            transforms.load((self.stage.compute, FLOAT64), on_compile)
+
+    def _lengths(self, shape: Triple) -> Triple:
+        depth, height, width = block_lengths(_cost, self.stage.window, shape)
+        return depth, height, row_length(width)
 
     def scratch(self, shape: Triple) -> int:
         # A part of the block may be given a larger transform than the whole, within the same bounds.
