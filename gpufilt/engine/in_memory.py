@@ -97,10 +97,11 @@ class ArrayRunner(Runner):
         planner = Planner(
             work, backend, backend.concurrency, block_bytes=_LARGE_BLOCK_BYTES if is_cut else math.inf
         )
+        needed = planner.memory(whole) if work.block_bytes(work.wanted) <= planner.block_bytes else math.inf
+        if needed <= BLOCK_BYTES:
+            return whole  # which spares reading the process's limits
         memory = Memory(None, memory_allowance())
-        if work.block_bytes(work.wanted) <= planner.block_bytes and planner.memory(whole) <= memory.budget(0):
-            return whole  # which spares the milliseconds of a search
-        return planner.tiling(memory)
+        return whole if needed <= memory.budget(0) else planner.tiling(memory)  # a search takes milliseconds
 
     def run(
         self,

@@ -16,6 +16,11 @@ BAND_ROWS = 8
 PANEL_TAPS = 64
 PANEL_BLOCKS = 3
 
+# A flat window reads the source in place where a row has this many blocks of outputs between its borders.
+# Rows that lie a multiple of these bytes apart compete for the same cache sets, and are copied.
+IN_PLACE_BLOCKS = 16
+CROWDED_PITCH = 2048
+
 # Boxes of integers slide once their sides add up to this much.
 SLIDING_BOX_SIDES = 16
 
@@ -24,6 +29,9 @@ UNROLLED_TAPS = 256
 
 # With AVX2, masks up to this wide make two rows of four vectors at once, and others four rows of two.
 WIDE_BLOCK_TAPS = 11
+
+# Routines with this many taps make a third row: it spares loads, but lengthens the code.
+THIRD_ROW_TAPS = 16, 64
 
 # From runs of this many vectors on, sharing loads along X is quicker (on Zen 5, with either width of vector).
 UNROLLED_VECTORS = 2.5
@@ -50,6 +58,9 @@ COUNTING_NANOSECONDS = 3, 4
 NETWORK_VOXELS = 225
 NETWORK_ROWS = 4096
 NETWORK_MARCH = 15
+
+# A deep network makes two rows at once up to this many voxels. A longer routine would be slow to decode.
+PAIRED_ROWS_VOXELS = 50
 
 # A tile's scratch should stay in a core's own cache, and each doubling past that slows it by a share.
 CACHE_BYTES = 768 << 10

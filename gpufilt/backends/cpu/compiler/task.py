@@ -15,10 +15,10 @@ _FIELDS = (
     # Shared by the threads: the address of the next tile's number, and of a flag that ends the work.
     "counter stop",
     # For the source and the output: the stack, the volume in hand, and the four strides.
-    "source_stack source source_volume source_z source_y source_x",
+    "source_stack source source_volume source_z source_y source_x source_size",
     "out_stack out out_volume out_z out_y out_x out_size",
     # For each axis, the index that every position of the padded region reads.
-    "index_z index_y index_x source_width first_row first_column",
+    "index_z index_y index_x source_height source_width first_row first_column",
     "volumes region_depth region_height region_width halo_z halo_y halo_x",
     "tile_depth tile_height tile_width strip_height strips_deep strips_down strips_across",
     # Numbers, as the bits of the type that they are used in.

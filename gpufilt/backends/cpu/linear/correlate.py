@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpufilt.backends.cpu.compiler.code import Routine, Value, Variable
+from gpufilt.backends.cpu.compiler.code import Routine, Value, Variable, joined
 from gpufilt.backends.cpu.compiler.numbers import plain_nan
 from gpufilt.backends.cpu.compiler.task import FinalStep, RegisterBlock
 from gpufilt.backends.cpu.linear.repeats import Repeats, UnrolledMask
@@ -72,16 +72,22 @@ def unrolled(
     code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, mask: UnrolledMask
 ) -> None:
     """A dense mask, whose weights are the `table`. Each voxel loaded serves every row of the block."""
-    row_bytes = mask.width * work.itemsize
+    row_bytes, lanes = mask.width * work.itemsize, code.vector_bytes // work.itemsize
+    vectors = block.lanes // lanes
 
-    def add_rows(chains: list[Value], line: Value, weights: Value, used: np.ndarray) -> list[Value]:
+    def add_rows(chains: list[Value], line: Value, table: Value, used: np.ndarray) -> list[Value]:
+        """Beside the chains, only one voxel and a weight for each row need a register."""
         for source_row in range(len(used) + block.rows - 1):
             for dx in range(mask.width):
-                voxel = (line + dx * work.itemsize).load(work, block.lanes)
-                for row in range(block.rows):
-                    if 0 <= (dy := source_row - row) < len(used) and used[dy, dx]:
-                        weight = (weights + (dy * row_bytes + dx * work.itemsize)).load(work)
-                        chains[row] = voxel.fma(weight, chains[row])
+                weights = {
+                    row: (table + (dy * row_bytes + dx * work.itemsize)).load(work)
+                    for row in range(block.rows)
+                    if 0 <= (dy := source_row - row) < len(used) and used[dy, dx]
+                }
+                for vector in range(vectors):
+                    voxel = (line + (vector * lanes + dx) * work.itemsize).load(work, lanes)
+                    for row, weight in weights.items():
+                        chains[row * vectors + vector] = voxel.fma(weight, chains[row * vectors + vector])
             line += code.pitch
             # Kept from one row to the next, the weights would push the sums out of registers.
             code.forget_memory()
@@ -89,8 +95,8 @@ def unrolled(
 
     def body(y: Value, x: Value) -> list[Result]:
         corner = y * code.pitch + x * work.itemsize
-        zero = code.constant(0, work, block.lanes)
-        totals = [Variable(zero) for _ in range(block.rows)]
+        zero = code.constant(0, work, lanes)
+        totals = [Variable(zero) for _ in range(block.rows * vectors)]
         for z, bands in _in_turn(code, mask.planes):
             for band, pattern in _in_turn(code, bands):
                 top = band * mask.band_rows
@@ -102,6 +108,7 @@ def unrolled(
                 )
                 for total, chain in zip(totals, chains, strict=True):
                     total.value = total.value + chain if mask.grouped else chain
-        return [Result(total.value) for total in totals]
+        sums = [total.value for total in totals]
+        return [Result(joined(sums[row * vectors :][:vectors])) for row in range(block.rows)]
 
     sweep(code, block, final, body, finish_sum)

@@ -9,7 +9,15 @@ from gpufilt.backends.cpu.compiler.native import CpuKernel
 from gpufilt.backends.cpu.compiler.processor import host_processor
 from gpufilt.backends.cpu.compiler.task import CACHE_LINE, MAX_BLOCK_SIDE, FinalStep, RegisterBlock, Runs
 from gpufilt.backends.cpu.linear.repeats import UnrolledMask
-from gpufilt.backends.cpu.tiles.methods import Fields, Method, Ring, ScratchLayout, bits_of, row_pitch
+from gpufilt.backends.cpu.tiles.methods import (
+    Fields,
+    Method,
+    Ring,
+    ScratchLayout,
+    bits_of,
+    ring_for,
+    row_pitch,
+)
 from gpufilt.core.shared_chains import SharedChains
 from gpufilt.core.stages import Correlation, Linear
 from gpufilt.core.types import FLOAT64, Triple
@@ -80,6 +88,7 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
     nanoseconds = (_NANOSECONDS_TO_COPY + _NANOSECONDS_PER_TAP * taps) * work.itemsize / 4
     first = stage.passes[0]
     lines = _lines(stage)
+    ring = ring_for(stage.window, converts_voxels=voxel != work or stage.reads != "value")
 
     if work.kind != "f" and sum(stage.window) >= crossovers.SLIDING_BOX_SIDES:
         block = RegisterBlock(1, 1, lanes)
@@ -93,17 +102,15 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
         used = tuple(tuple((line != 0).tolist()) for line in lines)
         kernels["finish"] = CpuKernel("linear.correlate:short_lines", (block, final, work, used))
         constants["table"] = np.concatenate(lines)
-        return Ring(stage, voxel, work, block, final, kernels, constants, nanoseconds, (1, 0.4, 0.4))
+        return ring(stage, voxel, work, block, final, kernels, constants, nanoseconds, (1, 0.4, 0.4))
 
     if not lines and not stage.centred and _unrolls(first):
-        is_wide = host_processor().vector_bytes == 32 and first.window[2] <= crossovers.WIDE_BLOCK_TAPS
-        block = RegisterBlock(1, 2, 4 * lanes) if is_wide else RegisterBlock(1, 4, 2 * lanes)
-        kernels["finish"] = CpuKernel(
-            "linear.correlate:unrolled", (block, final, work, UnrolledMask.of(first))
-        )
+        mask = UnrolledMask.of(first)
+        block = _unrolled_block(mask, lanes)
+        kernels["finish"] = CpuKernel("linear.correlate:unrolled", (block, final, work, mask))
         share = 0.5 * _NANOSECONDS_TO_COPY / nanoseconds
         constants["table"] = first.weights
-        return Ring(stage, voxel, work, block, final, kernels, constants, nanoseconds, (share,) * 3)
+        return ring(stage, voxel, work, block, final, kernels, constants, nanoseconds, (share,) * 3)
 
     names = [*("first_pass", "second_pass")[: len(stage.passes) - 1], "finish"]
     for name, each in zip(names, stage.passes, strict=True):
@@ -168,6 +175,13 @@ def _unrolls(dense: Correlation) -> bool:
         return False
     is_narrow = _mean_run(dense, 2) < crossovers.UNROLLED_VECTORS * _lanes(dense)
     return is_narrow and UnrolledMask.of(dense).written_taps <= crossovers.UNROLLED_TAPS
+
+
+def _unrolled_block(mask: UnrolledMask, lanes: int) -> RegisterBlock:
+    if host_processor().vector_bytes != 32 or mask.width > crossovers.WIDE_BLOCK_TAPS:
+        return RegisterBlock(1, 4, 2 * lanes)
+    fewest, most = crossovers.THIRD_ROW_TAPS
+    return RegisterBlock(1, 3 if fewest <= mask.written_taps <= most else 2, 4 * lanes)
 
 
 def _run_axis(one: Correlation, stage: Linear) -> int | None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufilt.backends.cpu.compiler.code import Operand, Routine, Value, Variable
+from gpufilt.backends.cpu.compiler.code import Operand, Routine, Value, Variable, joined
 from gpufilt.backends.cpu.compiler.task import FinalStep, RegisterBlock, Runs
 from gpufilt.backends.cpu.linear.correlate import add_tap, finish_sum
 from gpufilt.backends.cpu.tiles.sweep import Result, panels, sweep
@@ -148,7 +148,6 @@ def along(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype,
             add(run.length.max(half), run.length + half, range(1, 2))
 
         sums = _sums(code, code.constant(0, work, half), 2 * block.rows, runs, add_run)
-        halves = zip(sums[::2], sums[1::2], strict=True)
-        return [Result(left.shuffled(range(block.lanes), right)) for left, right in halves]
+        return [Result(joined(halves)) for halves in zip(sums[::2], sums[1::2], strict=True)]
 
     sweep(code, block, final, body, finish_sum)

@@ -10,7 +10,7 @@ from gpufilt.backends.cpu.compiler.native import CpuKernel
 from gpufilt.backends.cpu.compiler.processor import host_processor
 from gpufilt.backends.cpu.compiler.task import FinalStep, Pattern, RegisterBlock, key_type
 from gpufilt.backends.cpu.family import Types
-from gpufilt.backends.cpu.tiles.methods import Fields, Method, Ring, ScratchLayout, bits_of
+from gpufilt.backends.cpu.tiles.methods import Fields, Method, ScratchLayout, bits_of, ring_for
 from gpufilt.backends.cpu.tiles.stage import TiledStage
 from gpufilt.backends.cpu.workers import Workers
 from gpufilt.core.stages import Rank
@@ -151,7 +151,8 @@ def rank_method(stage: Rank, voxel: np.dtype, output: np.dtype) -> Method:
         kernels["finish"] = CpuKernel("rank.medians:network", structure)
         share = 0.04 * key.itemsize / nanoseconds
         z, y, x = (1 if axis == block.marches else share for axis in range(3))
-        return Ring(stage, voxel, key, block, final, kernels, constants, nanoseconds, (z, y, x))
+        ring = ring_for(stage.window, converts_voxels=voxel != key)
+        return ring(stage, voxel, key, block, final, kernels, constants, nanoseconds, (z, y, x))
 
     block = RegisterBlock(1, 1, lanes)
     kernels["finish"] = CpuKernel("rank.medians:store_medians", (block, final))
@@ -204,7 +205,7 @@ def _network_block(stage: Rank, lanes: int) -> RegisterBlock:
     if not _shares_work(stage):
         return RegisterBlock(1, 2 if stage.count <= 64 else 1, lanes)
     if depth > 1:
-        return RegisterBlock(2, 2 if stage.count <= 150 else 1, lanes, marches=0)
+        return RegisterBlock(2, 2 if stage.count <= crossovers.PAIRED_ROWS_VOXELS else 1, lanes, marches=0)
     if height <= 5:  # sorting a few rows again costs less than carrying them
         return RegisterBlock(1, 4, lanes)
     return RegisterBlock(1, 4 if stage.count <= 64 else 2, lanes, marches=1)

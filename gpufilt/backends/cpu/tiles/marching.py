@@ -8,7 +8,8 @@ import contextlib
 from collections.abc import Iterator
 
 from gpufilt.backends.cpu.compiler.code import Operand, Routine, Value, Variable
-from gpufilt.backends.cpu.compiler.task import CACHE_LINE
+from gpufilt.backends.cpu.compiler.task import CACHE_LINE, MAX_BLOCK_ROWS
+from gpufilt.backends.cpu.crossovers import CROWDED_PITCH, IN_PLACE_BLOCKS
 
 _NO_PLANE = -2
 
@@ -80,9 +81,13 @@ def _foresee(task: Task, z: Value, y: Value) -> None:
     """
     is_past = z >= task.depth + task.halo_z
     plane = task.index_z.item(task.z + z.unless(is_past, 0))
-    row = task.first_row + task.y + y + task.height.where(is_past, 0)
-    column = task.first_column + task.x
-    task.upcoming = task.source + plane * task.source_z + row * task.source_y + column * task.source_x
+    task.upcoming = _row_in_source(task, plane, y + task.height.where(is_past, 0))
+
+
+def _row_in_source(task: Task, plane: Value, y: Operand) -> Value:
+    """Where a row of the tile and its halo starts in that plane of the source, if there were no border."""
+    row, column = task.first_row + task.y + y, task.first_column + task.x
+    return task.source + plane * task.source_z + row * task.source_y + column * task.source_x
 
 
 def finish_planes(task: Task, z: Value) -> None:
@@ -101,6 +106,37 @@ def finish_planes(task: Task, z: Value) -> None:
     with code.when(is_staged), code.loop(0, task.stride) as i, code.when(task.targets.item(i).differs(0)):
         code.call(task.scatter, 0, task.targets.item(i), pitch, corner + i * task.out_z, task.out_y, *size)
     code.return_if_stopped()
+
+
+def march_in_place(code: Routine) -> None:
+    """For a flat window. A plane goes in three parts, of which the middle one is read where it lies."""
+    with each_tile(code) as task, code.loop(0, task.depth) as z:
+        x, width, plane = task.x, task.width, task.index_z.item(task.z + z)
+        left, right = _columns_off_the_border(task, plane)
+        with code.loop(0, 3) as part:
+            start = right.where(part > 1, left.where(part > 0, 0))
+            stop = width.where(part > 1, right.where(part > 0, left))
+            with code.when(start < stop):
+                task.x, task.width, is_middle = x + start, stop - start, part.equals(1)
+                task.pitch = task.source_y.where(is_middle, task.load_pitch)
+                task.planes.set_item(0, _row_in_source(task, plane, 0).where(is_middle, task.ring))
+                with code.when(is_middle ^ 1):
+                    load_plane(task, task.load, z, task.ring)
+                finish_planes(task, z)
+        task.x, task.width = x, width
+
+
+def _columns_off_the_border(task: Task, plane: Value) -> tuple[Value, Value]:
+    """The span of the tile's blocks that read nothing outside the source, or an empty one if they are few."""
+    top, first = task.first_row + task.y, task.first_column + task.x
+    rows_below = task.source_height - top - task.height - task.halo_y
+    inner_stop = task.source_width - first - task.halo_x
+    left = ((-first).max(0) + task.lanes - 1) & -task.lanes
+    right = task.width.where(task.width <= inner_stop, inner_stop.min(task.width - task.lanes) & -task.lanes)
+    is_inside = (plane >= 0) & (top.min(rows_below) >= MAX_BLOCK_ROWS)
+    pays = task.source_x.equals(task.source_size) & (right - left >= task.lanes * IN_PLACE_BLOCKS)
+    pays &= (task.source_y & CROWDED_PITCH - 1).differs(0)
+    return left.where(is_inside & pays, 0), right.where(is_inside & pays, 0)
 
 
 def march_ring(code: Routine) -> None:

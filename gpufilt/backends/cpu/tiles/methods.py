@@ -181,3 +181,13 @@ class Ring(Method):
             slots = np.where(index_z == OUTSIDE, count - 1, index_z % min(self.span, source_depth))
         warm_up = warm_up_steps(self.stage.window[0], self.block.planes) if self.block.marches == 0 else 0
         return {"span": self.span, "warm_up": warm_up, "slots": slots, "slot_count": count}
+
+
+class InPlace(Ring):
+    """A ring of one plane, which is needed only at the border."""
+
+    skeleton = CpuKernel("tiles.marching:march_in_place")
+
+
+def ring_for(window: Triple, converts_voxels: bool) -> type[Ring]:
+    return Ring if converts_voxels or window[0] > 1 else InPlace
