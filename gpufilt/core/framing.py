@@ -9,21 +9,29 @@ import numpy as np
 from gpufilt.core.regions import Region, Shape
 
 MOST_AXES = 5  # along which a chunk is longer than 1
-MOST_CHUNK_BYTES = 16 << 20
+MOST_CHUNK_BYTES = 32 << 20
+FRAME_BYTES = 32 << 10  # a GPU needs many frames to be busy, and longer ones pack no better
 
 
 class Framing(NamedTuple):
-    """Each chunk is filled up with zeros, laid out in little-endian C order, and cut into zstd frames."""
+    """Each chunk is filled up with zeros, laid out in little-endian C order, and cut into frames.
+
+    A frame holds the first bytes of all its voxels, then the second ones, and so on, compressed by zstd.
+    """
 
     chunk: Shape
     order: tuple[int, ...]  # of the block's axes, as they are stored
-    frame_bytes: int  # before compression: a multiple of 16, or the whole chunk. The last may be shorter
-    shuffles: bool  # a frame holds the first bytes of all its voxels, then the second ones, and so on
+    voxel_bytes: int
 
-    def frame_lengths(self, dtype: np.dtype) -> list[int]:
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunk) * self.voxel_bytes
+
+    @property
+    def frame_lengths(self) -> list[int]:
         """Of one chunk, before compression."""
-        size = math.prod(self.chunk) * dtype.itemsize
-        return [min(self.frame_bytes, size - start) for start in range(0, size, self.frame_bytes)]
+        whole, rest = divmod(self.chunk_bytes, FRAME_BYTES)
+        return [FRAME_BYTES] * whole + [rest] * (rest > 0)
 
 
 Frames = Sequence[memoryview]

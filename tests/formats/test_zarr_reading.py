@@ -1,5 +1,6 @@
 """Reading the voxels of Zarr arrays, however they are stored."""
 
+import json
 import shutil
 import zipfile
 
@@ -10,11 +11,16 @@ from numpy.testing import assert_array_equal
 from gpufilt.core.regions import whole
 from gpufilt.errors import InputError
 from gpufilt.formats import ReadOptions, open_source
+from gpufilt.formats.zarr import NODE_FILES
+from gpufilt.formats.zarr.storage import Folder
 from tests.formats.helpers import assert_any_region_reads, noise, read, read_region
 
 zarr = pytest.importorskip("zarr")
 numcodecs = pytest.importorskip("numcodecs")
 codecs = zarr.codecs
+descriptions, library, nodes = (
+    pytest.importorskip(f"gpufilt.formats.zarr.{name}") for name in ("descriptions", "library", "nodes")
+)
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 
 SHARD = (4, 32, 32)
@@ -165,3 +171,46 @@ def test_a_zip_with_a_gap_is_warned_of_and_a_damaged_one_refused(tmp_path, compr
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match="damaged"):
         read(path)
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f4"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"shards": (4, 6), "fill_value": 7, "dimension_names": ["y", None]},
+        {"chunk_key_encoding": {"name": "v2"}, "compressors": None},
+        {"zarr_format": 2, "order": "F", "fill_value": None},
+        {"zarr_format": 2, "chunk_key_encoding": {"name": "v2", "separator": "/"}, "fill_value": 3},
+    ],
+)
+def test_plain_metadata_is_read_as_the_library_reads_it(tmp_path, dtype, options):
+    zarr.create_array(tmp_path, shape=(5, 7), chunks=(2, 3), dtype=dtype, **options)
+    folder = Folder.on_disk(tmp_path)
+    plain, other = nodes.open_array(folder), library.open_node(folder, next(filter(folder.has, NODE_FILES)))
+    assert plain.opened is None and plain.chunk_key((1, 12)) == other.chunk_key((1, 12))
+    assert plain.fill_value == (other.fill_value or 0)
+    assert json.dumps(plain.codecs) == json.dumps(other.codecs)
+    assert list(plain.dimension_names or ()) == list(other.dimension_names or ())
+    for name in "shape", "dtype", "chunks", "shards", "order", "has_dotted_keys":
+        assert getattr(plain, name) == getattr(other, name), name
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"fill_value": "0x7fc00000"},
+        {"data_type": "complex64"},
+        {"shape": [5, -7]},
+        {"shape": [5]},
+        {"an_extension": {"must_understand": True}},
+        {"storage_transformers": [{"name": "offset"}]},
+        {"codecs": [{"name": "bytes"}]},
+        {"codecs": "bytes"},
+        {"chunk_key_encoding": {"name": "default", "configuration": {"separator": "-"}}},
+    ],
+    ids=str,
+)
+def test_other_metadata_is_left_to_the_library(change):
+    described = descriptions.describe_format_3((5, 7), (2, 3), None, np.dtype("f4"), None, "yx")
+    assert descriptions.plain_node(described) and not descriptions.plain_node(described | change)

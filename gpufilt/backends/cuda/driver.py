@@ -32,7 +32,7 @@ _FLOAT64_RATIO = 87
 _FUNCTION_DYNAMIC_SHARED_BYTES = 8
 _POINTER_MEMORY_TYPE, _POINTER_DEVICE_ORDINAL, _HOST_MEMORY = 2, 9, 1
 _POOL_RELEASE_THRESHOLD, _POOL_RESERVED_BYTES, _POOL_USED_BYTES = 4, 5, 7
-_STREAM_NON_BLOCKING = 1
+_STREAM_NON_BLOCKING = _EVENT_BLOCKING_SYNC = 1
 _LAUNCH_BUFFER, _LAUNCH_BUFFER_SIZE = 1, 2
 
 _LEAST_REGISTERED_BYTES = 16 << 20
@@ -302,6 +302,15 @@ class Device:
 
     def synchronize(self, stream: int) -> None:
         _call("cuStreamSynchronize", c_void_p(stream))
+
+    def sleep_until_done(self, stream: int) -> None:
+        """As `synchronize`, which keeps a core busy. For waits of milliseconds."""
+        event = _get(c_void_p, "cuEventCreate", _EVENT_BLOCKING_SYNC)
+        try:
+            self.record(event, stream)
+            _call("cuEventSynchronize", c_void_p(event))
+        finally:
+            _call("cuEventDestroy_v2", c_void_p(event))
 
     def new_event(self) -> int:
         return _get(c_void_p, "cuEventCreate", 0)

@@ -1,10 +1,9 @@
 """The chunks of a Zarr array, decoded in the thread that asks for them.
 
 zarr-python sends every chunk through one event loop, which many threads would queue for, and reads some
-damaged files as zeros or noise. So it is left the metadata, and the codecs that few stores use.
+damaged files as zeros or noise. So it is left only the codecs that few stores use.
 """
 
-import dataclasses
 import functools
 import math
 import os
@@ -12,13 +11,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import zarr
 
 from gpufilt.core.regions import Shape, grid_shape, shape_of, whole, within
 from gpufilt.errors import InputError
 from gpufilt.formats.shared.stored import StoredFile, reading
 from gpufilt.formats.shared.voxels import ChunkCache, ChunkedVoxels, RawVoxels, tile_at
-from gpufilt.formats.zarr.codecs import CodecChain, format_2_codecs
+from gpufilt.formats.zarr.codecs import INDEX_TYPE, CodecChain
+from gpufilt.formats.zarr.descriptions import Array
 from gpufilt.formats.zarr.storage import Content, Folder, require
 
 COPIES_IN_CODEC = 3  # of a chunk: as stored, unpacked, and the codec's own
@@ -27,7 +26,6 @@ _MOST_LOOKS_IN_SHARDS = 32  # each may read an index
 _INDEX_MEMORY = 1 << 20  # for the indices of the shards that were read last
 _BLOSC_HEADER = 16  # it ends with the length of the whole chunk
 _CHECKSUM_BYTES = 4
-INDEX_TYPE = np.dtype(np.uint64)
 NOT_STORED = np.iinfo(INDEX_TYPE).max  # in a shard's index
 _LEAST_PARTED_BYTES = 1 << 17  # a smaller chunk is read whole as quickly
 
@@ -37,18 +35,16 @@ class ZarrChunks(ChunkedVoxels):
 
     warnings: list[str]
 
-    def __init__(self, folder: Folder, stored: zarr.Array) -> None:
+    def __init__(self, folder: Folder, stored: Array) -> None:
         self._folder, self._storage, self._stored, self.warnings = folder, folder.storage, stored, []
-        described: dict[str, Any] = stored.metadata.to_dict()
-        codecs: Any = described.get("codecs") or format_2_codecs(described)
-        self._sharding: dict[str, Any] = codecs[0]["configuration"] if stored.shards else {}
+        self._sharding: dict[str, Any] = stored.codecs[0]["configuration"] if stored.shards else {}
         if self._sharding and not CodecChain(self._sharding["index_codecs"], INDEX_TYPE).is_common:
             self._sharding = {}  # each shard is then one chunk, for zarr-python to decode
         self._file_shape = stored.shards or stored.chunks
         self._chunk = stored.chunks if self._sharding else self._file_shape
         self._chunks_in_file = grid_shape(self._file_shape, self._chunk)
-        codecs = self._sharding.get("codecs", codecs)
-        self._codecs = CodecChain(codecs, stored.dtype, described.get("order", "C"))
+        codecs = self._sharding.get("codecs", stored.codecs)
+        self._codecs = CodecChain(codecs, stored.dtype, stored.order)
         self._codec_names = [codec["name"] for codec in codecs]
         self._chunk_bytes = math.prod(self._chunk) * stored.dtype.itemsize
 
@@ -71,7 +67,7 @@ class ZarrChunks(ChunkedVoxels):
     def survey(self) -> None:
         """Look for absent chunks, among some that are spread from the first to the last."""
         grid = grid_shape(self.shape, self._file_shape)
-        if getattr(self._stored.metadata, "dimension_separator", "") == "." and self._has_folders(grid):
+        if self._stored.has_dotted_keys and self._has_folders(grid):
             raise InputError(
                 f"{self._folder} keeps its chunks in folders, but its .zarray does not say so",
                 'Add "dimension_separator": "/" to that file',
@@ -92,7 +88,7 @@ class ZarrChunks(ChunkedVoxels):
         return not self._folder.has(".".join(first)) and self._folder.has("/".join(first))
 
     def _key(self, file_index: Shape) -> str:
-        return self._folder.key_of(self._stored.metadata.encode_chunk_key(file_index))
+        return self._folder.key_of(self._stored.chunk_key(file_index))
 
     def _decode_chunk(self, index: Shape) -> np.ndarray:
         return self._decoded(index, *self._fetch(index))
@@ -122,12 +118,17 @@ class ZarrChunks(ChunkedVoxels):
                 values = self._decoded_shard(index, name, content)
             else:
                 values = self._decoded_alone(name, content)
-            if values is None:
-                box = within(tile_at(index, self.chunk_shape, self.shape), whole(self.shape))
-                values = np.asarray(self._stored[box])
-                if "sharding_indexed" in self._codec_names and not self.warnings:
-                    self._look_for_gaps(box, values)
-            return values
+            return self._decoded_by_library(index) if values is None else values
+
+    def _decoded_by_library(self, index: Shape) -> np.ndarray:
+        from gpufilt.formats.zarr import library
+
+        box = within(tile_at(index, self.chunk_shape, self.shape), whole(self.shape))
+        values = np.asarray(self._stored.opened[box])
+        may_hide_gaps = "sharding_indexed" in self._codec_names and not self.warnings
+        if may_hide_gaps and library.has_gaps(self._stored.opened, box, values):
+            self._warn_of_gaps()
+        return values
 
     def _filled(self, shape: Shape) -> np.ndarray:
         return np.full(shape, self._stored.fill_value or 0, self._stored.dtype)
@@ -161,15 +162,6 @@ class ZarrChunks(ChunkedVoxels):
                 part = values[within(tile_at(place, self._chunk, shape), whole(shape))]
                 part[...] = chunk[tuple(map(slice, part.shape))]
         return values if self._codecs.is_common else None
-
-    def _look_for_gaps(self, box: tuple[slice, ...], values: np.ndarray) -> None:
-        """In a shard that zarr-python decodes, they are the voxels that change with the fill value."""
-        fill = self._stored.fill_value
-        if ((values == fill) | np.isnan(values)).any():
-            metadata: Any = dataclasses.replace(self._stored.metadata, fill_value=values.dtype.type(not fill))
-            refilled = zarr.Array(zarr.AsyncArray(metadata, self._stored.store_path))[box]
-            if not np.array_equal(values, refilled, equal_nan=True):
-                self._warn_of_gaps()
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:
         """A few rows of an uncompressed chunk are read alone."""
@@ -218,7 +210,7 @@ class ZarrChunks(ChunkedVoxels):
         """Its offset in a shard, which is negative if it counts from the end, and its length."""
         checksums = len(self._sharding["index_codecs"]) - 1
         length = self._index_bytes + _CHECKSUM_BYTES * checksums
-        return 0 if self._sharding["index_location"] == "start" else -length, length
+        return 0 if self._sharding.get("index_location") == "start" else -length, length
 
     def _decoded_index(self, content: Content) -> np.ndarray:
         codecs = CodecChain(self._sharding["index_codecs"], INDEX_TYPE)

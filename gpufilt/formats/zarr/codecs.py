@@ -9,6 +9,7 @@ import numpy as np
 
 from gpufilt.core.regions import Shape
 
+INDEX_TYPE = np.dtype(np.uint64)  # of a shard
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _WRAPPING_BYTES = 1024  # more than any codec adds to a small chunk
 

@@ -8,7 +8,6 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import partial
 
 import numpy as np
-import zarr
 
 from gpufilt.core.regions import Region, Shape, grid_shape, shape_of
 from gpufilt.formats.shared.image import ReadOptions
@@ -16,6 +15,7 @@ from gpufilt.formats.shared.parallel import Task
 from gpufilt.formats.shared.stored import reading
 from gpufilt.formats.shared.voxels import ChunkCache, tile_at
 from gpufilt.formats.zarr.chunks import ZarrChunks
+from gpufilt.formats.zarr.descriptions import Array
 from gpufilt.formats.zarr.storage import Folder
 
 _MOST_REQUESTS = 64
@@ -23,7 +23,7 @@ _BUNDLE_BYTES = 1 << 20
 
 
 class RemoteChunks(ZarrChunks):
-    def __init__(self, folder: Folder, stored: zarr.Array, options: ReadOptions) -> None:
+    def __init__(self, folder: Folder, stored: Array, options: ReadOptions) -> None:
         super().__init__(folder, stored)
         # A shard's small chunks are fetched in bundles, which then count as the array's chunks.
         self._bundle = self._bundle_of_chunks()

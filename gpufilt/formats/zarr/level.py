@@ -1,20 +1,17 @@
 """One array of a Zarr output: its metadata, and how its chunks and shards are encoded and stored."""
 
 import gzip
+import json
 import math
 import zlib
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Literal, cast
 
 import numcodecs
 import numpy as np
-import zarr
-from zarr.abc.buffer import Buffer
-from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
-from zarr.storage import MemoryStore
 
 from gpufilt.core.framing import MOST_CHUNK_BYTES, Compress, Framing
 from gpufilt.core.regions import Region, Shape, grid_shape, relative_to, shape_of, tiles, whole, within
@@ -23,13 +20,26 @@ from gpufilt.formats.shared.arranging import TransposedVoxels, reshaped_voxels
 from gpufilt.formats.shared.parallel import Task, run_tasks
 from gpufilt.formats.shared.voxels import Voxels
 from gpufilt.formats.zarr import blosc
-from gpufilt.formats.zarr.chunks import INDEX_TYPE, NOT_STORED, ZarrChunks
+from gpufilt.formats.zarr.chunks import NOT_STORED, ZarrChunks
+from gpufilt.formats.zarr.codecs import INDEX_TYPE
+from gpufilt.formats.zarr.descriptions import Array, Json, describe_format_2, describe_format_3, plain_node
 from gpufilt.formats.zarr.layout import Layout, channel_axes
 from gpufilt.formats.zarr.storage import Content, Folder
 
-FRAMED_COMPRESSIONS = "blosc", "zstd"  # those that are made of zstd frames
 _LEVEL = 1  # of compression: noisy images gain next to nothing from a higher one
 _BLOSC_BLOCK_BYTES = 1 << 19  # with Blosc's own 32 KiB, zstd takes half as long again and packs less well
+_COMPRESSORS: dict[str, Json | None] = {  # as format 2 describes them
+    "blosc": {
+        "id": "blosc",
+        "cname": "zstd",
+        "clevel": _LEVEL,
+        "shuffle": 1,
+        "blocksize": _BLOSC_BLOCK_BYTES,
+    },
+    "zstd": {"id": "zstd", "level": _LEVEL},
+    "zlib": {"id": "gzip", "level": _LEVEL},
+    "none": None,
+}
 
 Ranges = dict[int, tuple[float, float]]
 """The least and the greatest value, by index along the channel dimension."""
@@ -82,61 +92,43 @@ class Level:
 
     def voxels(self) -> Voxels:
         """What was written, along the image's axes."""
-        order, chunks = self._stored_order, _WrittenChunks(self.folder, self._described({}))
+        order, chunks = (
+            self._stored_order,
+            _WrittenChunks(self.folder, cast(Array, plain_node(self._described))),
+        )
         unfolded = reshaped_voxels(chunks, tuple(self.shape[axis] for axis in order))
         return TransposedVoxels(unfolded, [order.index(axis) for axis in range(len(order))])
 
     def metadata(self) -> dict[str, bytes]:
         """The files that make the folder an array, by their names."""
-        files: dict[str, Buffer] = {}
-        self._described(files)
-        return {name: content.to_bytes() for name, content in files.items()}
+        files = (
+            {"zarr.json": self._described}
+            if self.zarr_format == 3
+            else {".zarray": self._described, ".zattrs": {}}
+        )
+        return {name: json.dumps(fields, indent=2).encode() for name, fields in files.items()}
 
-    def _described(self, files: dict[str, Buffer]) -> zarr.Array:
-        # The library writes on a thread of its own, which would go on after a signal and make the removed
-        # folder anew. So it writes to memory.
-        chunks, shards = self.layout
-        is_format_2 = self.zarr_format == 2
-        return zarr.create_array(
-            MemoryStore(files),
-            shape=self.stored_shape(self.shape),
-            chunks=self.stored_shape(chunks),
-            shards=self.stored_shape(shards) if shards else None,
-            dtype=self.dtype.newbyteorder("<"),
-            compressors=self._compressor() if is_format_2 else self._format_3_compressor(),
-            fill_value=0,
-            order="C" if is_format_2 else None,
-            dimension_names=None if is_format_2 else self.dimension_names,
-            chunk_key_encoding={"name": "v2" if is_format_2 else "default", "separator": "/"},
-            zarr_format=self.zarr_format,
+    @property
+    def _described(self) -> Json:
+        chunks = self.stored_shape(self.layout.chunks)
+        shards = self.stored_shape(self.layout.shards) if self.layout.shards else None
+        shape = self.stored_shape(self.shape)
+        if self.zarr_format == 2:
+            return describe_format_2(shape, chunks, self.dtype, _COMPRESSORS[self.compression])
+        return describe_format_3(
+            shape, chunks, shards, self.dtype, self._format_3_compressor, self.dimension_names
         )
 
-    def _compressor(self) -> Any:
-        if self.compression == "blosc":
-            return numcodecs.Blosc("zstd", _LEVEL, numcodecs.Blosc.SHUFFLE, _BLOSC_BLOCK_BYTES)
-        return {"zstd": numcodecs.Zstd(_LEVEL), "zlib": numcodecs.GZip(_LEVEL), "none": None}[
-            self.compression
-        ]
-
-    def _format_3_compressor(self) -> Any:
-        if self.compression == "blosc":
-            sizes: dict[str, Any] = {"typesize": self.dtype.itemsize, "blocksize": _BLOSC_BLOCK_BYTES}
-            return BloscCodec(cname="zstd", clevel=_LEVEL, shuffle="shuffle", **sizes)
-        return {"zstd": ZstdCodec(level=_LEVEL), "zlib": GzipCodec(level=_LEVEL), "none": None}[
-            self.compression
-        ]
-
-    @cached_property
-    def _framing(self) -> Framing | None:
-        """Under one of `FRAMED_COMPRESSIONS`. None if the chunks are too large for a back end."""
-        chunks, order = self.layout.chunks, tuple(self._stored_order)
-        size = math.prod(chunks) * self.dtype.itemsize
-        if size > MOST_CHUNK_BYTES:
+    @property
+    def _format_3_compressor(self) -> Json | None:
+        if not (settings := dict(_COMPRESSORS[self.compression] or {})):
             return None
-        if self.compression == "blosc":
-            return Framing(chunks, order, min(size, _BLOSC_BLOCK_BYTES), shuffles=True)
-        # Some readers take only one frame for a chunk.
-        return Framing(chunks, order, size, shuffles=False)
+        name = settings.pop("id")
+        more: Json = {
+            "blosc": {"shuffle": "shuffle", "typesize": self.dtype.itemsize},
+            "zstd": {"checksum": False},
+        }
+        return {"name": name, "configuration": {**settings, **more.get(name, {})}}
 
     def write(self, region: Region, block: np.ndarray, threads: int, compress: Compress | None) -> None:
         """Store the whole files that make up the region."""
@@ -157,16 +149,13 @@ class Level:
         self, block: np.ndarray, chunks: list[Region], compress: Compress | None
     ) -> Generator[Content | None]:
         """Each chunk as it is stored, if the back end compresses it."""
-        if not (compress and self._framing):
+        framing = Framing(self.layout.chunks, tuple(self._stored_order), self.dtype.itemsize)
+        if not compress or framing.chunk_bytes > MOST_CHUNK_BYTES:
             yield from [None] * len(chunks)
             return
-        lengths = self._framing.frame_lengths(self.dtype)
-        with closing(compress(block, chunks, self._framing)) as framed:
+        with closing(compress(block, chunks, framing)) as framed:
             for frames in framed:
-                if frames and self.compression == "blosc":
-                    yield blosc.container(frames, lengths, self.dtype.itemsize)
-                else:
-                    yield bytes(frames[0]) if frames else None
+                yield blosc.container(frames, framing) if frames else None
 
     def _write_file(
         self, part: Region, voxels: np.ndarray, ready: Mapping[Region, Content | None], threads: int
@@ -194,7 +183,8 @@ class Level:
         content = chunk.reshape(-1).view(np.uint8).data
         if self.compression == "zlib":
             return gzip.compress(content, _LEVEL, mtime=0)  # with no date, the bytes are always the same
-        return content if self.compression == "none" else self._compressor().encode(chunk)
+        settings = _COMPRESSORS[self.compression]
+        return numcodecs.get_codec(settings).encode(chunk) if settings else content
 
     def _shard_index(self, part: Region, lengths: list[int]) -> bytes:
         """Each chunk's offset and length, and a checksum. Only those beyond the image are not stored."""

@@ -1,6 +1,7 @@
 """Finds the images in a Zarr, and reads what their OME-NGFF metadata says."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -8,16 +9,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import zarr
 
 from gpufilt.errors import InputError
 from gpufilt.formats.shared.image import ImageInfo
 from gpufilt.formats.shared.names import split_numbers
 from gpufilt.formats.shared.stored import COPY_AGAIN, reading
+from gpufilt.formats.zarr.descriptions import Array, Group, Json
 from gpufilt.formats.zarr.nodes import open_array, open_node
 from gpufilt.formats.zarr.storage import Folder, UnreachableError
-
-Json = Mapping[str, Any]
 
 _LETTERS_BY_TYPE = {"time": "T", "channel": "C"}
 _LETTERS_BY_NAME = {"time": "T", "channel": "C", "channels": "C", **{name: name.upper() for name in "tczyx"}}
@@ -106,12 +105,14 @@ def find_images(
     """The images of a group or an array, and so those of a plate, a well, a scene or a converted set too."""
     scenes = scenes or {}
     node = open_node(folder)
-    attributes: dict[str, Any] = node.attrs.asdict()
+    attributes = node.attributes
     ome = attributes.get("ome", attributes)  # before 0.5, its keys stood among all others
-    if isinstance(node, zarr.Array):
-        names = getattr(node.metadata, "dimension_names", None) or attributes.get("_ARRAY_DIMENSIONS")
-        if node.ndim >= 2:
-            yield Pyramid(folder, (folder,), tuple(Axis(name or "") for name in names or [""] * node.ndim))
+    if isinstance(node, Array):
+        names = node.dimension_names or attributes.get("_ARRAY_DIMENSIONS")
+        if len(node.shape) >= 2:
+            yield Pyramid(
+                folder, (folder,), tuple(Axis(name or "") for name in names or [""] * len(node.shape))
+            )
     elif "multiscales" in ome:
         for entry in ome["multiscales"]:
             version = str(ome.get("version") or entry.get("version") or "0.4")
@@ -163,8 +164,12 @@ def _images_of_member(folder: Folder, scenes: _Scenes, is_in_plate: bool) -> lis
 
 def _is_group(folder: Folder) -> bool:
     with suppress(InputError), reading(folder):
-        return isinstance(open_node(folder), zarr.Group)
+        return isinstance(open_node(folder), Group)
     return False
+
+
+def _size(array: Folder) -> int:
+    return math.prod(open_array(array).shape)
 
 
 def _scene_steps(folder: Folder, scene: Json) -> _Scenes:
@@ -190,7 +195,7 @@ def _pyramid(folder: Folder, entry: Json, scene: Sequence[_SceneStep]) -> Pyrami
     ]
     (first_scale, _, first), (last_scale, _, last) = levels[0], levels[-1]
     # Some writers list the coarsest level first. Scales can be wrong too, so the arrays decide.
-    if first_scale > last_scale and last.is_node() and open_array(last).size > open_array(first).size:
+    if first_scale > last_scale and last.is_node() and _size(last) > _size(first):
         levels.reverse()
     scales, shifts, arrays = zip(*levels, strict=True)
     axes = tuple(

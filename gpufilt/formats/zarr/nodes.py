@@ -1,93 +1,36 @@
-"""Opens arrays and groups with zarr-python, which reads their metadata and the rarer codecs."""
+"""Opens a Zarr's arrays and groups."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterable
-from typing import Any, Literal
+import json
+from contextlib import suppress
+from dataclasses import replace
 
-import zarr
-from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
-from zarr.core.buffer import Buffer, BufferPrototype
-from zarr.storage import LocalStore
-
-from gpufilt.formats.zarr.storage import Content, Folder
+from gpufilt.formats.zarr import NODE_FILES
+from gpufilt.formats.zarr.descriptions import Array, Group, plain_node
+from gpufilt.formats.zarr.storage import Folder
 
 
-def open_node(folder: Folder) -> zarr.Array | zarr.Group:
-    if path := folder.path:
-        return zarr.open(LocalStore(path, read_only=True), mode="r")  # a name could be taken for a URL
-    # Told what is there, the library asks for nothing else. Some servers refuse to say that a file is absent.
-    store, version = _ReadOnly(folder), _zarr_format(folder)
-    if version == 3:
-        return zarr.open(store, mode="r", zarr_format=3)
-    if folder.has(".zarray"):
-        return zarr.open_array(store, mode="r", zarr_format=2)
-    return zarr.open_group(store, mode="r", zarr_format=2, use_consolidated=False)
+def open_node(folder: Folder, with_attributes: bool = True) -> Array | Group:
+    """Format 2 has the attributes in a file of their own, which a server may refuse to say is absent."""
+    name = next(filter(folder.has, NODE_FILES), None)
+    node = plain_node(_parsed(folder, name)) if name else None
+    if node is None:
+        from gpufilt.formats.zarr import library
+
+        node = library.open_node(folder, name)
+    if name == "zarr.json" or not with_attributes:
+        return node
+    with suppress(FileNotFoundError):
+        return replace(node, attributes=dict(_parsed(folder, ".zattrs")))
+    return node
 
 
-def open_array(folder: Folder) -> zarr.Array:
-    """For its voxels, which need no attributes."""
-    if not folder.path and folder.has(".zarray"):
-        return zarr.open_array(_ReadOnly(folder, unread=".zattrs"), mode="r", zarr_format=2)
-    node = open_node(folder)
-    if not isinstance(node, zarr.Array):
+def open_array(folder: Folder) -> Array:
+    """For its voxels."""
+    node = open_node(folder, with_attributes=False)
+    if not isinstance(node, Array):
         raise ValueError(f"{folder} is a group, not an array")
     return node
 
 
-def _zarr_format(folder: Folder) -> Literal[2, 3]:
-    return 3 if folder.has("zarr.json") else 2
-
-
-class _ReadOnly(Store):
-    """A folder, as zarr-python wants it."""
-
-    supports_writes = supports_deletes = supports_listing = False
-
-    def __init__(self, folder: Folder, unread: str = "") -> None:
-        super().__init__(read_only=True)
-        self._folder, self._unread = folder, unread
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ReadOnly) and other._folder == self._folder
-
-    async def get(
-        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
-    ) -> Buffer | None:
-        if key == self._unread:
-            return None
-        try:
-            content = await asyncio.to_thread(self._read, self._folder.key_of(key), byte_range)
-        except FileNotFoundError:
-            return None
-        return prototype.buffer.from_bytes(bytes(content))
-
-    def _read(self, key: str, part: ByteRequest | None) -> Content:
-        storage = self._folder.storage
-        if part is None:
-            return storage.read(key)
-        if isinstance(part, OffsetByteRequest):
-            return storage.read(key)[part.offset :]
-        if isinstance(part, RangeByteRequest):
-            offset, length = part.start, part.end - part.start
-        else:
-            offset, length = -part.suffix, part.suffix
-        if storage.has_cheap_parts(key):
-            return storage.read_part(key, offset, length)
-        return storage.read(key)[offset:][:length]
-
-    async def get_partial_values(
-        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
-    ) -> list[Buffer | None]:
-        return [await self.get(key, prototype, part) for key, part in key_ranges]
-
-    async def exists(self, key: str) -> bool:
-        return await asyncio.to_thread(self._folder.has, key)
-
-    async def _refuse(self, *arguments: Any) -> None:
-        raise NotImplementedError("an input is never changed")
-
-    def _unlisted(self, *arguments: Any) -> AsyncIterator[str]:
-        raise NotImplementedError("folders are listed by their storage")
-
-    set = delete = _refuse  # type: ignore[assignment]
-    list = list_prefix = list_dir = _unlisted  # type: ignore[assignment]
+def _parsed(folder: Folder, name: str) -> dict:
+    return json.loads(bytes(folder.storage.read(folder.key_of(name))))

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
 
 from gpufilt.core.units import Quantity, spacings
 from gpufilt.errors import InputError
@@ -31,6 +30,7 @@ from gpufilt.formats.shared.urls import Url
 from gpufilt.formats.shared.values import display_keys
 from gpufilt.formats.shared.voxels import StoredImage, delivered_dtype
 from gpufilt.formats.zarr.chunks import ZarrChunks
+from gpufilt.formats.zarr.descriptions import Array
 from gpufilt.formats.zarr.fetching import RemoteChunks
 from gpufilt.formats.zarr.ngff_read import ImageAxis, Pyramid, find_images
 from gpufilt.formats.zarr.nodes import open_array
@@ -91,15 +91,15 @@ def _read(name: str, find_root: Callable[[], Folder], options: ReadOptions) -> S
     return StoredImage(info, voxels)
 
 
-def _full_resolution(image: Pyramid) -> zarr.Array:
+def _full_resolution(image: Pyramid) -> Array:
     if image.problem:
         raise image.problem
     if not image.arrays[0].is_node():
         raise InputError(f"{image.folder} lacks its full resolution, {image.arrays[0]}", COPY_AGAIN)
     stored = open_array(image.arrays[0])
-    if stored.ndim != len(image.axes):
+    if len(stored.shape) != len(image.axes):
         raise InputError(
-            f"{image.folder} names {len(image.axes)} axes, but its array has {stored.ndim}",
+            f"{image.folder} names {len(image.axes)} axes, but its array has {len(stored.shape)}",
             Message("Correct its metadata, or pass {array} with {--axes}", array=str(image.arrays[0])),
         )
     return stored
@@ -117,7 +117,7 @@ def _describe(index: int, image: Pyramid, root: Folder) -> SeriesInfo:
     return describe_series(index, title, "".join(letters), shape, stored.dtype)
 
 
-def _unfolded(pyramid: Pyramid, stored: zarr.Array) -> tuple[list[ImageAxis], list[int]]:
+def _unfolded(pyramid: Pyramid, stored: Array) -> tuple[list[ImageAxis], list[int]]:
     """The stored axes, with those that gpufilt folded into the channels apart, and their order in a stack."""
     folded: list[tuple[str, int]] = pyramid.own.get("channel_axes", [])
     axes = []

@@ -19,7 +19,7 @@ from gpufilt.formats.shared.stored import reading
 from gpufilt.formats.zarr import ngff_write
 from gpufilt.formats.zarr.chunks import COPIES_IN_CODEC
 from gpufilt.formats.zarr.layout import Layout, channel_axes, layout_choices
-from gpufilt.formats.zarr.level import FRAMED_COMPRESSIONS, Level
+from gpufilt.formats.zarr.level import Level
 from gpufilt.formats.zarr.ngff_read import Pyramid
 from gpufilt.formats.zarr.pyramid import level_factors
 from gpufilt.formats.zarr.replacing import not_empty, refuse_strangers
@@ -59,8 +59,9 @@ class ZarrOutput(OutputPlan):
 
     @property
     def takes_frames(self) -> bool:
+        """Plain zstd has one frame for a chunk, and on so few a GPU is slower than a core."""
         size = math.prod(self.info.shape) * self.info.dtype.itemsize
-        return self.options.compression in FRAMED_COMPRESSIONS and size >= LEAST_FRAMED_BYTES
+        return self.options.compression == "blosc" and size >= LEAST_FRAMED_BYTES
 
     def memory(self, chunk_shape: Shape) -> int:
         chunks, shards = self._layout(chunk_shape)

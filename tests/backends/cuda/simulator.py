@@ -142,7 +142,7 @@ class SimulatedDevice:
     def _nothing_to_do(self, *arguments):
         return 0
 
-    open = is_pinned = new_stream = new_event = record = synchronize = _nothing_to_do
+    open = is_pinned = new_stream = new_event = record = synchronize = sleep_until_done = _nothing_to_do
 
 
 class NumpyTransform:

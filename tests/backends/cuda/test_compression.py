@@ -13,6 +13,7 @@ from gpufilt.backends.base import Tuning
 from gpufilt.backends.cuda import driver
 from gpufilt.backends.cuda.compression import compressor, nvcomp
 from gpufilt.backends.cuda.compression.specs import LayOut
+from gpufilt.core import framing
 from gpufilt.core.regions import whole
 from tests.backends.cuda.simulator import HOPPER, TURING, Simulator, needs_numba_cuda
 
@@ -22,7 +23,7 @@ numcodecs = pytest.importorskip("numcodecs")
 pytestmark = needs_numba_cuda
 
 
-def zstd_on_the_host(tables, frames, frame_bytes, work, stream):
+def zstd_on_the_host(tables, frames, frame_bytes, work, work_size, stream):
     """Stands in for nvCOMP, with the alignment that it asks for."""
     device = driver.device(0)
     sources, lengths, targets, found = (device.bytes_at(at, 8 * frames).view(np.int64) for at in tables[:4])
@@ -34,7 +35,7 @@ def zstd_on_the_host(tables, frames, frame_bytes, work, stream):
         device.bytes_at(target, len(frame))[:], found[n] = frame, len(frame)
 
 
-def write_simulated(backend, folder, image, axes, chunks, shards, compression):
+def write_simulated(backend, folder, image, axes, chunks, shards):
     """Returns how many chunks the format's own codec was given."""
     from gpufilt.formats.zarr import level
     from gpufilt.formats.zarr.layout import Layout
@@ -50,7 +51,7 @@ def write_simulated(backend, folder, image, axes, chunks, shards, compression):
         dims,
         dims,
         (),
-        compression,
+        "blosc",
     )
     (folder / "0").mkdir()
     with (
@@ -63,7 +64,7 @@ def write_simulated(backend, folder, image, axes, chunks, shards, compression):
         ),
         mock.patch.object(LayOut, "threads", 32),
         mock.patch.object(compressor, "_MOST_IN_BATCH", 3),
-        mock.patch.object(level, "_BLOSC_BLOCK_BYTES", 128),
+        mock.patch.object(framing, "FRAME_BYTES", 128),
         mock.patch.object(
             level.Level, "_encoded", autospec=True, side_effect=level.Level._encoded
         ) as own_codec,
@@ -75,17 +76,17 @@ def write_simulated(backend, folder, image, axes, chunks, shards, compression):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "axes", "shape", "chunks", "shards", "compression"),
+    ("dtype", "axes", "shape", "chunks", "shards"),
     [
-        ("uint16", "ZYX", (3, 7, 9), (2, 7, 8), None, "blosc"),  # the last frame is short
-        ("float64", "YX", (6, 13), (4, 6), (8, 12), "blosc"),
-        ("uint8", "YXS", (9, 11, 2), (9, 11, 1), None, "blosc"),
-        ("int32", "YXS", (3, 5, 3), (3, 3, 2), None, "zstd"),
+        ("uint16", "ZYX", (3, 7, 9), (2, 7, 8), None),  # the last frame is short
+        ("float64", "YX", (6, 13), (4, 6), (8, 12)),
+        ("uint8", "YXS", (9, 11, 2), (9, 11, 1), None),
+        ("int32", "YXS", (3, 5, 3), (3, 4, 2), None),
     ],
 )
-def test_chunks_from_the_simulator_read_back(tmp_path, dtype, axes, shape, chunks, shards, compression):
+def test_chunks_from_the_simulator_read_back(tmp_path, dtype, axes, shape, chunks, shards):
     image = (np.arange(math.prod(shape)).reshape(shape) // 23 + 250).astype(dtype)
-    left = Simulator(Tuning()).call(write_simulated, tmp_path, image, axes, chunks, shards, compression)
+    left = Simulator(Tuning()).call(write_simulated, tmp_path, image, axes, chunks, shards)
     stored = np.moveaxis(image, -1, 0) if "S" in axes else image
     assert_array_equal(zarr.open_array(tmp_path / "0")[...], stored, strict=True)
     assert left == 0
@@ -95,7 +96,7 @@ def test_chunks_from_the_simulator_read_back(tmp_path, dtype, axes, shape, chunk
 def test_what_the_gpu_cannot_pack_goes_to_the_formats_own_codec(tmp_path, memory, most):
     image = np.random.default_rng(0).integers(0, most, (8, 16), np.uint8)
     simulator = Simulator(Tuning(), memory=memory)
-    assert simulator.call(write_simulated, tmp_path, image, "YX", (4, 16), None, "blosc") == 2
+    assert simulator.call(write_simulated, tmp_path, image, "YX", (4, 16), None) == 2
     assert_array_equal(zarr.open_array(tmp_path / "0")[...], image)
 
 
@@ -119,7 +120,7 @@ def test_the_library_has_what_is_called():
         ("uint16", {}),
         ("uint8", {"chunks": (7, 33, 65), "ngff": "0.4"}),
         ("float32", {"chunks": (16, 64, 64), "shards": (32, 128, 256)}),
-        ("int64", {"compression": "zstd"}),
+        ("int64", {}),
     ],
 )
 def test_each_kind_of_chunk_from_a_gpu_reads_back(tmp_path, monkeypatch, dtype, options):

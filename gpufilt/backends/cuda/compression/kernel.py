@@ -15,7 +15,7 @@ def build(spec: LayOut) -> Callable[..., None]:
     threads, voxel_bytes = spec.threads, spec.voxel_bytes
 
     def lay_out(block: Any, places: Any, sides: Any, voxels: int, run: int, out: Any, pitch: int) -> None:
-        """A chunk has so many `voxels`, and its bytes are shuffled within each `run` of them."""
+        """A chunk has so many `voxels`, and a whole frame a `run` of them."""
         number = np.int32(cuda.blockIdx.x * threads + cuda.threadIdx.x)
         if number >= voxels:
             return

@@ -16,13 +16,13 @@ class _Options(ctypes.Structure):
 
 
 class Tables(NamedTuple):
-    """The addresses of arrays on the GPU, each with an item for each frame."""
+    """Arrays with an item for each frame, or their addresses on the GPU."""
 
-    sources: int  # addresses
-    source_lengths: int
-    targets: int  # addresses
-    target_lengths: int  # which it fills in
-    statuses: int  # likewise, in 32 bits: 0 for success
+    sources: Any  # addresses
+    source_lengths: Any
+    targets: Any  # addresses
+    target_lengths: Any  # which it fills in
+    statuses: Any  # likewise, in 32 bits: 0 for success
 
 
 @functools.cache
@@ -57,12 +57,12 @@ def work_bytes(frames: int, frame_bytes: int) -> int:
     return size.value
 
 
-def compress(tables: Tables, frames: int, frame_bytes: int, work: int, stream: int) -> None:
-    """Queues it. `work` is the address of `work_bytes`."""
+def compress(tables: Tables, frames: int, frame_bytes: int, work: int, work_size: int, stream: int) -> None:
+    """Queues it."""
     sources, source_lengths, targets, target_lengths, statuses = map(c_void_p, tables)
     _call(
         "Async",
         *(sources, source_lengths, c_size_t(frame_bytes), c_size_t(frames)),
-        *(c_void_p(work), c_size_t(work_bytes(frames, frame_bytes))),
+        *(c_void_p(work), c_size_t(work_size)),
         *(targets, target_lengths, _Options(), statuses, c_void_p(stream)),
     )

@@ -138,8 +138,11 @@ class LinearScheduler(Scheduler):
         if not self.tile:  # a long halo leaves less of the shared memory for the tile
             run = tuning.rows_run(ends)
             narrow = replace(spec, width=4 * run, run=run)
-            spec = next(filter(self.fits, (spec, narrow)), replace(narrow, height=4))
-        inline = replace(spec, has_inline_weights=True, registers=tuning.LINE_REGISTERS)
+            # Shared chains are computed for the halo too, so they would rather have few rows than short ones.
+            lower = [replace(spec, height=rows) for rows in (16, 8) if chains.shared]
+            spec = next(filter(self.fits, (spec, *lower, narrow)), replace(narrow, height=4))
+        registers = tuning.SHARED_CHAIN_REGISTERS if chains.shared else tuning.LINE_REGISTERS
+        inline = replace(spec, has_inline_weights=True, registers=registers)
         if window[:2] == (1, 1) and not (part.centred or self.tile) and self.fits(inline):
             spec = inline
         spare_rows = (tuning.ROWS_SHARED_BYTES - spec.shared_bytes) // (spec.pitch * spec.cell_bytes)

@@ -21,6 +21,7 @@ PATCH_BAND_WEIGHTS = 49  # that are unrolled together: they fit the 63 uniform r
 
 ROWS_SHARED_BYTES = 48 * 1024  # leaves room for four thread blocks on a multiprocessor
 ROWS_REGISTERS = 128
+SHARED_CHAIN_REGISTERS = 80  # its larger thread blocks then still run two or three at once
 LINE_REGISTERS = 102  # of that kernel, if its weights travel with the launch: see `PATCH_REGISTERS`
 
 
@@ -132,5 +133,5 @@ def rows_shape(ends: Sums, chains: Chains) -> tuple[Triple, int, int]:
         return (1, 32, 4 * run), run, chain
     # A thread passes along a line only once, so its loop must be short enough to stay in the cache.
     if chains.shared:  # these do so little for each voxel that loading the halo counts
-        return (1, 32, 12 * run), 2 * run, 16
+        return (1, 32, (24 if width > 256 else 16) * run), 2 * run, 16
     return (1, 32, (12 if width > 256 else 8) * run), 2 * run, min(chain, 32)
