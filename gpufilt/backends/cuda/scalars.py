@@ -15,7 +15,7 @@ def fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
     if not math.isfinite(total) or product == 0:
         return type(c)(total)
     if isinstance(c, np.float64):  # Python rounds a ratio of integers correctly
-        (an, ad), (bn, bd), (cn, cd) = a.as_integer_ratio(), b.as_integer_ratio(), c.as_integer_ratio()
+        (an, ad), (bn, bd), (cn, cd) = (float(each).as_integer_ratio() for each in (a, b, c))
         return np.float64((an * bn * cd + cn * ad * bd) / (ad * bd * cd))
     # A float32 product is exact in float64. An odd last bit then stands for whatever the sum lost,
     # so that the second rounding sees no tie where there is none.
