@@ -53,7 +53,7 @@ class ArrayOutput:
     commits: list = dataclasses.field(default_factory=list)
     before_writing: Callable = lambda region: None
 
-    folder = None
+    folder, takes_frames = None, False
     level_factors = lower_levels = ()
 
     def __post_init__(self):
@@ -69,7 +69,7 @@ class ArrayOutput:
         yield self
         self.commits.append(True)
 
-    def write(self, region, voxels):
+    def write(self, region, voxels, compress):
         self.before_writing(region)
         self.regions.append(region)
         Block.of_whole(self.voxels).part(region).voxels[...] = voxels
