@@ -67,7 +67,7 @@ CASES = {
     ],
     "across": [
         ("float32", "gauss:1.5", {}),
-        ("float32", "gauss:0x40x0", {}),
+        ("float32", dense(1, 321, 1), {}),
         ("float32", "gauss:0x16x20", {}),
         *(("float32", f"box{depth}x1x1", {}) for depth in (130, 131, 132)),
         ("float32", dense(1, 60, 1, filled=0.9), {}),
@@ -76,6 +76,7 @@ CASES = {
         ("float64", "binomial1x4x7", {}),
         ("float32", "gauss:2x1x0", {"nan": "omit"}),
     ],
+    "along_y": [("float32", "gauss:0x40x0", {})],
     "slide_rows": [
         ("uint16", "box7", {}),
         ("int16", "box1x12x31", {}),
