@@ -180,7 +180,9 @@ class Deconvolution(_Centred):
     momentum and a slightly longer step. Held at 0 instead of `e / 2`, most voxels would stay there.
 
     Under the mode `open`, `e` goes on beyond the source by the PSF's radii, and the ratio is 0 there. Each
-    correlation is divided by the share of a voxel's light that reaches the source.
+    correlation is divided by the share of a voxel's light that reaches the source. That lengthens the step.
+    Where clearly more of the squared PSF reaches it, the step would be too long for fine detail and for
+    noise, and shrinks within a few iterations to what suits those: see `backends/fourier/deconvolution.py`.
     """
 
     psf: np.ndarray
@@ -361,7 +363,7 @@ class WeightedMean(_Centred):
 
 @dataclass(frozen=True, eq=False)
 class Local(Needs):
-    """Any arithmetic on a small window, in the float type `compute`. It serves statistics, and is not tuned.
+    """Any arithmetic on a small window, in the float type `compute`. It serves statistics.
 
     The program's `cell`s count from the window's corner. Its operations are those of `core/means.py`.
     Its border is never `constant`.

@@ -145,17 +145,22 @@ def test_omitting_nan_keeps_the_tolerance_where_only_the_least_weights_are_left(
 def richardson_lucy(image, psf, iterations, mode, accelerate):
     psf, widths = psf / psf.sum(), [(side // 2,) * 2 if mode == "open" else (0, 0) for side in psf.shape]
     inside = tuple(slice(start, start + n) for (start, _), n in zip(widths, image.shape, strict=True))
-    image, gain = np.pad(image, widths), 1
+    image, gain, excess = np.pad(image, widths), 1, 0
     if mode == "open":
         mode, support = "constant", np.zeros(image.shape)
         support[inside] = 1
         seen = oracle.convolve(support, psf, mode, correlate=True)
         gain = np.divide(1, seen, out=np.zeros(image.shape), where=seen >= 1e-4)
+        detail = oracle.convolve(support, psf**2 / np.sum(psf**2), mode, correlate=True)
+        excess = np.maximum(1 - seen / np.maximum(detail, 1e-4), 0)
+        excess = np.clip(4 * (excess - 0.2), 0, excess)
     start = estimate = np.ones(image.shape)
     for k in range(1, iterations + 1):
         blurred = oracle.convolve(start, psf, mode)
         ratio = np.divide(image, blurred, out=np.zeros(image.shape), where=blurred > 0)
-        previous, estimate = estimate, start * gain * oracle.convolve(ratio, psf, mode, correlate=True)
+        factor = gain * oracle.convolve(ratio, psf, mode, correlate=True)
+        shed = 1 - (3 / (k + 2)) ** (2 if accelerate else 1)
+        previous, estimate = estimate, start * (factor + shed * excess * (1 - factor))
         momentum = (k - 1) / (k + 2) if accelerate else 0
         start = np.maximum(estimate + momentum * (estimate - previous + (estimate - start) / 4), estimate / 2)
     return estimate[inside]

@@ -46,8 +46,8 @@ def nlmeans_2d():
     return _against("OpenCV", run, 1e7, (2001, 2003), "uint8", ours)
 
 
-def denoise_3d():
-    image = 100 + 40 * noise((64, 256, 256), "float32")
+def denoise(shape):
+    image = 100 + 40 * noise(shape, "float32")
     contenders = {"gpufilt": gpufilt.denoise, "nlmeans": gpufilt.nlmeans}
     return Result(race({name: partial(run, image) for name, run in contenders.items()}, least=1), image.size)
 
@@ -72,7 +72,9 @@ def cases():
     yield Case("CPU denoising", "bilateral 3D float32", bilateral_3d, (Target("DIPlib", 1),))
     yield Case("CPU denoising", "nlmeans 3D float32", nlmeans_3d, (Target("scikit-image", 20),))
     yield Case("CPU denoising", "nlmeans 2D uint8, patch 5, search 13", nlmeans_2d, (Target("OpenCV", 2),))
-    yield Case("CPU denoising", "denoise 3D float32", denoise_3d, (Target("nlmeans", 1),))
+    for shape in (64, 256, 256), (2001, 2003):
+        name = f"denoise {len(shape)}D float32"
+        yield Case("CPU denoising", name, partial(denoise, shape), (Target("nlmeans", 1),))
     if has_gpu():
         for name, job in ON_GPU.items():
             for dtype in "float32", "uint16":

@@ -114,6 +114,16 @@ def test_an_open_border_suits_a_scene_that_goes_on():
     assert rms(opened - truth) < 0.8 * rms(reflected - truth)
 
 
+def test_an_open_border_hardly_hastens_the_noise_in_a_thin_widefield_stack():
+    psf = library.convolve(np.pad([[[1.0]]], 9), "widefield:0.8,520nm,1", voxel_size="0.5x0.3x0.3um")
+    image, truth = photographed(np.full((24, 48, 48), 500.0), psf / psf.sum())
+    reflected, opened = (
+        library.deconvolve(image, psf, iterations=30, accelerate=True, mode=each)
+        for each in ("reflect", "open")
+    )
+    assert rms(opened - truth) < 1.2 * rms(reflected - truth)
+
+
 @pytest.mark.parametrize("accelerate", [False, True])
 def test_a_flat_image_stays_flat_under_an_open_border(accelerate):
     result = library.deconvolve(np.full((3, 30, 33), 500), "gauss:1.5", mode="open", accelerate=accelerate)

@@ -5,7 +5,6 @@ the image follows it, and the border before the image lies at the array's end. U
 the border is estimated too, and it is this wider image that lies at the start.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +21,7 @@ from gpufilt.core.types import Triple
 from gpufilt.errors import InputError
 
 _LEAST_SEEN = 1e-4  # a voxel of which less light reaches the image is left dark: rounding would drive it
+_SLIGHT_EXCESS = 0.2  # as any PSF has near the ends of the image, where it does more good than harm
 
 
 class Space(ABC):
@@ -70,8 +70,13 @@ class RichardsonLucy:
             is_positive = (blurred * huge * huge).apply("clamp", 0, 1)
             return data * is_positive / blurred.apply("clamp", tiny, np.inf)
 
-        def updated(estimate: Term, factor: Term, *gain: Term) -> Term:
-            return math.prod(gain, start=estimate * factor.apply("clamp", 0, np.inf)) + 0
+        def updated_if_open(
+            estimate: Term, correlation: Term, gain: Term, excess: Term, momentum: Term
+        ) -> Term:
+            # The first steps, which place the haze, are whole. Momentum would carry their excess on.
+            kept = (1 - momentum) * (1 - momentum) if stage.accelerates else 1 - momentum
+            factor = correlation * gain
+            return _updated(estimate, factor + (1 - kept) * excess * (1 - factor))
 
         self.is_open, self.signatures = stage.mode == "open", []
 
@@ -88,20 +93,24 @@ class RichardsonLucy:
         # A constant border is known exactly: the estimate has its value there, and needs no correction.
         border = min(max(stage.cval - stage.background, 0), huge) if stage.mode == "constant" else 0
         self._start, self._copy = pointwise(lambda zero: zero + (border or 1), 1), pointwise(identity, 1)
-        self._ratio, self._updated = pointwise(ratio, 2, voxel), pointwise(updated, 3 if self.is_open else 2)
+        self._ratio = pointwise(ratio, 2, voxel)
+        self._updated = pointwise(updated_if_open, 5) if self.is_open else pointwise(_updated, 2)
         if self.is_open:
-            self._gain = pointwise(
-                lambda seen: seen.apply("less", _LEAST_SEEN).apply("where", 0, 1 / seen), 1
-            )
+            energy = float(np.square(stage.psf, dtype=float).sum())
+            self._square = pointwise(lambda weight: weight * weight * (1 / energy), 1)
+            self._clear = pointwise(lambda value: value * 0, 1)
+            self._gain, self._excess = pointwise(_gain, 1), pointwise(_excess, 2)
         else:
             self._pad_estimate, self._pad_ratio = padding(border), padding(float(border > 0))
         if stage.accelerates:
-            self._ahead, self._next_momentum = pointwise(_ahead, 4), pointwise(_next_momentum, 1)
+            self._ahead = pointwise(_ahead, 4)
+        if stage.accelerates or self.is_open:
+            self._next_momentum = pointwise(_next_momentum, 1)
 
     @property
     def arrays(self) -> int:
         """How many it takes that are as large as a transform."""
-        return 3 + self.is_open + self.stage.accelerates
+        return 3 + 2 * self.is_open + self.stage.accelerates
 
     def lengths(self, shape: Triple) -> Triple:
         return whole_lengths(self.stage.window, shape)
@@ -121,21 +130,28 @@ class RichardsonLucy:
         lengths, wide = self.lengths(image.shape), self.estimated(image.shape)
         shape = max(lengths[0], image.shape[0]), *lengths[1:]
         estimate, ratio, sums = (space.zeros(shape) for _ in range(3))
-        self._transform_psf(space, sums[within(whole(lengths), whole(shape))])
         inside, corners = within(whole(wide), whole(shape)), space.zeros((wide[0], 1, 1))
         seen = tuple(slice(start, start + n) for start, n in zip(self._corner, image.shape, strict=True))
 
-        gains = []
+        factors, latest = [estimate[inside], sums[inside]], estimate
+        padded_psf = sums[within(whole(lengths), whole(shape))]
+        # The momentum is an array, so that every iteration runs the very same stages.
+        momentum = space.zeros((1, 1, wide[2]))
         if self.is_open:
-            gains.append(space.zeros(wide))
+            gain, excess = space.zeros(wide), space.zeros(wide)
+            factors += gain, excess, space.repeated(momentum, wide)
             space.apply(self._start, [ratio[seen]], ratio[seen])
+            self._transform_psf(space, self._square, padded_psf)
             space.filter(ratio, sums, correlate=True)
-            space.apply(self._gain, [sums[inside]], gains[0])
-
-        factors, latest = [estimate[inside], sums[inside], *gains], estimate
+            space.apply(self._copy, [sums[inside]], excess)
+            space.apply(self._clear, [padded_psf], padded_psf)
+        self._transform_psf(space, self._copy, padded_psf)
+        if self.is_open:
+            space.filter(ratio, sums, correlate=True)
+            space.apply(self._gain, [sums[inside]], gain)
+            space.apply(self._excess, [sums[inside], excess], excess)
         if self.stage.accelerates:
-            # The momentum is an array, so that every iteration runs the very same stages.
-            latest, momentum = space.zeros(wide), space.zeros((1, 1, wide[2]))
+            latest = space.zeros(wide)
 
         def iterate() -> None:
             if not self.is_open:
@@ -150,21 +166,22 @@ class RichardsonLucy:
                 steps = [sums[inside], latest, estimate[inside], space.repeated(momentum, wide)]
                 space.apply(self._ahead, steps, estimate[inside])
                 space.apply(self._copy, [sums[inside]], latest)
-                space.apply(self._next_momentum, [momentum], momentum)
             else:
                 space.apply(self._updated, factors, estimate[inside])
+            if self.stage.accelerates or self.is_open:
+                space.apply(self._next_momentum, [momentum], momentum)
             space.apply(self._copy, [latest], corners)
 
         space.apply(self._start, [estimate[inside]], estimate[inside])
         space.repeat(self.stage.iterations, iterate, corners)
         space.apply(self._copy, [latest[seen]], out, origin)
 
-    def _transform_psf(self, space: Space, zeros: Any) -> None:
+    def _transform_psf(self, space: Space, weighing: Stage, zeros: Any) -> None:
         """With its centre at the origin, so that filtering moves nothing."""
         psf = space.psf()
         around = tuple(range(-(side // 2), side - side // 2) for side in psf.shape)
         for part, place in laps(around, zeros.shape):
-            space.apply(self._copy, [psf[within(part, around)]], zeros[within(place, whole(zeros.shape))])
+            space.apply(weighing, [psf[within(part, around)]], zeros[within(place, whole(zeros.shape))])
         space.keep_psf(zeros)
 
     def _pad(self, space: Space, shape: Triple, padding: Stage, array: Any) -> None:
@@ -178,6 +195,23 @@ class RichardsonLucy:
                 z, y, x = (start * (each == axis) for each in range(3))
                 space.apply(padding, [array[tuple(held)]], array[tuple(border)], (z, y, x))
             held[axis] = slice(0, length)
+
+
+def _updated(estimate: Term, factor: Term) -> Term:
+    return estimate * factor.apply("clamp", 0, np.inf) + 0
+
+
+def _gain(light_seen: Term) -> Term:
+    return light_seen.apply("less", _LEAST_SEEN).apply("where", 0, 1 / light_seen)
+
+
+def _excess(light_seen: Term, detail_seen: Term) -> Term:
+    """The share of a step that is too long for fine detail, and so for noise.
+
+    Under a widefield PSF much of a voxel's haze leaves a thin stack, but none of its sharp image does.
+    """
+    excess = 1 - (light_seen / detail_seen.apply("maximum", _LEAST_SEEN)).apply("clamp", 0, 1)
+    return (4 * (excess - _SLIGHT_EXCESS)).apply("clamp", 0, excess)
 
 
 def _ahead(new: Term, previous: Term, start: Term, momentum: Term) -> Term:
