@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +59,8 @@ def run_file(
         options = JobOptions(**given)
         batch = Batch(names, _steps(_text(recipe), recorded_options(options)), options)
         results, errors = [], []
-        with batch.runner(warn) as runner:
-            for report in batch.run(runner, _Logging()):
+        with batch.runner(warn) as runner, closing(batch.run(runner, _Logging())) as reports:
+            for report in reports:
                 results.append(_fields(report))
                 if report.error:
                     errors.append(report.error)

@@ -114,19 +114,26 @@ def _carry_out(ctx: Any) -> None:
     chain = parser.chain_of(parts, _warn)
     options = build(OTHER_COMMANDS.get(command, JobOptions), chain.job, context)
     if command == "info":
+        if options.stats:
+            _wake_gpu(None)
         from gpufilt.cli.info import describe
 
         raise typer.Exit(0 if describe(chain.inputs, options) else FAILED)
     if not chain.inputs:
         raise OptionError("no input is named", f"Write gpufilt {command} INPUT -o OUTPUT")
-    if options.scheduler is None and (options.backend or os.environ.get("GPUFILT_BACKEND")) != "cpu":
-        from gpufilt.engine.head_start import wake_gpu
-
-        wake_gpu()
+    if options.scheduler is None:
+        _wake_gpu(options.backend)
     from gpufilt.cli.filtering import filter_inputs, recipe_steps
 
     steps = recipe_steps(options, _warn) if command == "run" else [each.read(context) for each in chain.steps]
     raise typer.Exit(0 if filter_inputs(chain.inputs, steps, options) else FAILED)
+
+
+def _wake_gpu(backend: str | None) -> None:
+    if (backend or os.environ.get("GPUFILT_BACKEND")) != "cpu":
+        from gpufilt.engine.head_start import wake_gpu
+
+        wake_gpu()
 
 
 def _warn(warning: str) -> None:

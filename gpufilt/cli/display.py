@@ -95,6 +95,7 @@ class PlainDisplay(Display):
         self._last_filtered: Report | None = None
         self._last_steps: list[str] = []
         self._failed: list[str] = []
+        self._began = time.monotonic()
         self._last_logged = 0.0
         self._has_compiled = False
 
@@ -148,7 +149,8 @@ class PlainDisplay(Display):
     def __exit__(self, *exception: object) -> None:
         if self.inputs > 1 or self.series:
             self.show_rows(wording.summary_rows(self._statuses, self._failed, self._last_filtered))
-        if self._last_filtered:
+        if self._last_filtered:  # small images overlap, so their times add up to more than has passed
+            self._seconds["total"] = min(self._seconds["total"], time.monotonic() - self._began)
             self.show_times(wording.timing_rows(self._seconds))
 
     def say(self, lead: str, text: str, style: str = "") -> None:

@@ -3,6 +3,7 @@
 import glob
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 from gpufilt.cli import streams
@@ -31,8 +32,9 @@ def filter_inputs(typed: list[str], steps: list[Step], options: JobOptions) -> b
         with (
             batch.runner(lambda text: streams.alert("note", text)) as runner,
             _display(len(batch.names), steps, options) as display,
+            closing(batch.run(runner, display)) as reports,
         ):
-            return "failed" not in {report.status for report in batch.run(runner, display)}
+            return "failed" not in {report.status for report in reports}
     except Interrupted:
         if options.resume:
             streams.alert("note", "any finished blocks are kept, and the same command goes on with the job")

@@ -3,9 +3,9 @@
 import dataclasses
 import json
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple
 
 from gpufilt import formats
 from gpufilt.backends.choice import survey
@@ -19,6 +19,13 @@ from gpufilt.engine.statistics import Statistics, statistics_of
 from gpufilt.errors import InputError, OptionError
 from gpufilt.formats import ImageInfo, Metadata, ReadOptions, SeriesInfo, SeveralImagesError
 from gpufilt.recipes.history import History
+
+
+class _Found(NamedTuple):
+    title: str
+    report: Report
+    series: Sequence[SeriesInfo] = ()
+    statistics: Statistics | None = None
 
 
 def _show(lead: str, text: str) -> None:
@@ -50,12 +57,14 @@ def describe(names: Sequence[str], reading: Info) -> bool:
     with ExitStack() as held:
         runner = held.enter_context(stats.local_runner(options.threads)) if reading.stats else None
         inputs = names[:1] if reading.join else names
-        outcomes = [_describe_input(name, options, reading, runner) for name in inputs]
+        outcomes = [
+            _show_found(found, reading) for name in inputs for found in _images_in(name, options, runner)
+        ]
     return all(outcomes)
 
 
-def _describe_input(name: str, options: ReadOptions, reading: Info, runner: Runner | None) -> bool:
-    report, series, statistics = _inspect(name, options, runner)
+def _show_found(found: _Found, reading: Info) -> bool:
+    name, report, series, statistics = found
     history = History.of(report.info.metadata if report.info else Metadata(), JobOptions.options)
     recipe = history.lines
     if reading.history and not recipe and not report.error:
@@ -64,7 +73,7 @@ def _describe_input(name: str, options: ReadOptions, reading: Info, runner: Runn
         )
     if report.error:
         streams.tell(*(report.trace or "").splitlines())
-        streams.alert("error", str(report.error))
+        streams.alert("error", str(report.error if report.series is None else f"{name}: {report.error}"))
     if reading.json:
         fields = report.input_fields() | _further_fields(report.info)
         fields["series"] = list(map(dataclasses.asdict, series))
@@ -85,10 +94,21 @@ def _describe_input(name: str, options: ReadOptions, reading: Info, runner: Runn
     return not report.error
 
 
-def _inspect(
-    name: str, options: ReadOptions, runner: Runner | None
-) -> tuple[Report, Sequence[SeriesInfo], Statistics | None]:
-    """With a runner, the voxels are read too."""
+def _images_in(name: str, options: ReadOptions, runner: Runner | None) -> Iterator[_Found]:
+    """With a runner the voxels are read too, and so each of a file's images has its turn."""
+    with closing(formats.KeptHeaders(options.parts or [name])) as headers:
+        options = dataclasses.replace(options, headers=headers)
+        found = _inspect(name, options, runner)
+        if not runner or found.report.info or found.report.error:
+            yield found
+            return
+        for each in found.series:
+            one = _inspect(name, dataclasses.replace(options, series=each.index), runner)
+            one.report.series = each.index
+            yield one._replace(title=f"{name}, series {each.index} {each.name}".rstrip(), series=[each])
+
+
+def _inspect(name: str, options: ReadOptions, runner: Runner | None) -> _Found:
     report = Report(name)
     try:
         with formats.open_source(name, options) as source:
@@ -96,15 +116,15 @@ def _inspect(
             statistics = statistics_of(source, runner, report) if runner else None
     except SeveralImagesError as error:
         report.warn(f"it holds {len(error.series)} images: pick one with --series, or filter all with -d")
-        if runner:
+        if runner and (options.series is not None or not error.series):
             report.fail(error)
-        return report, error.series, None
+        return _Found(name, report, error.series)
     except Exception as error:
         report.fail(error)
-        return report, (), None
+        return _Found(name, report)
     report.warn(*report.info.warnings)
     report.notes += report.info.notes
-    return report, report.info.series, statistics
+    return _Found(name, report, report.info.series, statistics)
 
 
 def _further_fields(info: ImageInfo | None) -> dict[str, Any]:
@@ -116,10 +136,14 @@ def _further_fields(info: ImageInfo | None) -> dict[str, Any]:
         "frame_interval": _frame_interval(info),
         "optics": [each._asdict() for each in info.optics] or None,
     }
-    if pyramid := info.metadata.zarr:
-        chunks = {letter: axis.chunk for letter, axis in pyramid.long_axes(info).items()}
-        fields |= {"levels": len(pyramid.arrays), "chunks": [chunks.get(axis, 1) for axis in info.axes]}
-    return fields
+    return fields | _zarr_fields(info)
+
+
+def _zarr_fields(info: ImageInfo) -> dict[str, Any]:
+    if not (pyramid := info.metadata.zarr):
+        return {}
+    chunks = {letter: axis.chunk for letter, axis in pyramid.long_axes(info).items()}
+    return {"levels": len(pyramid.arrays), "chunks": [chunks.get(axis, 1) for axis in info.axes]}
 
 
 def _frame_interval(info: ImageInfo) -> float | None:
@@ -140,6 +164,10 @@ def _rows(report: Report, series: Sequence[SeriesInfo]) -> layout.Rows:
         ]
         if seconds := _frame_interval(info):
             rows.append(("interval", f"{seconds:.6g} s"))
+        elif step := info.bare_spacing.get("T"):
+            rows.append(("interval", f"{step:.6g}, with no unit"))
+        if zarr := _zarr_fields(info):
+            rows += [("levels", str(zarr["levels"])), ("chunks", wording.extent(zarr["chunks"]))]
         if any(info.metadata.channel_names):
             rows.append(("channels", ", ".join(info.metadata.channel_names)))
         for channel, optics in enumerate(info.optics):

@@ -23,6 +23,8 @@ def width_of(stream: TextIO | None) -> int:
 def wrapped(lead: str, text: str, width: int) -> list[str]:
     """The text after `lead`, going on below its own start. A list is broken after its commas."""
     room = width - len(lead)
+    if len(text) <= room:
+        return [(lead + text).rstrip()]
     lines: list[str] = []
     for piece in _pieces(text, room):
         if lines and len(f"{lines[-1]} {piece}") <= room:

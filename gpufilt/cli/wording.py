@@ -16,14 +16,17 @@ def extent(sides: Iterable[int]) -> str:
 
 
 def voxel_size(info: ImageInfo) -> str:
-    known = [axis for axis in "ZYX" if axis in info.voxel_size]
-    if not known:
-        return "unknown"
-    return " x ".join(f"{info.voxel_size[axis]:.6g}" for axis in known) + f" um ({''.join(known)})"
+    bare = {axis: step for axis, step in info.bare_spacing.items() if axis in "ZYX"}
+    parts = []
+    for steps, unit in (info.voxel_size, "um"), (bare, "with no unit"):
+        if known := [axis for axis in "ZYX" if axis in steps]:
+            parts.append(" x ".join(f"{steps[axis]:.6g}" for axis in known) + f" {unit} ({''.join(known)})")
+    return ", ".join(parts) or "unknown"
 
 
 def _voxel_sizes(before: ImageInfo, after: ImageInfo) -> str:
-    is_same = after.voxel_size.items() <= before.voxel_size.items()
+    old, new = ({**each.bare_spacing, **each.voxel_size, "T": 0} for each in (before, after))
+    is_same = new.items() <= old.items()
     return voxel_size(before) if is_same else f"{voxel_size(before)}, then {voxel_size(after)}"
 
 

@@ -1,18 +1,17 @@
 """From the names of inputs to a report on each image in them. A bad one fails alone."""
 
 import functools
-import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import zip_longest
-from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from gpufilt import formats
 from gpufilt.backends import choice
+from gpufilt.engine.file_sets import FileSets
 from gpufilt.engine.job import run_job
 from gpufilt.engine.local import LocalRunner
 from gpufilt.engine.options import JobOptions
@@ -20,22 +19,14 @@ from gpufilt.engine.origins import existing_metadata, origin_of
 from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.runner import Runner, RunnerUnavailableError
 from gpufilt.engine.settings import Settings
-from gpufilt.errors import InputError, OptionError, OutputError
+from gpufilt.engine.side_by_side import Job, SideBySide
+from gpufilt.errors import OptionError, OutputError
 from gpufilt.formats import Destination, ImageInfo, Metadata, SeveralImagesError
 from gpufilt.messages import Message
 from gpufilt.recipes.history import History, Origin
 from gpufilt.recipes.steps import Step
 
 _SLICES_TO_SUSPECT = 8  # among how many inputs in a row numbered planes are looked for
-_OPENED_BY_ANY_MEMBER = ("tif", "ome.tif", "imagej")  # a file that HDF5 links to is an image of its own
-
-
-class _Earlier(NamedTuple):
-    """What became of an image of an earlier input."""
-
-    name: str
-    output: Path | formats.Url | None
-    has_failed: bool
 
 
 class Batch:
@@ -47,7 +38,7 @@ class Batch:
         self._options = options
         self._settings = Settings(names, steps, options)
         self.names = self._settings.names
-        self._earlier: dict[tuple[str, int | None], _Earlier] = {}  # by the input's real path, and series
+        self._sets = FileSets()
         self._recent: list[ImageInfo] | None = []  # None once numbered planes have been warned of
         self._taken = {each.path for each in self._settings.destinations}  # the names of outputs
 
@@ -74,90 +65,70 @@ class Batch:
 
         return ClusterRunner(options.scheduler, backend, tuning, memory, notify)
 
-    def run(self, runner: Runner, listener: Listener) -> Iterator[Report]:
-        """Filter the images, one for each report that is asked for."""
-        for name, destination in zip_longest(self.names, self._settings.destinations):
-            listener.started(name)
-            for report in self._reports_on(name, destination, runner, listener):
-                self._earlier.setdefault(
-                    (os.path.realpath(name), report.series),
-                    _Earlier(name, report.output, report.status == "failed"),
-                )
-                report.tell(listener)
-                listener.finished(report)
-                yield report
+    def run(self, runner: Runner, listener: Listener) -> Generator[Report, None, None]:
+        """Filter the images, and give their reports in order. Closing it ends those that are under way."""
+        with SideBySide(runner, listener) as jobs:
+            for name, destination in zip_longest(self.names, self._settings.destinations):
+                jobs.announce(listener.started, name)
+                found_series = functools.partial(jobs.announce, listener.found_series)
+                for report, job in self._images_in(name, destination, found_series):
+                    yield from jobs.add(report, job)
+                    self._sets.record(report)
+            yield from jobs.finish()
 
-    def _reports_on(
-        self, name: str, destination: Destination | None, runner: Runner, listener: Listener
-    ) -> Iterator[Report]:
+    def _images_in(
+        self, name: str, destination: Destination | None, found_series: Callable[[int], None]
+    ) -> Iterator[tuple[Report, Job | None]]:
         """Under -d, a file of several images is a batch of all of them."""
         with closing(formats.KeptHeaders(self._settings.read.parts or [name])) as headers:
-            settings = self._settings.for_input(self._origin(name, destination), headers)
+            origin = functools.cache(functools.partial(self._origin, name, destination))
+            settings = self._settings.for_input(origin, headers)
             try:
-                yield self._attempt(Report(name), settings, destination, runner, listener)
+                yield self._attempt(Report(name), settings, destination)
                 return
             except SeveralImagesError as error:
                 count = len(error.series)
-            listener.found_series(count)
+            found_series(count)
             for index in range(count):
-                own = settings.for_series(index)
-                yield self._attempt(Report(name, series=index), own, destination, runner, listener)
+                yield self._attempt(Report(name, series=index), settings.for_series(index), destination)
 
     def _attempt(
-        self,
-        report: Report,
-        settings: Settings,
-        destination: Destination | None,
-        runner: Runner,
-        listener: Listener,
-    ) -> Report:
-        """A failure ends in the report. It raises only where each of several images is to have a turn."""
-        start = time.perf_counter()
+        self, report: Report, settings: Settings, destination: Destination | None
+    ) -> tuple[Report, Job | None]:
+        """It raises only where each of several images is to have a turn."""
         report.output = destination.path if destination and report.series is None else None
-        try:
-            self._filter(report, settings, destination, runner, listener)
-        except RunnerUnavailableError as error:
-            report.status, report.error = "failed", error
-        except Exception as error:
-            takes_all = self._options.out_dir and not settings.preview and settings.read.series is None
-            if takes_all and isinstance(error, SeveralImagesError) and error.series:
-                raise
-            report.fail(error)
-        report.seconds["total"] = time.perf_counter() - start
-        return report
+        takes_all = self._options.out_dir and not settings.preview and settings.read.series is None
+        job = None
+        with _reported(report, raises_for_series=bool(takes_all)):
+            job = self._open(report, settings, destination)
+        return report, job
 
-    def _filter(
-        self,
-        report: Report,
-        settings: Settings,
-        destination: Destination | None,
-        runner: Runner,
-        listener: Listener,
-    ) -> None:
+    def _open(self, report: Report, settings: Settings, destination: Destination | None) -> Job | None:
+        """None for an image that is skipped."""
+        if report.series is None and self._sets.skips(report):
+            return None
         names_series = self._options.out_dir and settings.read.series is not None
         if destination and not names_series and self._is_done(report, settings, destination):
-            return  # without opening the input
+            return None
         start = time.perf_counter()
-        with formats.open_source(report.input, settings.read) as source:
-            report.seconds["read"] = time.perf_counter() - start
-            if report.series is None:  # it is the input's only turn
-                settings.read.headers.close()
-            info = report.info = source.info
-            if len(info.series) > 1:
-                report.series = settings.read.series
-            if self._is_part_of_earlier(report, info):
-                return
-            if destination and self._options.out_dir:
-                by_name, destination = destination, self._own_destination(report, destination, info)
-                if (names_series or destination != by_name) and self._is_done(report, settings, destination):
-                    return
-            if destination:
-                self._refuse_other_inputs_output(settings, destination)
-            report.notes += info.notes
-            report.warn(*info.warnings, *self._numbered_planes_warning(info))
-            with source.in_order(destination.axis_order if destination else "") as arranged:
-                run_job(settings, arranged, destination, runner, report, listener)
-        report.warn_of_counts()
+        source = formats.open_source(report.input, settings.read)
+        report.seconds["read"] = time.perf_counter() - start
+        if report.series is None:  # it is the input's only turn
+            settings.read.headers.close()
+        info = report.info = source.info
+        if len(info.series) > 1:
+            report.series = settings.read.series
+        if self._sets.skips(report):
+            return None
+        if destination and self._options.out_dir:
+            by_name, destination = destination, self._own_destination(report, destination, info)
+            if (names_series or destination != by_name) and self._is_done(report, settings, destination):
+                return None
+        if destination:
+            self._refuse_other_inputs_output(settings, destination)
+        report.notes += info.notes
+        report.warn(*info.warnings, *self._numbered_planes_warning(info))
+        return functools.partial(_filter, report, settings, source, destination)
 
     def _origin(self, name: str, destination: Destination | None) -> Origin | None:
         """None for an output with a name of its own: that may be meant to hide where it came from."""
@@ -171,8 +142,8 @@ class Batch:
         if report.series is not None:
             report.output = (own := own.of_series(report.series, len(info.series))).path
         wanted = formats.cropped(info, crop.region_in(info)) if crop else info
-        if not self._options.format and wanted.leading_axes not in ("", "S"):
-            own = own.for_stack()
+        if wanted.leading_axes not in ("", "S"):
+            own = own.for_stack(keeps_format=bool(self._options.format))
         if own == destination:
             return own
         report.output = own.path
@@ -202,28 +173,13 @@ class Batch:
         return True
 
     def _refuse_other_inputs_output(self, settings: Settings, destination: Destination) -> None:
-        if not self._options.out_dir or self._options.overwrite:
+        if not self._options.out_dir or self._options.overwrite or not destination.exists():
             return
         if _is_of_other_input(existing_metadata(destination), settings):
             raise OutputError(
                 f"{destination.path} was made from another input of the same name",
                 Message("Filter the two into different folders, or pass {--overwrite} to replace it"),
             )
-
-    def _is_part_of_earlier(self, report: Report, info: ImageInfo) -> bool:
-        """Whether it and an earlier input are files of one multi-file image. It is then skipped."""
-        is_set = len(info.files) > 1 and info.format in _OPENED_BY_ANY_MEMBER
-        if not is_set or not Path(info.name).is_file():
-            return False
-        known = (self._earlier.get((str(path), report.series)) for path in info.identity)
-        if not (earlier := next(filter(None, known), None)):
-            return False
-        self._earlier[os.path.realpath(report.input), report.series] = earlier
-        report.output = earlier.output
-        if earlier.has_failed:
-            raise InputError(f"{info.name} is part of the same image as {earlier.name}, which failed")
-        report.skip("it is part of the same image as an earlier input")
-        return True
 
     def _numbered_planes_warning(self, info: ImageInfo) -> list[str]:
         if self._recent is None or len(info.series) > 1:
@@ -235,9 +191,37 @@ class Batch:
         return []
 
 
+def _filter(
+    report: Report,
+    settings: Settings,
+    source: formats.Source,
+    destination: Destination | None,
+    runner: Runner,
+    listener: Listener,
+) -> None:
+    with _reported(report), source, source.in_order(destination.axis_order if destination else "") as ordered:
+        run_job(settings, ordered, destination, runner, report, listener)
+        report.warn_of_counts()
+
+
+@contextmanager
+def _reported(report: Report, raises_for_series: bool = False) -> Iterator[None]:
+    """The time goes into the report, and so does a failure."""
+    start = time.perf_counter()
+    try:
+        yield
+    except RunnerUnavailableError as error:
+        report.status, report.error = "failed", error
+    except Exception as error:
+        if raises_for_series and isinstance(error, SeveralImagesError) and error.series:
+            raise
+        report.fail(error)
+    report.seconds["total"] += time.perf_counter() - start
+
+
 def _is_of_other_input(output: Metadata, settings: Settings) -> bool:
     recorded = Origin.of(output)
-    return bool(recorded and settings.origin and recorded.is_other_than(settings.origin))
+    return bool(recorded and (own := settings.origin()) and recorded.is_other_than(own))
 
 
 def _refuse(error: Exception) -> NoReturn:

@@ -16,6 +16,7 @@ from gpufilt.engine.progress import Progress
 from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.resuming import Journal
 from gpufilt.engine.runner import Runner
+from gpufilt.engine.saturation import watching_saturation
 from gpufilt.engine.segments import Change, Cropped, Projected
 from gpufilt.engine.settings import Settings
 from gpufilt.engine.sources import FileSource
@@ -101,7 +102,8 @@ def run_job(
             # A journal's finished blocks would be missing from the sections.
             consumers = drawing.gather(passes, first, last, rides_along=bool(output and not journal))
         if output:
-            write_output(passes, last, output, consumers, journal)
+            with watching_saturation(settings.filters[-1], report) as watchers:
+                write_output(passes, last, output, [*consumers, *watchers], journal)
         else:
             measured = "measured and " if sample and report.measured.settled else ""
             report.notes.append(f"Only the preview's sections were {measured}filtered")

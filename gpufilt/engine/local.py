@@ -1,9 +1,12 @@
 """Runs blocks on this process's threads. Each reads, filters and writes one, so the three overlap."""
 
+import copy
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -23,19 +26,42 @@ from gpufilt.messages import Message
 _MANY_THREADS = 12
 _MOST_REMEMBERED = 8  # prepared passes, each of which keeps its pipeline alive
 _MOST_IN_FLIGHT = 16  # beyond which blocks only queue for the GIL
+_MOST_SMALL_JOBS = 6  # likewise
+
+
+class _OnCaller(Executor):
+    def submit(self, task: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(task(*arguments, **keywords))
+        return future
 
 
 class LocalRunner(Runner):
     def __init__(self, open_backend: Callable[[], Backend], threads: int, memory: int | None) -> None:
         self._threads, self._memory = threads, Memory(memory, memory_allowance())
-        self._pool = ThreadPoolExecutor(_MOST_IN_FLIGHT, "gpufilt_block")  # it also opens and loads
+        self._pool: Executor = ThreadPoolExecutor(_MOST_IN_FLIGHT, "gpufilt_block")  # it also opens and loads
         self._opening = self._pool.submit(open_backend)  # while the first input is opened
         self._buffers: list[np.ndarray] = []  # kept for the next pass, since pinning takes time
         self._prepared: dict[Hashable, Prepared] = {}
+        self.small_jobs = 1 if memory else min(threads, _MOST_SMALL_JOBS)
 
     @property
     def _backend(self) -> Backend:
         return self._opening.result()
+
+    @cached_property
+    def _filtering(self) -> threading.Semaphore:
+        return threading.Semaphore(self._backend.concurrency)
+
+    def for_small_jobs(self) -> "LocalRunner":
+        twin = copy.copy(self)
+        twin._pool, twin._buffers, twin._prepared = _OnCaller(), [], self._prepared.copy()
+        twin._threads, twin._filtering = threads_each(self._threads, self.small_jobs), self._filtering
+        return twin
+
+    def cancel(self) -> None:
+        if self._opening.done() and not self._opening.exception():
+            self._backend.cancel()
 
     def start(self) -> int:
         try:
@@ -111,9 +137,10 @@ class LocalRunner(Runner):
     ) -> None:
         backend = self._backend
         backend.on_iteration = iterated
-        threads = threads_each(max(source.threads for source in work.pass_.sources), tiling.in_flight)
+        threads = min(self._threads, max(source.threads for source in work.pass_.sources))
+        threads = threads_each(threads, tiling.in_flight)
         pass_ = replace(work.pass_, sources=work.shared_sources(threads, tiling.cache_bytes))
-        filtering = threading.Semaphore(backend.concurrency)
+        filtering = self._filtering
         size = work.buffer_bytes(tiling.block) + ALIGNMENT * len(pass_.sources)
         largest = size if self._memory.asked else size + BLOCK_BYTES
         self._buffers = [each for each in self._buffers if size <= each.size <= largest][: tiling.in_flight]

@@ -24,13 +24,12 @@ def origin_of(names: Sequence[str], dataset: str | None, output: Path | Url) -> 
 
 
 def existing_metadata(destination: Destination) -> Metadata:
-    """Of the output that is there already. Empty if there is none, or it cannot be read."""
-    if destination.exists():
-        with (
-            contextlib.suppress(GpufiltError),
-            formats.open_source(destination.path, ReadOptions(wants_result=True)) as existing,
-        ):
-            return existing.info.metadata
+    """Of the output that is there already. Empty if it cannot be read."""
+    with (
+        contextlib.suppress(GpufiltError),
+        formats.open_source(destination.path, ReadOptions(wants_result=True)) as existing,
+    ):
+        return existing.info.metadata
     return Metadata()
 
 
@@ -42,7 +41,7 @@ def _place(name: str, output: Path | Url) -> str:
         return place
     with contextlib.suppress(ValueError):  # on Windows, they may lie on different drives
         place = os.path.relpath(place, os.path.realpath(output.parent))
-    return Path(place).as_posix()
+    return place.replace(os.sep, "/")
 
 
 def _digest(texts: list[str]) -> str:

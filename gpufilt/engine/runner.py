@@ -15,7 +15,7 @@ from gpufilt.engine.tiling import Tiling
 from gpufilt.engine.work import Work
 from gpufilt.errors import BackendError
 
-_TICK_SECONDS = 0.1
+TICK_SECONDS = 0.1
 
 Result = TypeVar("Result")
 Ended = Callable[[Done | None], None]
@@ -37,6 +37,16 @@ class Prepared(NamedTuple):
 
 class Runner(ABC):
     """One serves a whole batch. Nothing of one pass stays in it, but buffers and kernels."""
+
+    small_jobs = 1
+    """How many small images may be filtered at once, each on a thread that has called `for_small_jobs`."""
+
+    def for_small_jobs(self) -> "Runner":
+        """One that shares the back end, and runs its blocks on the thread that calls it."""
+        raise NotImplementedError
+
+    def cancel(self) -> None:  # noqa: B027 - only one with small jobs needs it
+        """Make those end promptly."""
 
     @abstractmethod
     def start(self) -> int:
@@ -87,7 +97,7 @@ def drain(
             if not pending:
                 return
             try:
-                future = done.get(timeout=_TICK_SECONDS)
+                future = done.get(timeout=TICK_SECONDS)
             except queue.Empty:
                 ended(None)
             else:

@@ -1,8 +1,9 @@
 """From a job's options to the values that formats, back ends and jobs take."""
 
 import copy
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +21,7 @@ from gpufilt.engine.preview.request import Preview
 from gpufilt.errors import OptionError
 from gpufilt.filters.shared.options import Words
 from gpufilt.formats import Headers, Metadata, ReadOptions, WriteOptions, locate_outputs, path_or_url
+from gpufilt.formats.registry import written_name
 from gpufilt.formats.shared.axes import parse_axes
 from gpufilt.formats.shared.image import RawLayout
 from gpufilt.formats.zarr.options import zarr_options
@@ -38,8 +40,9 @@ class Settings:
     def __init__(self, names: Sequence[str], steps: Sequence[Step], options: JobOptions) -> None:
         self.steps, self.filters, self.resume = steps, [step.filter for step in steps], options.resume
         self.title = " --then ".join(step.written.as_given() for step in steps)  # of a preview
-        self.origin: Origin | None = None  # of the one input that a copy of these settings is for
+        self.origin: Callable[[], Origin | None] = lambda: None  # of the one input that a copy is for
         self._options = options
+        self._unmeasured_lines = functools.cache(lambda: _step_lines(steps, Measurements()))
         self.memory = None if options.memory is None else parse_size(options.memory)
         self.read = read_options(options, thread_count(options.threads, self.memory), names)
         if self.memory:
@@ -79,7 +82,7 @@ class Settings:
             self.read = replace(self.read, parts=tuple(places))
         return parts[:1]
 
-    def for_input(self, origin: Origin | None, headers: Headers) -> Self:
+    def for_input(self, origin: Callable[[], Origin | None], headers: Headers) -> Self:
         own = copy.copy(self)
         own.origin, own.read = origin, replace(self.read, headers=headers)
         return own
@@ -96,11 +99,14 @@ class Settings:
     def history(self, earlier: Metadata, measured: Measurements) -> str:
         """What an output records: the history that its input's metadata has, and then this run."""
         lines = [*History.of(earlier, JobOptions.options).passed_on(), heading(self.recorded_options())]
-        if self.origin:
-            lines.append(self.origin.line)
-        for number, step in enumerate(self.steps):
-            lines += step_lines(step, measured.words(number))
+        if origin := self.origin():
+            lines.append(origin.line)
+        lines += _step_lines(self.steps, measured) if measured.found else self._unmeasured_lines()
         return "\n".join(lines)
+
+
+def _step_lines(steps: Sequence[Step], measured: Measurements) -> list[str]:
+    return [line for number, step in enumerate(steps) for line in step_lines(step, measured.words(number))]
 
 
 def recorded_options(options: JobOptions) -> Words:
@@ -184,7 +190,7 @@ def _write_options(options: JobOptions) -> WriteOptions:
     return WriteOptions(
         options.output,
         options.out_dir,
-        options.format or "",
+        written_name(options.format or ""),
         options.compression or "",
         options.overwrite,
         zarr=zarr_options(options.levels, options.chunks, options.shards, options.ngff),

@@ -1,14 +1,13 @@
 """What `info --stats` shows: each channel's values and noise, and a digest of all voxels.
 
-Percentiles are counted as for `rescale`, and one more pass gives the digest and the means. The noise costs
-more than all that, so in a large image it is measured on a sample.
+Percentiles are counted as for `rescale`, and types of over 16 bits take one more pass for their means. The
+noise costs more than all that, so in a large image it is measured on a sample.
 """
 
-import hashlib
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from gpufilt.core.percentiles import LEADING_DIGITS, Survey, levels, percentiles
 from gpufilt.core.projections import Projection
 from gpufilt.core.regions import Block, Region, whole
 from gpufilt.engine.blocks import Consumer, Pass
+from gpufilt.engine.digests import digesting
 from gpufilt.engine.execution import Execution
 from gpufilt.engine.kept import Keeper
 from gpufilt.engine.measuring import Measurements
@@ -30,7 +30,6 @@ from gpufilt.engine.progress import Progress
 from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.runner import Runner
 from gpufilt.engine.sources import FileSource
-from gpufilt.engine.work import Work
 from gpufilt.errors import LimitError
 from gpufilt.filters.nlmeans import Nlmeans
 from gpufilt.filters.shared.base import Filter, Measured
@@ -65,8 +64,12 @@ class Statistics(NamedTuple):
 def statistics_of(opened: formats.Source, runner: Runner, report: Report) -> Statistics:
     """Reading may add warnings to the report."""
     kind, source, listener = _with_colours_as_channels(kind_of(opened.info)), FileSource(opened), Listener()
-    runner.start()
-    with SecondFiles(opened, report) as second_files, Keeper() as keeper:
+    with (
+        digesting(source, kind, opened.options.threads) as digest,
+        SecondFiles(opened, report) as second_files,
+        Keeper() as keeper,
+    ):
+        runner.start()
         passes = Passes(runner, keeper, report, listener, Progress(listener, 1, 0))
 
         def measured(step: Filter, keyword: str, sample: Sequence[Region] = ()) -> list[Any]:
@@ -75,18 +78,19 @@ def statistics_of(opened: formats.Source, runner: Runner, report: Report) -> Sta
             return found.values(0)[keyword]
 
         tally = _Tally(kind, measured(_Counting(), "values"))
-        reading = Pass(lower([], kind), (source,), whole(kind.shape))
-        work = replace(Work.of_any_blocks(reading), ordered=True)
-        passes.run(work, passes.prepare(work), [Consumer(tally.take, lambda receipt: None)], "summing")
+        if not _has_few_levels(kind.dtype):
+            reading = Pass(lower([], kind), (source,), whole(kind.shape))
+            passes.scan(reading, [Consumer(tally.take, tally.accept)], "summing")
         noises = [None] * kind.channels
         with suppress(LimitError):  # the values are too extreme for it
             noises = measured(Nlmeans(), "noise", _sample_of(kind))
+        sha256 = digest()
     voxels = math.prod(kind.shape) // kind.channels
     channels = [
         _described(values, voxels, noise, kind.value_scale)
         for values, noise in zip(tally.channels, noises, strict=True)
     ]
-    return Statistics(channels, tally.digest.hexdigest())
+    return Statistics(channels, sha256)
 
 
 def _with_colours_as_channels(kind: ImageKind) -> ImageKind:
@@ -121,7 +125,7 @@ class _Values:
 
     count: int
     ranked: list[Any]  # the least, the percentiles and the largest
-    mean: float = 0
+    shares_of_mean: list[float] = field(default_factory=list)  # which come in any order
     histogram: np.ndarray = field(default_factory=lambda: np.zeros(_BINS, np.int64))
 
     @property
@@ -129,6 +133,10 @@ class _Values:
         shares = np.linspace(0, 1, _BINS + 1)  # the difference of the ends could overflow
         edges = float(self.ranked[0]) * (1 - shares) + float(self.ranked[-1]) * shares
         return np.maximum.accumulate(edges)
+
+    @property
+    def mean(self) -> float:
+        return float(self.ranked[0]) if self.is_constant else math.fsum(self.shares_of_mean)
 
     @property
     def is_constant(self) -> bool:
@@ -157,32 +165,35 @@ class _Counting(Filter):
         values = _Values(int(leading.sum()), ranked or [])
         if _has_few_levels(dtype):
             found, counts = levels(dtype, leading)
-            values.mean = float(found @ counts) / values.count
+            values.shares_of_mean.append(float(found @ counts) / values.count)
             ends = found[0], found[-1]
             values.histogram = np.histogram(found, _BINS, ends, weights=counts)[0]
+        elif values.count and values.is_constant:
+            values.histogram[0] = values.count
         return {"values": Measured(values, "")}
 
 
 class _Tally:
-    """Is shown all blocks one after the other, in C order."""
+    """Adds up the means and histograms of a type that has too many levels to count each."""
 
     def __init__(self, kind: ImageKind, channels: list[_Values]) -> None:
-        self.channels, self.digest, self._kind = channels, hashlib.sha256(), kind
+        self.channels, self._axes = channels, kind.axes
         self._sums = Projection(kind.axes, "Y", kind.dtype, "sum", omit_nan=kind.dtype.kind == "f")
 
-    def take(self, before: Block, after: Block, backend: Backend) -> None:
-        block, kind = after, self._kind
-        self.digest.update(np.ascontiguousarray(block.voxels, kind.dtype.newbyteorder("<")).data)
-        if _has_few_levels(kind.dtype):
-            return
-        for channel in block.region[kind.axes.index("C")] if "C" in kind.axes else [0]:
+    def take(self, before: Block, after: Block, backend: Backend) -> list[tuple[_Values, np.ndarray, float]]:
+        found = []
+        for channel in after.region[self._axes.index("C")] if "C" in self._axes else [0]:
             if (values := self.channels[channel]).count and not values.is_constant:
-                share = share_of(block.region, kind.axes, {"C": range(channel, channel + 1)})
-                voxels = block.part(share).voxels
-                values.histogram += backend.count(EdgeHistogram(values.edges), voxels)
-                values.mean += self._share_of_mean(voxels, values.count, backend)
-            elif values.count:
-                values.mean, values.histogram[0] = float(values.ranked[0]), values.count
+                share = share_of(after.region, self._axes, {"C": range(channel, channel + 1)})
+                voxels = after.part(share).voxels
+                counts = backend.count(EdgeHistogram(values.edges), voxels)
+                found.append((values, counts, self._share_of_mean(voxels, values.count, backend)))
+        return found
+
+    def accept(self, found: list[tuple[_Values, np.ndarray, float]]) -> None:
+        for values, counts, share in found:
+            values.histogram += counts
+            values.shares_of_mean.append(share)
 
     def _share_of_mean(self, voxels: np.ndarray, count: int, backend: Backend) -> float:
         moments = moments_of(self._sums, voxels, backend)

@@ -43,4 +43,6 @@ class Route:
         return region if all(region) and region not in self._finished else None
 
     def __iter__(self) -> Iterator[Region]:
+        if len(self.numbers) == 1 and not self._finished:
+            return iter([self._region])
         return filter(None, map(self.at, self.numbers))

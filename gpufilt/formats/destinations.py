@@ -1,5 +1,6 @@
 """Where each input's result goes, decided from names alone."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Hashable, Iterable, Sequence
@@ -59,10 +60,12 @@ class Destination:
         name = f"{stem}_s{index:0{len(str(count - 1))}}{self.path.name.removeprefix(stem)}"
         return replace(self, path=self.path.with_name(name))
 
-    def for_stack(self) -> "Destination":
-        """For a batch's animation, whose name alone would make it a PNG."""
+    def for_stack(self, keeps_format: bool) -> "Destination":
+        """For a batch's image of several planes, which no PNG can hold: a folder of those, or a TIFF."""
         if self.is_slices or self.format is not WRITTEN["png"]:
             return self
+        if keeps_format:
+            return Destination(self.local_path.with_suffix(""), True, self.format)
         return Destination(self.local_path.with_suffix(".tif"), False, WRITTEN["tif"])
 
     def is_named_after(self, input: str) -> bool:
@@ -129,7 +132,7 @@ def locate_outputs(
     owners: dict[Path | Url, str] = {}
     patterns = list(filter(is_pattern, names))
     read = [*also_read, *(path for name in names for path in _paths_read(name))]
-    inputs, urls = _identities(read), [each for each in read if isinstance(each, Url)]
+    inputs, urls = _Inputs(read), [each for each in read if isinstance(each, Url)]
     for name, destination in zip(names, destinations, strict=False):
         if owner := owners.get(destination.path):
             raise OptionError(
@@ -140,7 +143,7 @@ def locate_outputs(
         if isinstance(destination.path, Url):
             refuse_writing_to_inputs(destination.path, urls)
             continue
-        _refuse_overlap(destination.path, inputs)
+        inputs.refuse_overlap(destination.path)
         for pattern in patterns:
             if would_be_listed(Path(os.path.realpath(destination.path)), pattern):
                 raise _joins_input(destination.path, pattern)
@@ -152,8 +155,13 @@ def refuse_writing_to_inputs(path: Path | Url, inputs: Iterable[Path | Url]) -> 
     if isinstance(path, Url):
         if input := next((each for each in inputs if isinstance(each, Url) and each.overlaps(path)), None):
             raise OutputError(f"The output {path} is, holds or lies in the input {input}", _NEVER_WRITTEN)
-    elif os.path.lexists(os.path.realpath(path)):
-        _refuse_overlap(path, _identities(inputs))
+    elif (local := [each for each in inputs if isinstance(each, Path)]) and _may_lead_somewhere(path):
+        _Inputs(local).refuse_overlap(path)
+
+
+def _may_lead_somewhere(path: Path) -> bool:
+    """A `..` may follow a folder that is yet to be made."""
+    return os.path.lexists(os.path.realpath(path) if ".." in path.parts else path)
 
 
 def input_fingerprint(name: str) -> str:
@@ -242,11 +250,12 @@ def _own_name(name: str) -> str:
 def _in_batch(name: str, folder: Path, format: Format | None, is_joined: bool) -> Destination:
     path, own_name = _input_path(name), _own_name(name)
     stem, own = split_suffix(own_name)[0], file_format(path)
+    is_file = os.path.isfile(path)  # noqa: PTH113 - never raises
     if is_url(name):
         own = WRITTEN["zarr"]
-    elif (as_folder := folder_format(path)) and as_folder.writer:
+    elif not is_file and (as_folder := folder_format(path)) and as_folder.writer:
         own = as_folder
-    elif os.path.isdir(path):  # noqa: PTH112 - never raises
+    elif not is_file and os.path.isdir(path):  # noqa: PTH112 - never raises
         if is_joined:
             format = format or WRITTEN["ome.tif"]
         if format and (is_joined or format.as_slice != Slice.ALWAYS):
@@ -279,26 +288,39 @@ def _identity(path: Path) -> Hashable:
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path).casefold()
 
 
-def _identities(paths: Iterable[Path | Url]) -> dict[Hashable, Path]:
-    return {identity: path for path in paths if isinstance(path, Path) and (identity := _identity(path))}
+class _Inputs:
+    """The files and folders that are read, under whatever name or link."""
 
+    def __init__(self, paths: Iterable[Path | Url]) -> None:
+        local = (path for path in paths if isinstance(path, Path))
+        self._paths = {identity: path for path in local if (identity := _identity(path))}
+        self._around = functools.cache(self._folders_around)  # a batch's outputs share their folder
 
-def _refuse_overlap(path: Path, inputs: dict[Hashable, Path]) -> None:
-    place = Path(os.path.realpath(path))
-    if (identity := _identity(place)) in inputs:
-        raise OutputError(f"The output {path} is the input {inputs[identity]}", _NEVER_WRITTEN)
-    # A file added to a folder of slices or to a Zarr would change that input.
-    for folder in place.parents:
-        identity = _identity(folder)
-        format = folder_format(folder) if identity in inputs else None
-        if identity in inputs and ((format and format.is_shared) or would_be_listed(place, str(folder))):
-            raise _joins_input(path, inputs[identity])
-    with suppress(OSError):  # most outputs are no folder
-        for member in place.iterdir():
-            if (identity := _identity(member)) in inputs:
-                raise OutputError(
-                    f"The output folder {path} holds the input {inputs[identity]}", _NEVER_WRITTEN
-                )
+    def refuse_overlap(self, path: Path) -> None:
+        if _may_lead_somewhere(path):
+            place = Path(os.path.realpath(path))
+            self._refuse_replacing(path, place)
+            folders = self._around(place.parent)
+        elif folders := self._around(path.parent):
+            place = Path(os.path.realpath(path))
+        # A file added to a folder of slices or to a Zarr would change that input.
+        for folder, input in folders:
+            format = folder_format(folder)
+            if (format and format.is_shared) or would_be_listed(place, str(folder)):
+                raise _joins_input(path, input)
+
+    def _refuse_replacing(self, path: Path, place: Path) -> None:
+        if input := self._paths.get(_identity(place)):
+            raise OutputError(f"The output {path} is the input {input}", _NEVER_WRITTEN)
+        with suppress(OSError):  # most outputs are no folder
+            for member in place.iterdir():
+                if input := self._paths.get(_identity(member)):
+                    raise OutputError(f"The output folder {path} holds the input {input}", _NEVER_WRITTEN)
+
+    def _folders_around(self, folder: Path) -> list[tuple[Path, Path]]:
+        """The inputs among it and the folders that hold it, each by its real path and by its given one."""
+        place = Path(os.path.realpath(folder))
+        return [(at, input) for at in (place, *place.parents) if (input := self._paths.get(_identity(at)))]
 
 
 def _joins_input(path: Path, name: Path | str) -> OutputError:

@@ -19,7 +19,7 @@ from gpufilt.formats.shared.image import ImageInfo, ReadOptions, pick_series
 from gpufilt.formats.shared.names import is_pattern
 from gpufilt.formats.shared.parallel import SMALLEST_SHARED_JOB, run_tasks
 from gpufilt.formats.shared.provenance import without_log
-from gpufilt.formats.shared.stored import reading
+from gpufilt.formats.shared.stored import not_regular, reading
 from gpufilt.formats.shared.urls import Url, is_url
 from gpufilt.formats.shared.voxels import ChunkCache, StoredImage, Voxels
 from gpufilt.formats.slices.numbering import are_numbered_alike
@@ -105,23 +105,26 @@ def open_source(name: str | os.PathLike[str], options: ReadOptions | None = None
             from gpufilt.formats.parts.read import read_parts
 
             info, voxels = read_parts(options.parts or [name], options.join, options, _read_stored)
+            info = replace(info, name=name)
         else:
             info, voxels = _read_stored(name, options)
             info = interpret(info, options)
-    return Source(replace(info, name=name), voxels, options)
+    return Source(info, voxels, options)
 
 
 def _read_stored(name: str, options: ReadOptions) -> StoredImage:
     path = Path(name)
     with reading(name):
-        if name and path.is_dir() and (format := options.headers.kind_of(path, folder_format)):
+        if not is_url(name) and path.is_file():
+            info, voxels = read_file(path, options)
+        elif name and path.is_dir() and (format := options.headers.kind_of(path, folder_format)):
             info, voxels = format.load(format.folder_reader, name, InputError)(name, options)
         elif is_url(name):
             info, voxels = _read_remote(Url.parse(name), options)
         elif is_pattern(name) or (name and path.is_dir()):
             info, voxels = read_slices(name, options)
         elif name and path.exists():
-            info, voxels = read_file(path, options)
+            raise not_regular(path)
         else:
             raise InputError(f"{name} does not exist", "Check the name and the working folder")
     if options.dataset and info.format not in ("h5", "bdv"):
@@ -129,9 +132,12 @@ def _read_stored(name: str, options: ReadOptions) -> StoredImage:
     if options.raw and info.format != "raw":
         unused = Message("{--shape}, {--input-dtype} and {--offset} are ignored: they are for raw files")
         info = replace(info, warnings=(*info.warnings, unused))
-    if not info.series:
+    if not info.series and options.series is not None:
         pick_series(name, [describe_series(0, "", info.axes, info.shape, info.dtype)], options.series)
-    return StoredImage(replace(info, name=name, metadata=without_log(info.metadata)), voxels)
+    metadata = without_log(info.metadata)
+    if info.name != name or metadata is not info.metadata:
+        info = replace(info, name=name, metadata=metadata)
+    return StoredImage(info, voxels)
 
 
 def _read_remote(url: Url, options: ReadOptions) -> StoredImage:

@@ -56,7 +56,7 @@ def plan_output(
     with writing(output.path):
         output.check_place(output.path)
         if isinstance(path, Path):
-            folder = next(folder for folder in Path(os.path.realpath(path)).parents if folder.exists())
+            folder = _nearest_folder(path)
             _check_parent(path, folder)
             warnings += _check_free_space(path, folder, _raw_bytes(result, output), options.is_compressed)
     return replace(output, info=result, warnings=tuple(warnings), keeps_scale=keeps_scale)
@@ -85,6 +85,13 @@ def _slice_format(info: ImageInfo) -> Format:
     """The input's own if it can be, else TIFF."""
     format = format_of_kind(info.format).successor
     return format if format.as_slice else FORMATS["tif"]
+
+
+def _nearest_folder(path: Path) -> Path:
+    """Of those around the output, the first that is there already."""
+    if not os.path.islink(path) and path.name not in ("", "..") and path.parent.exists():  # noqa: PTH114
+        return path.parent
+    return next(folder for folder in Path(os.path.realpath(path)).parents if folder.exists())
 
 
 def _check_parent(path: Path, folder: Path) -> None:

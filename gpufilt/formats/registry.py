@@ -3,6 +3,7 @@
 A format's own modules never import this one, and are loaded when a file first needs them.
 """
 
+import functools
 import re
 import sys
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from typing import Any
 
 from gpufilt.errors import GpufiltError, InputError
 from gpufilt.formats import dicom, hdf5, pictures, tiff, zarr
+from gpufilt.formats.shared import lookalikes
 from gpufilt.formats.shared.image import ReadOptions
 from gpufilt.formats.shared.stored import StoredFile, reading
 from gpufilt.formats.shared.voxels import StoredImage
@@ -50,6 +52,8 @@ class Format:
     is_folder: Callable[[Path], bool] | None = None  # recognises a folder that is one input
     folder_reader: str = ""  # (name, ReadOptions) -> StoredImage
     is_shared: bool = False  # it is written as a folder, which several machines can fill side by side
+    is_sidecar: bool = False  # it describes files beside it, and is no further image in their folder
+    is_self_contained: bool = False  # its reader looks at no other file, and at no voxel
     holds_placement: bool = False
     holds_bare_spacing: bool = False  # one that has no unit
     needs: tuple[str, str] | None = None  # a library, and the extra that installs it
@@ -130,10 +134,11 @@ def _is_dicom_folder(path: Path) -> bool:
 
 # fmt: off
 FORMATS = {format.name: format for format in (
-    Format("tif", "TIFF", tiff.SUFFIXES, **_WRITTEN_TIFF, holds_bare_spacing=True),
+    Format("tif", "TIFF", tiff.SUFFIXES, **_WRITTEN_TIFF, holds_bare_spacing=True, is_self_contained=True),
     Format("ome.tif", "TIFF", tuple(f".ome{suffix}" for suffix in tiff.SUFFIXES), **_WRITTEN_TIFF),
     Format("imagej", "TIFF", tiff.SUFFIXES, **_WRITTEN_TIFF, becomes="tif", axis_order="TZCYXS",
-           holds_bare_spacing=True),
+           holds_bare_spacing=True, is_self_contained=True),
+    Format("companion", "OME-XML", (".ome",), b"", "tiff.read:read_companion", is_sidecar=True),
     Format("lsm", "TIFF", (".lsm",), **_TIFF),
     Format("stk", "TIFF", (".stk",), **_TIFF),
     Format("png", "PNG", (".png", ".apng"), rb"\x89PNG\r\n\x1a\n", "png.read:read_png", "png.write:plan_png",
@@ -141,7 +146,7 @@ FORMATS = {format.name: format for format in (
     Format("picture", "JPEG, BMP, GIF, WebP or JPEG 2000", pictures.SUFFIXES, pictures.SIGNATURE,
            "pictures.read:read_picture", becomes="png", as_slice=Slice.ALWAYS),
     Format("npy", "NumPy", (".npy",), rb"\x93NUMPY", "npy:read_npy", "npy:plan_npy",
-           as_slice=Slice.IF_ALONE),
+           as_slice=Slice.IF_ALONE, is_self_contained=True),
     Format("zarr", "Zarr", (".zarr", ".ome.zarr"), writer="zarr.store:plan_zarr", is_shared=True,
            compressions=("blosc", "none", "zlib", "zstd"), needs=("zarr", "cluster"),
            is_folder=zarr.is_node, folder_reader="zarr.source:read_zarr", holds_bare_spacing=True),
@@ -158,13 +163,13 @@ FORMATS = {format.name: format for format in (
     Format("lif", "LIF", (".lif",), rb"p\0\0\0.{4}\*", "lif:read_lif", needs=("liffile", "formats")),
     Format("dicom", "DICOM", dicom.SUFFIXES, b"", "dicom.read:read_dicom", needs=("pydicom", "formats"),
            is_folder=_is_dicom_folder, folder_reader="dicom.read:read_dicom_folder"),
-    Format("nii", "NIfTI", (".nii",), rb".{344}n\+1|.{4}n\+2", **_NIFTI),
+    Format("nii", "NIfTI", (".nii",), rb".{344}n\+1|.{4}n\+2", **_NIFTI, is_self_contained=True),
     Format("nii.gz", "gzipped NIfTI", (".nii.gz",), b"", **_NIFTI, compressions=("zlib",)),
     Format("nrrd", "NRRD", (".nrrd",), **_NRRD, writer="nrrd.write:plan_nrrd", holds_placement=True,
            holds_bare_spacing=True, compressions=("none", "zlib")),
-    Format("nhdr", "NRRD", (".nhdr",), **_NRRD),
+    Format("nhdr", "NRRD", (".nhdr",), **_NRRD, becomes="nrrd"),
     Format("mrc", "MRC", (".mrc", ".map", ".rec", ".st", ".ali", ".mrcs"), _MRC_SIGNATURE,
-           "mrc.read:read_mrc", "mrc.write:plan_mrc", **_MRC),
+           "mrc.read:read_mrc", "mrc.write:plan_mrc", **_MRC, is_self_contained=True),
     Format("mrc.gz", "MRC", (".map.gz", ".mrc.gz", ".rec.gz", ".st.gz", ".ali.gz", ".mrcs.gz"), b"",
            "mrc.read:read_mrc", becomes="mrc", **_MRC),
     Format("raw", "raw", (".raw", ".vol", ".bin"), b"", "raw:read_raw", "raw:plan_raw"),
@@ -183,6 +188,12 @@ WRITTEN = {name: format for name, format in FORMATS.items() if format.writer}
 _BY_SUFFIX = {suffix: format for format in reversed(FORMATS.values()) for suffix in format.suffixes}
 
 
+def written_name(typed: str) -> str:
+    """--format also takes a format's suffixes, such as ome.zarr or .tiff, in any letter case."""
+    format = _BY_SUFFIX.get("." + typed.lower().removeprefix("."))
+    return format.name if format and format.writer else typed
+
+
 def install_hint(extra: str) -> str:
     return f'In gpufilt\'s source folder, run: pip install ".[{extra}]"'
 
@@ -197,6 +208,7 @@ def split_suffix(name: str) -> tuple[str, Format | None]:
     return name, None
 
 
+@functools.cache
 def format_of_kind(kind: str) -> Format:
     return next(format for format in FORMATS.values() if kind in format.kinds)
 
@@ -227,8 +239,13 @@ def read_file(path: Path, options: ReadOptions) -> StoredImage:
     """The headers of one image file."""
     file = StoredFile(path)
     with reading(path):
+        if image := lookalikes.read_like_last(file, options):
+            return image
         format = _checked_format(file)
-        return format.load(format.reader, path, InputError)(file, options)
+        image = format.load(format.reader, path, InputError)(file, options)
+        if format_of_kind(image.info.format).is_self_contained:
+            lookalikes.remember(file, image, options)
+        return image
 
 
 def _checked_format(file: StoredFile) -> Format:

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
+from gpufilt.errors import OptionError
 from gpufilt.filters.shared.files import files_in
 from gpufilt.filters.shared.options import Option, Words
 from gpufilt.filters.shared.weights import WeightsFile
@@ -134,10 +135,21 @@ class History:
         ]
 
     def changed_files(self, steps: Sequence[Step]) -> Iterator[str]:
-        """Warnings for the steps that were read from these lines. A name that was edited has no digest."""
+        """Warnings for the steps that were read from these lines. A name that was edited has no digest.
+
+        Raises OptionError where one file would stand in for two that differed only in their folders.
+        """
+        recorded: dict[str, str] = {}
         for record, step in zip(_records(self.lines), steps, strict=False):
             for (digest, name), file in zip(_digests(record), step.filter.files, strict=False):
-                if name == _one_line(file.base_name) and digest != file.digest:
+                if name != _one_line(file.base_name):
+                    continue
+                if recorded.setdefault(file.path, digest) != digest:
+                    raise OptionError(
+                        f"the recipe was recorded with two different files that were both called {name}",
+                        "Write each one's folder before its name in the recipe",
+                    )
+                if digest != file.digest:
                     yield f"{file.path} differs from the file that this recipe was recorded with"
 
 

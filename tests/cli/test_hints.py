@@ -38,7 +38,7 @@ def test_a_deep_window_names_why_the_image_is_flat(gpufilt):
 
 def test_every_member_of_a_set_that_failed_has_failed(gpufilt):
     members = layouts.ome_set(Path(), noise((3, 8, 9)))
-    lines = gpufilt("median -d out --format png --json", *members, status=1).lines
+    lines = gpufilt("median -d out --size 3x3x3 --2d --json", *members, status=1).lines
     assert [line["status"] for line in lines] == ["failed"] * 3
     assert "same image as z0.ome.tif" in lines[2]["error"]
 
@@ -133,3 +133,40 @@ def test_a_history_says_which_options_of_the_job_it_needs(gpufilt):
     assert "Run 1 of 2 had --crop z=2:5" in gpufilt("info --history b.tif").stderr
     assert not gpufilt("convert in.tif --crop z=2:5 -o a.tif --skip-existing -q").stderr
     assert "other steps" in gpufilt("convert in.tif --crop z=1:4 -o a.tif --skip-existing -q").stderr
+
+
+def test_a_range_that_leaves_all_white_suggests_percentiles(gpufilt):
+    np.save("a.npy", np.random.default_rng(0).integers(1000, 3000, (40, 50), "uint16"))
+    assert "About 100% of the voxels" in gpufilt("rescale a.npy --range 0.1:99.9 -o b.npy").stderr
+    assert "white" not in gpufilt("rescale a.npy --range 1000:2000 -o b.npy").stderr
+
+
+def test_two_files_of_one_name_do_not_replay_as_one(gpufilt):
+    for seed, name in enumerate(["a.npy", "flat/f.npy", "dark/f.npy", "f.npy"]):
+        Path(name).parent.mkdir(exist_ok=True)
+        save_noise(name, (8, 9), seed=seed)
+    gpufilt("flatfield a.npy --flat flat/f.npy --dark dark/f.npy -o b.tif")
+    Path("recipe.txt").write_text(recipe := gpufilt("info b.tif --history").stdout)
+    assert "both called f.npy" in gpufilt("run a.npy --recipe recipe.txt -o c.tif", status=2).stderr
+    Path("recipe.txt").write_text(
+        recipe.replace("--flat ", "--flat flat/").replace("--dark ", "--dark dark/")
+    )
+    assert "differs" not in gpufilt("run a.npy --recipe recipe.txt -o c.tif").stderr
+
+
+@pytest.mark.parametrize("options", ["", "--crop c=1", "--dtype int64"])
+def test_any_tiff_keeps_the_channels_names_and_optics(gpufilt, options):
+    channels = {"Name": ["DAPI", "GFP"], "EmissionWavelength": [450, 520]}
+    tifffile.imwrite("a.ome.tif", noise((2, 8, 9)), metadata={"axes": "CYX", "Channel": channels})
+    gpufilt("convert a.ome.tif -o a.tif --format imagej")
+    gpufilt(f"convert a.tif -o b.tif {options}")
+    (line,), first = gpufilt("info b.tif --json").lines, int("crop" in options)
+    assert line["channel_names"] == channels["Name"][first:]
+    assert [each["emission_nm"] for each in line["optics"]] == channels["EmissionWavelength"][first:]
+
+
+def test_info_shows_a_spacing_without_a_unit_and_a_zarrs_chunks(gpufilt):
+    tifffile.imwrite("a.tif", noise((5, 8, 9)), imagej=True, metadata={"axes": "ZYX", "spacing": 2.5})
+    assert "2.5 with no unit (Z)" in gpufilt("info a.tif").stdout
+    gpufilt("convert a.tif -o a.zarr --chunks 2x4x4 --levels 2")
+    assert "levels      2\n  chunks      2x4x4" in gpufilt("info a.zarr").stdout

@@ -85,3 +85,14 @@ def test_the_noise_of_a_large_image_is_measured_on_a_sample(gpufilt, monkeypatch
     (stats,) = gpufilt("info a.npy --stats --json").lines[0]["stats"]
     assert stats["noise"] == pytest.approx(20, rel=0.1)
     assert 2 * image.size < sum(sizes) < 2.5 * image.size
+
+
+def test_each_series_is_described_in_turn(gpufilt):
+    images = [np.random.default_rng(0).integers(0, 99, (8, width), "uint8") for width in (9, 10)]
+    with tifffile.TiffWriter("a.tif") as file:
+        for image in images:
+            file.write(image)
+    lines = gpufilt("info a.tif --stats --json").lines
+    assert [[each["index"] for each in line["series"]] for line in lines] == [[0], [1]]
+    assert [line["sha256"] for line in lines] == list(map(digest, images))
+    assert "a.tif, series 1" in gpufilt("info a.tif --stats").stdout

@@ -72,11 +72,11 @@ def _columns(before: Sections, after: Sections, shares_scale: bool) -> list[_Col
             keys = [_Key("", np.sum([key.colours for key in keys], axis=0), keys[0].ends)]
         columns.append(_Column(title, panels, _captions(own), own.pixels_per_micrometre, keys))
     if shares_scale and before.info is after.info:
-        panels = [
-            shading.difference(*pair, layers) for pair in zip(before.pictures, after.pictures, strict=True)
-        ]
+        changes = shading.changes(before, after)
+        reaches = shading.reaches(changes, layers, after.is_rgb)
+        panels = [shading.difference(change, reaches) for change in changes]
         ramp = shading.signed(np.linspace(-1, 1, 256))[0]
-        keys = [_Key(each.name, ramp, (-each.reach, each.reach)) for each in layers[: len(keys)]]
+        keys = [_Key(key.name, ramp, (-reach, reach)) for key, reach in zip(keys, reaches, strict=False)]
         columns.append(_Column("after - before", panels, [""] * len(panels), None, keys))
     return columns
 

@@ -22,12 +22,6 @@ class Layer(NamedTuple):
     lut: np.ndarray  # 3 x 256
     contrast: tuple[float, float]  # the values at the ends of the LUT
 
-    @property
-    def reach(self) -> float:
-        """The difference that gets the brightest colour."""
-        low, high = self.contrast
-        return high / 2 - low / 2
-
 
 def layers_of(sections: Sections, also_shown: Sections | None = None) -> list[Layer]:
     """Each channel has its own contrast, and the colours of RGB share one. It suits `also_shown` too."""
@@ -60,11 +54,27 @@ def composite(values: np.ndarray, layers: list[Layer]) -> np.ndarray:
     return _marked(colours, values)
 
 
-def difference(before: np.ndarray, after: np.ndarray, layers: list[Layer]) -> np.ndarray:
+def changes(before: Sections, after: Sections) -> list[np.ndarray]:
+    with np.errstate(all="ignore"):
+        return [new - old for old, new in zip(before.pictures, after.pictures, strict=True)]
+
+
+def reaches(changes: list[np.ndarray], layers: list[Layer], is_rgb: bool) -> list[float]:
+    """For each layer, the difference that gets the brightest colour. Most are small beside the contrast."""
+    sizes = np.abs(np.concatenate([each.reshape(-1, len(layers)) for each in changes]))
+    found = []
+    for place, layer in enumerate(layers):
+        own, (low, high) = sizes if is_rgb else sizes[:, place], layer.contrast
+        changed = own[np.isfinite(own) & (own > 0)]
+        usual = np.quantile(changed, 0.98, method="nearest") if changed.size else np.inf
+        found.append(min(float(usual), high / 2 - low / 2))
+    return found
+
+
+def difference(change: np.ndarray, reaches: list[float]) -> np.ndarray:
     """Of the layer that changed most."""
     with np.errstate(all="ignore"):
-        change = after - before
-        shares = np.nan_to_num(change / [layer.reach for layer in layers])
+        shares = np.nan_to_num(change / reaches)
     return _marked(
         signed(np.take_along_axis(shares, np.abs(shares).argmax(axis=-1, keepdims=True), -1)), change
     )

@@ -29,7 +29,8 @@ def members(name: str) -> list[str]:
 
 def _is_named_as_image(path: Path) -> bool:
     is_other_archive = path.suffix.lower() == ".zip" and not path.name.lower().endswith(".zarr.zip")
-    return bool(named_format(path)) and path.name[0] != "." and not is_other_archive  # such as Fiji's ROIs
+    is_image = (format := named_format(path)) is not None and not format.is_sidecar
+    return is_image and path.name[0] != "." and not is_other_archive  # such as Fiji's ROIs
 
 
 def order_warnings(names: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import itertools
 import os
 import shutil
 import stat
@@ -40,9 +41,10 @@ def writing(path: Path) -> Iterator[None]:
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """A binary file that takes `path`'s place on a clean exit. Makes parent folders; raises OutputError."""
     with writing(path), _beside(path) as (place, temporary):
-        file = BulkFile(temporary, will_be_flushed=place.exists())
+        file = BulkFile(temporary, will_be_flushed=(replaces := place.exists()))
         try:
-            _inherit_access(temporary, place)
+            if replaces:
+                _inherit_access(temporary, place)
             yield file
             file.flush()
             if place.exists():  # a crash must not trade the earlier output for unwritten blocks
@@ -134,9 +136,10 @@ def _beside(path: Path) -> Iterator[tuple[Path, Path]]:
     if sys.platform == "win32":
         _check_not_in_use(place)
     temporary = hidden_beside(place, "partial")
-    new_folders = [folder for folder in place.parents if not folder.exists()]
+    new_folders = _missing_folders(place)
     try:
-        place.parent.mkdir(parents=True, exist_ok=True)
+        if new_folders:
+            place.parent.mkdir(parents=True, exist_ok=True)
         yield place, temporary
     except BaseException:
         with suppress(OSError):
@@ -156,7 +159,7 @@ def scratch_folder(path: Path, is_locked: bool = False) -> Iterator[Path]:
     """
     place = Path(os.path.realpath(path))
     folder = hidden_beside(place, "kept", lasting_token(place) if is_locked else None)
-    new_folders = [each for each in place.parents if not each.exists()]
+    new_folders = _missing_folders(place)
     try:
         with writing(path):
             shutil.rmtree(folder, ignore_errors=True)
@@ -167,6 +170,10 @@ def scratch_folder(path: Path, is_locked: bool = False) -> Iterator[Path]:
             folder = folder.rename(hidden_beside(place, "old"))
         shutil.rmtree(folder, ignore_errors=True)
         _remove_if_empty(new_folders)
+
+
+def _missing_folders(place: Path) -> list[Path]:
+    return list(itertools.takewhile(lambda folder: not folder.exists(), place.parents))
 
 
 def _remove_if_empty(folders: list[Path]) -> None:

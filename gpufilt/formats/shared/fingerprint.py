@@ -6,6 +6,7 @@ a part that is not sampled goes unseen.
 
 import contextlib
 import hashlib
+import io
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -14,16 +15,15 @@ from gpufilt.formats.shared.names import FILE_MANAGER_LITTER
 
 _PIECES = 32  # are read in all
 _PIECE_BYTES = 8192
+_MOST_READ_WHOLE = 4 << 20  # bytes, for which one read takes less time than a call for each piece
 _MEMBERS = 4  # of a folder's are looked at
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, and fall in step with no size of plane
 
 
 def fingerprint(paths: Sequence[str | os.PathLike[str]]) -> str:
     """Of the files or folders that make up one input. What cannot be read counts as empty."""
-    digest = hashlib.sha256()
-    for sample in _samples_of_all([os.fspath(path) for path in paths], _PIECES):
-        digest.update(sample)
-    return digest.hexdigest()[:16]
+    samples = _samples_of_all([os.fspath(path) for path in paths], _PIECES)
+    return hashlib.sha256(b"".join(samples)).hexdigest()[:16]
 
 
 def _samples_of_all(paths: list[str], pieces: int) -> Iterator[bytes]:
@@ -44,9 +44,11 @@ def _samples_of(path: str, pieces: int) -> Iterator[bytes]:
     elif stat.S_ISREG(status.st_mode):  # reading a pipe would use it up
         yield f"{status.st_size} bytes".encode()
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            is_small = status.st_size <= _MOST_READ_WHOLE * pieces // _PIECES
+            content = io.BytesIO(file.read(status.st_size)) if is_small else file
             for start in _piece_starts(status.st_size, pieces):
-                file.seek(start)
-                yield file.read(_PIECE_BYTES)
+                content.seek(start)
+                yield content.read(_PIECE_BYTES)
 
 
 def _piece_starts(size: int, pieces: int) -> Sequence[int]:

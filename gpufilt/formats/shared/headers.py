@@ -34,6 +34,15 @@ class Headers:
         """No other series will be read."""
 
 
+class LastRead:
+    """Holds what `lookalikes.py` remembers of the file before, for a batch or for an input's files."""
+
+    model: Any = None
+
+    def __reduce__(self) -> tuple[type["LastRead"], tuple[()]]:
+        return LastRead, ()
+
+
 class KeptHeaders(Headers):
     """Keeps those of one input, or of its first parts, until it is closed."""
 

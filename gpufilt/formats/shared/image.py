@@ -12,7 +12,7 @@ from gpufilt.core.optics import Optics
 from gpufilt.core.units import Quantity
 from gpufilt.errors import InputError
 from gpufilt.formats.shared.axis_maps import AxisMaps, source_of
-from gpufilt.formats.shared.headers import Headers
+from gpufilt.formats.shared.headers import Headers, LastRead
 from gpufilt.formats.shared.placement import Placement
 from gpufilt.messages import Message
 
@@ -45,6 +45,7 @@ class ReadOptions:
     parts: tuple[str, ...] = ()  # their names, if the input's own is only the first
     download_memory: int = 64 << 20  # for the requests to a server that are under way at once
     headers: Headers = field(default_factory=Headers, repr=False, compare=False)
+    last_read: LastRead = field(default_factory=LastRead, repr=False, compare=False)
 
 
 class ZarrOptions(NamedTuple):

@@ -1,6 +1,7 @@
 """Running many small jobs on a few threads."""
 
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -40,6 +41,12 @@ def threads_each(threads: int, callers: int) -> int:
 def run_tasks(tasks: Iterable[Task], threads: int, total_bytes: int) -> None:
     """Run every task, on the caller's thread too. The first failure stops the rest and is raised."""
     pending = iter(tasks)
+    helper_count = min(threads, total_bytes // BYTES_PER_THREAD) - 1
+    if helper_count < 1 or len(first := list(itertools.islice(pending, 2))) < 2:
+        for task in pending if helper_count < 1 else first:
+            task()
+        return
+    pending = itertools.chain(first, pending)
     turn = threading.Lock()
     failures: list[BaseException] = []
 
@@ -54,7 +61,7 @@ def run_tasks(tasks: Iterable[Task], threads: int, total_bytes: int) -> None:
         except BaseException as failure:
             failures.append(failure)
 
-    helpers = [_borrow_helper() for _ in range(min(threads, total_bytes // BYTES_PER_THREAD) - 1)]
+    helpers = [_borrow_helper() for _ in range(helper_count)]
     futures = []
     try:
         for helper in helpers:

@@ -42,6 +42,10 @@ def decoded(content: bytes) -> str:
     return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace")
 
 
+def not_regular(path: Path) -> InputError:
+    return InputError(f"{path} is not a regular file", "Save the image to a file first")
+
+
 class StoredFile:
     """A file as it was when its headers were read.
 
@@ -52,7 +56,7 @@ class StoredFile:
         with reading(path):
             status = path.stat()
         if not stat.S_ISREG(status.st_mode):
-            raise InputError(f"{path} is not a regular file", "Save the image to a file first")
+            raise not_regular(path)
         if status.st_size == 0:
             raise InputError(f"{path} is empty (0 bytes)", COPY_AGAIN)
         self.path = path

@@ -173,6 +173,21 @@ class RawVoxels(Voxels):
         twin.shape = shape
         return twin
 
+    def in_file(self, file: StoredFile) -> "RawVoxels":
+        """Those at the same places in another file of the same size."""
+        twin = copy.copy(self)
+        twin._file = file
+        return twin
+
+    def other_bytes(self) -> list[range]:
+        """The parts of the file that are not these voxels."""
+        lengths = (stop - start for start, stop in itertools.pairwise(self._bounds))
+        parts, end = [], 0
+        for offset, length in sorted(zip(self._offsets, lengths, strict=True)):
+            parts.append(range(end, offset))
+            end = max(end, offset + length * self._dtype.itemsize)
+        return list(filter(None, [*parts, range(end, self._file.size)]))
+
     def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
         covered, _ = self._covered(region)
         size = _DIRECT_BYTES if covered == region and self._takes_bytes(out) else _STAGED_BYTES

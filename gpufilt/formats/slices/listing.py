@@ -24,7 +24,7 @@ def other_images(name: str) -> list[Path]:
         path
         for path, format in formats.items()
         if format
-        and not format.as_slice
+        and not (format.as_slice or format.is_sidecar)
         and format.name not in ("raw", "dicom", "ozx")
         and path.name[0] != "."
     )

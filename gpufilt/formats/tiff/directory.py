@@ -4,6 +4,7 @@ import bisect
 import struct
 from collections.abc import Iterator
 from contextlib import ExitStack
+from io import FileIO
 from typing import NamedTuple
 
 import numpy as np
@@ -24,9 +25,13 @@ _TYPE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8,
 # Tags that hold one integer, and those that hold any number of them. tifffile passes on whatever it finds.
 _ONE_INTEGER_TAGS = (256, 257, 259, 262, 277, 284, 322, 323)
 _INTEGER_TAGS = (*_ONE_INTEGER_TAGS, 258, 273, 278, 279, 324, 325)
-_INTEGER_TYPES = (1, 3, 4, 8, 9, 13, 16, 17, 18)
+_HOLDS_ONE_INTEGER, _HOLDS_INTEGERS, _IS_INTEGER_TYPE = np.zeros((3, 1 << 16), bool)
+_HOLDS_ONE_INTEGER[list(_ONE_INTEGER_TAGS)] = _HOLDS_INTEGERS[list(_INTEGER_TAGS)] = True
+_IS_INTEGER_TYPE[[1, 3, 4, 8, 9, 13, 16, 17, 18]] = True
 _DESCRIPTION = 270
 _STRIP_TAGS, _TILE_TAGS = (273, 279), (324, 325)  # offsets, and lengths
+_LISTS_SEGMENTS = np.zeros(1 << 16, bool)
+_LISTS_SEGMENTS[list(_STRIP_TAGS + _TILE_TAGS)] = True
 _UNSIGNED_TYPES = {3: "u2", 4: "u4", 16: "u8"}
 _LONGEST_PALETTE = 6 << 16  # bytes
 _MOST_TAGS = 4096
@@ -47,10 +52,10 @@ class Directory:
         self.file, self.path = file, file.path
         with file.open() as handle:
             self.header = header = handle.read(16)
-        self._order = "<" if header.startswith(b"II") else ">"
-        self._is_big = b"+" in header[2:4]
-        file.require(16 if self._is_big else 8, "a header")
-        self._offsets, tag_lists = self._follow_chain(header)
+            self._order = "<" if header.startswith(b"II") else ">"
+            self._is_big = b"+" in header[2:4]
+            file.require(16 if self._is_big else 8, "a header")
+            self._offsets, tag_lists = self._follow_chain(handle)
         self._index_tags(tag_lists)
         # For these dialects tifffile reads every page at once, and trips where only their tag is left.
         self.tiff = closing.enter_context(
@@ -123,31 +128,30 @@ class Directory:
             handle.open()
         handle.seek(self._offsets[index])
 
-    def _follow_chain(self, header: bytes) -> tuple[list[int], list[bytes]]:
+    def _follow_chain(self, handle: FileIO) -> tuple[list[int], list[bytes]]:
         count_field = struct.Struct(self._order + ("Q" if self._is_big else "H"))
         offset_field = struct.Struct(self._order + ("Q" if self._is_big else "I"))
         tag_bytes = 20 if self._is_big else 12
         tag_lists: dict[int, bytes] = {}
-        (offset,) = offset_field.unpack_from(header, offset_field.size)
+        (offset,) = offset_field.unpack_from(self.header, offset_field.size)
         if offset == 0:
             raise self.file.damaged("it has no pages")
-        with self.file.open() as handle:
-            while offset:
-                if offset in tag_lists:
-                    raise self.file.damaged(f"its pages form a loop after page {len(tag_lists)}")
-                if offset + count_field.size > self.file.size:
-                    self.file.require(offset + count_field.size, f"page {len(tag_lists) + 1}")
-                handle.seek(offset)
-                block = handle.read(512)
-                (count,) = count_field.unpack_from(block)
-                if not 0 < count <= _MOST_TAGS:
-                    raise self.file.damaged(f"page {len(tag_lists) + 1} has {count} tags")
-                end = count_field.size + count * tag_bytes
-                if end + offset_field.size > len(block):
-                    self.file.require(offset + end + offset_field.size, f"page {len(tag_lists) + 1}")
-                    block += handle.read(end + offset_field.size - len(block))
-                tag_lists[offset] = block[count_field.size : end]
-                (offset,) = offset_field.unpack_from(block, end)
+        while offset:
+            if offset in tag_lists:
+                raise self.file.damaged(f"its pages form a loop after page {len(tag_lists)}")
+            if offset + count_field.size > self.file.size:
+                self.file.require(offset + count_field.size, f"page {len(tag_lists) + 1}")
+            handle.seek(offset)
+            block = handle.read(512)
+            (count,) = count_field.unpack_from(block)
+            if not 0 < count <= _MOST_TAGS:
+                raise self.file.damaged(f"page {len(tag_lists) + 1} has {count} tags")
+            end = count_field.size + count * tag_bytes
+            if end + offset_field.size > len(block):
+                self.file.require(offset + end + offset_field.size, f"page {len(tag_lists) + 1}")
+                block += handle.read(end + offset_field.size - len(block))
+            tag_lists[offset] = block[count_field.size : end]
+            (offset,) = offset_field.unpack_from(block, end)
         return list(tag_lists), list(tag_lists.values())
 
     def _content_numbers(self, offsets: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -161,6 +165,17 @@ class Directory:
                 numbers[index] = known.setdefault(handle.read(int(length)), 2**63 + len(known))
         return numbers[place]
 
+    def _changes(
+        self, tags: np.ndarray, page: np.ndarray, length: np.ndarray, is_apart: np.ndarray
+    ) -> list[int]:
+        """The pages that do not decode like the one before. The arrays have an element for each tag."""
+        column, value = _STRUCTURE_COLUMN[tags["code"]], tags["value"]
+        structure = np.zeros((len(self), len(_STRUCTURE_TAGS) + 1), np.uint64)
+        structure[page, column] = value + np.uint64(1)
+        apart = is_apart & (column > 0)
+        structure[page[apart], column[apart]] = self._content_numbers(value[apart], length[apart])
+        return ((structure[1:, 1:] != structure[:-1, 1:]).any(axis=1).nonzero()[0] + 1).tolist()
+
     def _index_tags(self, tag_lists: list[bytes]) -> None:
         """Look at the tags of all pages at once, for a stack may have a hundred thousand."""
         word = self._order + ("u8" if self._is_big else "u4")
@@ -172,8 +187,8 @@ class Directory:
         page = np.repeat(np.arange(len(counts)), counts)
         code, value, word_bytes = tags["code"], tags["value"], entry["value"].itemsize
 
-        is_malformed = np.isin(code, _INTEGER_TAGS) & ~np.isin(tags["type"], _INTEGER_TYPES)
-        is_malformed |= np.isin(code, _ONE_INTEGER_TAGS) & (tags["count"] != 1)
+        is_malformed = _HOLDS_INTEGERS[code] & ~_IS_INTEGER_TYPE[tags["type"]]
+        is_malformed |= _HOLDS_ONE_INTEGER[code] & (tags["count"] != 1)
         if is_malformed[first := is_malformed.argmax()]:
             raise self.file.damaged(f"page {page[first] + 1} has a malformed tag {code[first]}")
 
@@ -183,17 +198,12 @@ class Directory:
         last = ends.argmax()
         self.file.require(int(ends[last]), f"the metadata of page {page[last] + 1}")
 
-        structure = np.zeros((len(tag_lists), len(_STRUCTURE_TAGS) + 1), np.uint64)
-        structure[page, _STRUCTURE_COLUMN[code]] = value + np.uint64(1)
-        apart = is_apart & (_STRUCTURE_COLUMN[code] > 0)
-        contents = self._content_numbers(value[apart], length[apart])
-        structure[page[apart], _STRUCTURE_COLUMN[code[apart]]] = contents
-        changes = (structure[1:, 1:] != structure[:-1, 1:]).any(axis=1).nonzero()[0] + 1
-        self._run_starts = [0, *changes.tolist(), len(tag_lists)]
+        changes = self._changes(tags, page, length, is_apart) if len(tag_lists) > 1 else []
+        self._run_starts = [0, *changes, len(tag_lists)]
 
         texts = is_apart & (code == _DESCRIPTION)
         self._descriptions = np.zeros((len(tag_lists), 2), np.int64)
         self._descriptions[page[texts]] = np.column_stack([value[texts], length[texts]])
 
-        lists_segments = np.isin(code, _STRIP_TAGS + _TILE_TAGS)
+        lists_segments = _LISTS_SEGMENTS[code]
         self._segment_tags = page[lists_segments], tags[lists_segments]

@@ -12,13 +12,23 @@ from gpufilt.core.units import Quantity, quantities, spacing_from_density, spaci
 from gpufilt.formats.pictures.tags import INCH
 from gpufilt.formats.shared.image import PIXEL, ImageInfo, Metadata, WriteOptions
 from gpufilt.formats.shared.provenance import HISTORY_KEY, logged_commands, packed, unpacked
+from gpufilt.formats.tiff.channels import CHANNELS_KEY, channel_keys
 from gpufilt.formats.tiff.limits import is_deep_colour
 from gpufilt.version import VERSION
 
 _BINARY_KEYS = ("Info", "Labels", "Ranges", "LUTs", "Plot", "ROI", "Overlays", "Properties")
 _DRAWING_KEYS = ("ROI", "Overlays")
 AXIS_KEYS = {"C": "channels", "Z": "slices", "T": "frames"}
-_REWRITTEN_KEYS = ("ImageJ", "SCIFIO", "images", *AXIS_KEYS.values(), "order", "hyperstack", HISTORY_KEY)
+_REWRITTEN_KEYS = (
+    "ImageJ",
+    "SCIFIO",
+    "images",
+    *AXIS_KEYS.values(),
+    "order",
+    "hyperstack",
+    HISTORY_KEY,
+    CHANNELS_KEY,
+)
 UNIT_KEYS = ("unit", "xunit", "yunit", "zunit")
 _BIOFORMATS_LABEL = re.compile(r"\s*[czt]:\d+(/\d+)?")
 
@@ -113,6 +123,8 @@ def description(info: ImageInfo, options: WriteOptions) -> bytes:
     own = {} if is_as_read else calibration_keys(info.metadata.spacing)
     skipped = _BINARY_KEYS + _REWRITTEN_KEYS + (UNIT_KEYS if "unit" in own else ())
     keys |= {key: value for key, value in header.items() if key not in skipped} | own
+    names = info.metadata.channel_names  # labels tell them only if there are several, which differ
+    keys |= channel_keys(info, are_names_held=len(set(names)) == len(names) > 1)
     keys["gpufilt"] = VERSION
     if options.history:
         keys[HISTORY_KEY] = packed(options.history)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Self
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -42,24 +43,39 @@ _PLANE_KEYS = ("TheZ", "TheC", "TheT", "DeltaT", "ExposureTime", "PositionX", "P
 class OmeSet:
     """The OME-XML that describes a file, wherever it is kept, and the files that it names."""
 
-    def __init__(self, directory: Directory, closing: ExitStack) -> None:
-        self._opened, self._closing = directory, closing
-        self._directories = {directory.path.name: directory}
+    def __init__(self, file: StoredFile, xml: str | bytes, own: Directory | None, closing: ExitStack) -> None:
+        """`own` are the pages of the file that was opened, unless that is a companion."""
+        self._opened, self._own, self._closing = file, own, closing
+        self._directories = {own.path.name: own} if own else {}
         # A link to one member leads to the others.
-        self._folders = (directory.path.parent, directory.path.resolve().parent)
-        self._xml_file, self._root = directory.file, _parse(directory.file, directory.first.description)
-        self._own_uuid = self._root.get("UUID")
+        self._folders = (file.path.parent, file.path.resolve().parent)
+        self._xml_file, self._root = file, _parse(file, xml)
+        self._own_uuid = self._root.get("UUID") if own else None
         if (pointer := self._root.find("{*}BinaryOnly")) is not None:
             name = pointer.attrib["MetadataFile"]
             master = self._directory(name) if is_tiff_name(name) else None
             self._xml_file = master.file if master else self._member(name)
             xml = master.first.description if master else self._xml_file.read_all()
             self._root = _parse(self._xml_file, xml)
+        self._lenses = self._root.findall("{*}Instrument/{*}Objective")
         images = self._root.findall("{*}Image")
         images = [image for image in images if image.find("{*}Pixels/{*}TiffData") is not None] or images[:1]
         self._images = [image for image in images if image.get("Name", "").lower() not in _NOT_REAL] or images
         for image in self._images:
             _check_layout(self._xml_file, image)
+
+    @classmethod
+    def of_member(cls, directory: Directory, closing: ExitStack) -> Self:
+        return cls(directory.file, directory.first.description, directory, closing)
+
+    @classmethod
+    def of_companion(cls, file: StoredFile, closing: ExitStack) -> Self:
+        ome = cls(file, file.read_all(), None, closing)
+        if not ome._file_count:
+            raise InputError(
+                f"{file.path} is OME-XML that names no TIFF file", "Convert it to OME-TIFF with Bio-Formats"
+            )
+        return ome
 
     def series(self) -> list[SeriesInfo]:
         listing = []
@@ -111,7 +127,7 @@ class OmeSet:
             tags,
             spacing={**tags.spacing, **spacings(**steps)},
             origin={axis: at for axis, at in quantities(**origin).items() if at.value or axis != "T"},
-            channel_optics=_optics(self._root, image, channels),
+            channel_optics=_optics(self._lenses, image, channels),
             channel_names=names if any(names) else (),
             channel_luts=tags.channel_luts or _colours(channels),
             title=image.get("Name", ""),
@@ -172,14 +188,18 @@ class OmeSet:
 
     def _spans(self, pixels: Element, axes: str, lengths: Shape) -> list[Span]:
         elements = pixels.findall("{*}TiffData") or [Element("TiffData")]
-        is_lone_file = self._file_count == 1 and self._xml_file is self._opened.file  # even if renamed
+        is_lone_file = (
+            self._file_count == 1 and self._own and self._xml_file is self._opened
+        )  # even if renamed
         spans = []
         for element in elements:
-            uuid, directory = element.find("{*}UUID"), self._opened
+            uuid, directory = element.find("{*}UUID"), self._own
             if uuid is not None and not is_lone_file and (uuid.text or "").strip() != self._own_uuid:
                 directory = self._directory(self._file_name(uuid))
             elif uuid is None and is_tiff_name(self._xml_file.path.name):
                 directory = self._directories.get(self._xml_file.path.name, directory)
+            if directory is None:
+                raise self._xml_file.damaged("it does not say which file holds some of the planes")
             plane = 0
             for axis, length in zip(axes, lengths, strict=True):
                 plane = plane * length + int(element.get(f"First{axis}", 0))
@@ -294,9 +314,11 @@ def _colours(channels: Sequence[Mapping[str, str]]) -> tuple[np.ndarray, ...]:
     return tuple(map(colour_ramp, colours)) if stated else ()
 
 
-def _optics(root: Element, image: Element, channels: Sequence[Mapping[str, str]]) -> tuple[Optics, ...]:
+def _optics(
+    lenses: list[Element], image: Element, channels: Sequence[Mapping[str, str]]
+) -> tuple[Optics, ...]:
     """The objective is the one that the image refers to, or else the only one."""
-    lenses, index = root.findall("{*}Instrument/{*}Objective"), None
+    index = None
     if (settings := image.find("{*}ObjectiveSettings")) is not None:
         lenses = [each for each in lenses if each.get("ID") == settings.get("ID")]
         index = settings.get("RefractiveIndex")

@@ -31,6 +31,7 @@ from gpufilt.formats.shared.values import value_scale
 from gpufilt.formats.shared.voxels import StoredImage
 from gpufilt.formats.tiff import imagej, layouts, vendors
 from gpufilt.formats.tiff.calibration import with_makers_calibration
+from gpufilt.formats.tiff.channels import CHANNELS_KEY, with_channels
 from gpufilt.formats.tiff.directory import Directory
 from gpufilt.formats.tiff.layouts import PageStack
 from gpufilt.formats.tiff.scanimage import scanimage_stack
@@ -62,7 +63,7 @@ class _Contents:
         if is_ome and not self.stacks:
             from gpufilt.formats.tiff import ome_read
 
-            ome = ome_read.OmeSet(directory, closing)
+            ome = ome_read.OmeSet.of_member(directory, closing)
             if series := ome.series():
                 self.ome, self.series = ome, series
                 return
@@ -81,7 +82,7 @@ def read_tiff(file: StoredFile, options: ReadOptions) -> StoredImage:
         directory, tiff, kind = contents.directory, contents.tiff, contents.kind
         stacks, series = contents.stacks, contents.series
         if contents.ome:
-            return _read_ome(directory, contents.ome, list(series), wanted)
+            return _read_ome(file, contents.ome, series, wanted)
         lacks_index = not contents.is_known_to_maker and vendors.is_ndtiff(directory)
         if lacks_index and len(directory) > 1 and options.axes is None:
             raise InputError(
@@ -102,6 +103,9 @@ def read_tiff(file: StoredFile, options: ReadOptions) -> StoredImage:
             metadata = _shaped_metadata(stack, metadata)
         else:
             metadata = vendors.vendor_metadata(tiff, kind, metadata)
+        if CHANNELS_KEY in header:
+            count = dict(zip(stack.axes, stack.shape, strict=True)).get("C", 1)
+            metadata = with_channels(metadata, header[CHANNELS_KEY], count)
         return _stored_image(file, _FORMATS.get(kind, "tif"), stack, metadata, series)
 
 
@@ -111,15 +115,25 @@ def _is_ome(directory: Directory) -> bool:
     return directory.first.is_ome or (start.startswith("<") and "<OME " in start)
 
 
-def _read_ome(
-    directory: Directory, ome: "OmeSet", series: list[SeriesInfo], wanted: int | None
-) -> StoredImage:
-    index = pick_series(str(directory.path), series, wanted)
+def read_companion(file: StoredFile, options: ReadOptions) -> StoredImage:
+    """The OME-XML of a set of TIFFs, in a file of its own."""
+    from gpufilt.formats.tiff.ome_read import OmeSet
+
+    def contents(closing: ExitStack) -> tuple[OmeSet, list[SeriesInfo]]:
+        return (ome := OmeSet.of_companion(file, closing)), ome.series()
+
+    with np.errstate(all="ignore"), options.headers.of(file.path, contents) as (ome, series):
+        return _read_ome(file, ome, series, options.series)
+
+
+def _read_ome(file: StoredFile, ome: "OmeSet", listed: list[SeriesInfo], wanted: int | None) -> StoredImage:
+    series = listed.copy()
+    index = pick_series(str(file.path), series, wanted)
     stack = ome.stack(index)
     series[index] = _described(index, stack)
     stack.key.parent.filehandle.open()  # tags are read on demand
     tags = with_makers_calibration(stack.key, _page_metadata(stack, keeps_palette=True))
-    return _stored_image(directory.file, "ome.tif", stack, ome.metadata(index, tags), series)
+    return _stored_image(file, "ome.tif", stack, ome.metadata(index, tags), series)
 
 
 def _described(index: int, stack: PageStack) -> SeriesInfo:

@@ -33,6 +33,7 @@ from gpufilt.formats.shared.sink import (
     WriteRegion,
 )
 from gpufilt.formats.tiff import imagej, limits
+from gpufilt.formats.tiff.channels import CHANNELS_KEY, channel_keys
 from gpufilt.formats.tiff.compressing import compressed_strips, strip_rows
 from gpufilt.formats.tiff.flavours import choose_flavour, ome_lut_losses
 
@@ -178,7 +179,8 @@ def _shaped_description(info: ImageInfo, options: WriteOptions) -> bytes:
     axes, shape = _shaped_axes(info)
     header: dict[str, Any] = {"shape": shape, "axes": axes}
     own_calibration = _json_calibration(info)
-    stale = ("shape", "axes", "truncated", HISTORY_KEY, *(imagej.UNIT_KEYS if own_calibration else ()))
+    stale = {"shape", "axes", "truncated", HISTORY_KEY, CHANNELS_KEY}
+    stale.update(imagej.UNIT_KEYS if own_calibration else ())
     header |= {key: value for key, value in metadata.shaped.items() if key not in stale} | own_calibration
     if metadata.description:
         header["description"] = metadata.description
@@ -186,6 +188,7 @@ def _shaped_description(info: ImageInfo, options: WriteOptions) -> bytes:
         header["origin"] = dict(metadata.origin)
     if metadata.channel_names:
         header["channel_names"] = metadata.channel_names
+    header |= channel_keys(info, are_names_held=True)
     header["software"] = SOFTWARE
     if options.history:
         header[HISTORY_KEY] = options.history
