@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class _NoBackend(Backend):
 
     name = description = "none"
 
-    def _refuse(self, *work: object) -> NoReturn:
+    def _refuse(self, *work: Any, **more: Any) -> NoReturn:
         raise NotImplementedError("this pass only reads")
 
     prepare = filter = count = host_scratch = _refuse

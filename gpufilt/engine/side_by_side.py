@@ -23,10 +23,18 @@ _WAITING_PER_THREAD = 2  # open images
 _TRIFLE_BYTES = 1 << 17
 
 
+class _KeptWarnings(Listener):
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+
+    def warned(self, report: Report, warning: str) -> None:
+        self.warnings.append(warning)
+
+
 class _Turn(NamedTuple):
     announcements: list[Callable[[], None]]  # that the listener is to hear first
     report: Report
-    running: Future[None] | None
+    running: Future[list[str]] | None  # which gives the warnings that it would have told
 
 
 class SideBySide:
@@ -49,10 +57,10 @@ class SideBySide:
         """Gives the reports that are complete by now. An image with no job was skipped, or has failed."""
         if job and self._is_trifle(report):
             yield from self.finish()
-            self._run_here(job)
+            job(self._own_runner(), self._listener)
             self._line_up(report, None)
         elif job and self._may_go_aside(report):
-            self._line_up(report, self._pool.submit(self._run_here, job))
+            self._line_up(report, self._pool.submit(self._run_aside, job))
         elif job:
             yield from self.finish()
             job(self._runner, self._listener)
@@ -85,12 +93,17 @@ class SideBySide:
         others = (turn.report.output for turn in self._turns)
         return name is not None and not any(other and other.name.casefold() == name for other in others)
 
-    def _run_here(self, job: Job) -> None:
+    def _own_runner(self) -> Runner:
+        """This thread's."""
         if not hasattr(self._own, "runner"):
             self._own.runner = self._runner.for_small_jobs()
-        job(self._own.runner, Listener())
+        return self._own.runner
 
-    def _line_up(self, report: Report, running: Future[None] | None) -> None:
+    def _run_aside(self, job: Job) -> list[str]:
+        job(self._own_runner(), kept := _KeptWarnings())
+        return kept.warnings
+
+    def _line_up(self, report: Report, running: Future[list[str]] | None) -> None:
         self._turns.append(_Turn(self._announcements, report, running))
         self._announcements = []
 
@@ -101,8 +114,8 @@ class SideBySide:
         while turn.running and not _has_ended(turn):
             self._listener.waiting()
             wait([turn.running], TICK_SECONDS)
-        if turn.running:
-            turn.running.result()
+        for warning in turn.running.result() if turn.running else ():
+            self._listener.warned(turn.report, warning)
         if turn.report.status == "ok":
             self._latest_seconds = turn.report.seconds["total"]
         turn.report.tell(self._listener)

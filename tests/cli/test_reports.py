@@ -152,7 +152,7 @@ def test_a_batch_opens_one_back_end_and_tells_of_it_and_of_compiling_once(gpufil
     monkeypatch.setattr(choice, "open_backend", open_backend)
     for name in "a.tif", "b.tif", "c.tif":
         save_noise(name)
-    stderr = gpufilt("median a.tif b.tif c.tif -d out").stderr
+    stderr = gpufilt("median a.tif b.tif c.tif -d out --threads 1").stderr
     assert (stderr.count("no driver"), stderr.count("compiling")) == (1, 1)
     assert [len(backend.allocated) for backend in opened] == [1]
 
@@ -172,10 +172,11 @@ def test_an_unusable_back_end_is_one_message_and_a_json_line_each(gpufilt, monke
     assert files_here() == ["a.tif", "b.tif"]
 
 
-def test_numbered_planes_warn_once_even_when_quiet(gpufilt):
+@pytest.mark.parametrize("side", [8, 300])  # large ones run side by side
+def test_numbered_planes_warn_once_even_when_quiet(gpufilt, side):
     names = [f"z{number}.tif" for number in range(12)]
     for name in names:
-        save_noise(name, (8, 8))
+        save_noise(name, (side, side))
     assert gpufilt("median -d out -q", *names).stderr.count("2D") == 1
 
 
