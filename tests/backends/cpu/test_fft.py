@@ -71,6 +71,14 @@ def test_any_length_of_the_outermost_axis_matches_the_oracle(shape, window, dtyp
     np.testing.assert_allclose(result, oracle.convolve(image, mask, "reflect"), rtol=2e-6)
 
 
+def test_small_planes_that_share_a_transform_keep_their_own_tolerance():
+    image = np.random.default_rng(7).random((70, 30, 40), np.float32)
+    image[3] *= 1e6
+    image[60, 5, 5] = np.nan
+    result = gpufilt.convolve(image, abs(FLAT_MASK), mode="reflect", backend="cpu")
+    np.testing.assert_allclose(result, oracle.convolve(image, abs(FLAT_MASK), "reflect"), rtol=1e-5)
+
+
 def test_tiny_weights_after_a_large_one_leave_little_rounding():
     """In one long chain, each of them would be rounded away."""
     mask = np.full((160, 2), 1.4e-8)

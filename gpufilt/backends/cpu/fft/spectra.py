@@ -29,13 +29,14 @@ class Correlator:
     """For blocks, halo included, that are at most `lengths` long.
 
     A block is transformed in place, in a *room*: an array of zeros that then holds the complex spectrum.
+    Under a flat mask its planes lie side by side, so that Y is the outermost axis in memory.
     """
 
     def __init__(
         self, sums: FourierSums, rows: RowTransforms, columns: ColumnTransforms, lengths: Triple
     ) -> None:
         self.sums, self._rows, self._columns, self._lengths = sums, rows, columns, lengths
-        self._outer = 0 if lengths[0] > 1 else 1
+        self._is_deep = len(sums.weights) > 1
         self._spectrum = functools.lru_cache(3)(self._mask_spectrum)
 
     def correlate(self, shape: Triple, read: Reader) -> np.ndarray:
@@ -48,30 +49,35 @@ class Correlator:
 
     def room(self, shape: Triple, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         """With the part of it where a block goes."""
-        length, inner = self._lengths[self._outer], math.prod(self._lengths[self._outer + 1 :])
-        pitch = row_pitch(inner * dtype.itemsize)
-        memory = np.zeros(length * pitch + CACHE_LINE, np.uint8)
-        aligned = memory[-memory.ctypes.data % CACHE_LINE :][: length * pitch].view(dtype)
-        room = aligned.reshape(length, -1)[:, :inner].reshape(self._lengths)
+        depth, height, width = self._lengths
+        outer, middle = (depth, height) if self._is_deep else (height, depth)
+        pitch = row_pitch(middle * width * dtype.itemsize)
+        memory = np.zeros(outer * pitch + CACHE_LINE, np.uint8)
+        strides = pitch, width * dtype.itemsize, dtype.itemsize
+        room = np.ndarray((outer, middle, width), dtype, memory, -memory.ctypes.data % CACHE_LINE, strides)
+        room = room if self._is_deep else room.swapaxes(0, 1)
         return room, room[: shape[0], : shape[1], : shape[2]]
 
     def transformed(self, room: np.ndarray, shape: Triple, weights: Reading) -> np.ndarray:
         self._rows.transform(room[: shape[0], : shape[1]])
         spectrum = room.view(np.result_type(room, np.complex64))
         mask = self._spectrum(weights, spectrum.dtype)
-        if self._outer:
-            self._columns.multiply(spectrum[0], mask)
-        else:
+        if self._is_deep:
             spectrum = fft().fft(spectrum, axis=1, overwrite_x=True)
             self._columns.multiply(spectrum, mask)
             room = fft().ifft(spectrum, axis=1, overwrite_x=True).view(room.dtype)
+        else:
+            self._columns.multiply(spectrum.swapaxes(0, 1), mask)
         self._rows.transform(room, is_inverse=True)
         return room
 
     def _mask_spectrum(self, weights: Reading, dtype: np.dtype) -> np.ndarray:
         depth, height, width = self._lengths
         spectrum = np.fft.fft(row_spectra(_seen(self.sums.weights, weights), width), height, axis=1)
-        spectrum = (spectrum[0] if self._outer else fft().fft(spectrum, depth, 0)).astype(dtype, copy=False)
+        spectrum = (
+            fft().fft(spectrum, depth, 0) if self._is_deep else spectrum.swapaxes(0, 1).repeat(depth, 1)
+        )
+        spectrum = spectrum.astype(dtype, copy=False)
         return self._columns.laid_out(np.conjugate(spectrum, out=spectrum))
 
 

@@ -59,7 +59,11 @@ class FourierStage(CpuStage):
 
     def _lengths(self, shape: Triple) -> Triple:
         depth, height, width = block_lengths(_cost, self.stage.window, shape)
-        return depth, height, row_length(width)
+        width = row_length(width)
+        if self.stage.window[0] == 1:  # one by one, small planes would spend their time in Python
+            batches = -(-shape[0] // max(1, _BLOCK_VOXELS // (height * width)))
+            depth = -(-shape[0] // batches)
+        return depth, height, width
 
     def scratch(self, shape: Triple) -> int:
         # A part of the block may be given a larger transform than the whole, within the same bounds.
