@@ -19,7 +19,7 @@ from gpufilt.backends.cpu.linear.presence import direct_stage
 from gpufilt.backends.cpu.means.method import local_stage, mean_stage
 from gpufilt.backends.cpu.pointwise.dither import DitherStage
 from gpufilt.backends.cpu.pointwise.stage import PointwiseStage
-from gpufilt.backends.cpu.rank.methods import rank_stage
+from gpufilt.backends.cpu.rank.stage import rank_stage
 from gpufilt.backends.cpu.regridding.binning import BinningStage
 from gpufilt.backends.cpu.regridding.resampling import ResamplingStage
 from gpufilt.backends.cpu.rolling.stage import BallStage

@@ -9,10 +9,7 @@ from gpufilt.backends.cpu import crossovers
 from gpufilt.backends.cpu.compiler.native import CpuKernel
 from gpufilt.backends.cpu.compiler.processor import host_processor
 from gpufilt.backends.cpu.compiler.task import FinalStep, Pattern, RegisterBlock, key_type
-from gpufilt.backends.cpu.family import Types
 from gpufilt.backends.cpu.tiles.methods import Fields, Method, ScratchLayout, bits_of, ring_for
-from gpufilt.backends.cpu.tiles.stage import TiledStage
-from gpufilt.backends.cpu.workers import Workers
 from gpufilt.core.stages import Rank
 from gpufilt.core.types import Triple
 
@@ -125,10 +122,6 @@ def _edges(stage: Rank, axis: int, strides: np.ndarray) -> np.ndarray:
     masks = (1 << np.minimum(columns.max() + 1 - columns, lanes)) - 1
     rows = np.stack([entering @ strides + strides[axis], leaving @ strides, masks], axis=1)
     return rows[columns % lanes == 0]
-
-
-def rank_stage(stage: Rank, inputs: Types, output: np.dtype, workers: Workers) -> TiledStage:
-    return TiledStage(rank_method(stage, inputs[0], output), workers)
 
 
 def rank_method(stage: Rank, voxel: np.dtype, output: np.dtype) -> Method:
