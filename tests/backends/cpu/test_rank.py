@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 import gpufilt
+from gpufilt.backends.base import Tuning
+from gpufilt.backends.cpu.backend import CpuBackend
 from gpufilt.backends.cpu.rank.methods import rank_method
 from gpufilt.core.types import VOXEL_TYPES
 from gpufilt.filters.median import Median
 from gpufilt.filters.percentile import Percentile
 from tests import oracle
-from tests.backends.cpu.trials import check_exactly
+from tests.backends.cpu import exact
+from tests.backends.cpu.trials import check_exactly, filter_part
 from tests.plans import plan_of
 
 
@@ -85,3 +88,13 @@ def test_an_image_of_many_tiles_matches_the_oracle(shape, size):
     np.testing.assert_array_equal(
         gpufilt.median(image, size, backend="cpu", threads=3), oracle.median(image, size)
     )
+
+
+@pytest.mark.parametrize("cval", [7.0, np.nan])
+def test_omitting_nan_where_only_the_border_may_hold_any(cval):
+    image = np.random.default_rng(0).random((1, 12, 40), np.float32)
+    plan = plan_of(Median(size="7x7", nan="omit", mode="constant", cval=cval), "float32")
+    out = np.empty_like(image)
+    filter_part(CpuBackend(Tuning(threads=1)), plan, image, out)
+    np.testing.assert_array_equal(out, exact.run(plan, image)[0])
+    assert not np.isnan(out).any()
