@@ -27,6 +27,7 @@ from gpufilt.core.types import Triple
 
 _DEEP_TILE = 32, 64, 128
 _FLAT_SIDE = 512
+_LEAST_FLAT_VOXELS = 1 << 16
 _NANOSECONDS = 25  # for a voxel
 
 
@@ -59,8 +60,11 @@ class ShrinkageStage(CpuStage):
     def _tile(self, shape: Shape) -> Shape:
         if self._stage.spans[0]:
             return tuple(map(min, shape, _DEEP_TILE))
-        flat = shape[0], min(shape[1], _FLAT_SIDE), min(shape[2], _FLAT_SIDE)
-        return trailing_box(flat, math.prod(_DEEP_TILE))
+        # Each tile costs Python's time, so they are as large as they can be while every thread gets one.
+        voxels = min(
+            max(math.prod(shape) // self._workers.threads, _LEAST_FLAT_VOXELS), math.prod(_DEEP_TILE)
+        )
+        return trailing_box((shape[0], min(shape[1], _FLAT_SIDE), min(shape[2], _FLAT_SIDE)), voxels)
 
     def _noise_in(self, box: Region, volumes: list[np.ndarray], origin: Any) -> np.ndarray:
         stage = self._stage
