@@ -46,10 +46,12 @@ class _Files(SimpleHTTPRequestHandler):
             self._send(200, content := path.read_bytes(), {"Content-Length": len(content) + 9})
             self.close_connection = True
         elif wanted and server.has_ranges and path.is_file():
-            content, (first, last) = path.read_bytes(), re.findall(r"(\d*)-(\d*)", wanted)[0]
-            span = range(len(content))[slice(int(first), int(last) + 1) if first else slice(-int(last), None)]
-            place = f"bytes {span.start}-{span.stop - 1}/{len(content)}"
-            self._send(206, content[span.start : span.stop], {"Content-Range": place})
+            size, (first, last) = path.stat().st_size, re.findall(r"(\d*)-(\d*)", wanted)[0]
+            span = range(size)[slice(int(first), int(last) + 1) if first else slice(-int(last), None)]
+            with path.open("rb") as file:
+                file.seek(span.start)
+                content = file.read(len(span))
+            self._send(206, content, {"Content-Range": f"bytes {span.start}-{span.stop - 1}/{size}"})
         else:
             super().do_GET()
 

@@ -2,13 +2,14 @@
 
 import signal
 import sys
-import threading
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import zarr
 
 from gpufilt.cli.signals import Interrupted
+from gpufilt.formats.zarr.level import Level
 from tests.cli.support import finish, launch, save_noise
 from tests.cluster.clusters import await_chunks
 from tests.cluster.stores import contents, entries, noise, save_ngff, save_plain, validated
@@ -85,22 +86,10 @@ def test_a_run_that_is_ended_leaves_no_image(gpufilt, number):
         gpufilt("info", f"{name}/0", status=1)
 
 
-def test_a_signal_while_an_array_is_created_leaves_nothing(gpufilt, monkeypatch):
-    """Only the wait for the library's own thread is interrupted. That thread goes on."""
-    create, released, threads = zarr.create_array, threading.Event(), []
-
-    def interrupted(*args, **options):
-        threads.append(threading.Thread(target=lambda: (released.wait(), create(*args, **options))))
-        threads[0].start()
-        raise Interrupted(signal.SIGTERM)
-
-    monkeypatch.setattr(zarr, "create_array", interrupted)
-    try:
-        with pytest.raises(Interrupted):
-            gpufilt("median in.zarr -o out.zarr")
-    finally:
-        released.set()
-    threads[0].join()
+def test_a_signal_while_the_metadata_is_written_leaves_nothing(gpufilt, monkeypatch):
+    monkeypatch.setattr(Level, "metadata", mock.Mock(side_effect=Interrupted(signal.SIGTERM)))
+    with pytest.raises(Interrupted):
+        gpufilt("median in.zarr -o out.zarr")
     assert entries() == ["in.zarr"]
 
 

@@ -5,7 +5,9 @@ damaged files as zeros or noise. So it is left only the codecs that few stores u
 """
 
 import functools
+import itertools
 import math
+import operator
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -48,7 +50,10 @@ class ZarrChunks(ChunkedVoxels):
         self._codec_names = [codec["name"] for codec in codecs]
         self._chunk_bytes = math.prod(self._chunk) * stored.dtype.itemsize
 
-        self._reads_whole_shards = bool(self._sharding) and not self._can_read_parts()
+        self._first_shard = self._find_a_shard() if self._sharding else None
+        self._reads_whole_shards = bool(
+            self._first_shard and not self._storage.has_cheap_parts(self._first_shard)
+        )
         unit = self._file_shape if self._reads_whole_shards else self._chunk
         memory = COPIES_IN_CODEC * math.prod(unit) * stored.dtype.itemsize
         super().__init__(stored.shape, unit, self._decode_chunk, memory)
@@ -57,12 +62,10 @@ class ZarrChunks(ChunkedVoxels):
         if self._sharding:
             self.task_memory += self._indices.capacity
 
-    def _can_read_parts(self) -> bool:
-        """As the first shard that is stored shows."""
-        keys = map(
-            self._key, _spread(grid_shape(self._stored.shape, self._file_shape), _MOST_LOOKS_IN_SHARDS)
-        )
-        return next((self._storage.has_cheap_parts(key) for key in keys if self._storage.exists(key)), True)
+    def _find_a_shard(self) -> str | None:
+        """The key of one that is stored."""
+        indices = _spread(grid_shape(self._stored.shape, self._file_shape), _MOST_LOOKS_IN_SHARDS)
+        return next(filter(self._storage.has_shard, map(self._key, indices)), None)
 
     def survey(self) -> None:
         """Look for absent chunks, among some that are spread from the first to the last."""
@@ -147,21 +150,35 @@ class ZarrChunks(ChunkedVoxels):
         require(name, len(content), length)
         content = memoryview(content)
         places = self._decoded_index(content[offset:][:length])
-        shape, chunks = shape_of(tile_at(file_index, self._file_shape, self.shape)), {}
-        for place in np.ndindex(grid_shape(shape, self._chunk)):
-            if span := self._span(*places[place].tolist()):
-                require(name, len(content), span.stop)
-                chunks[place] = content[span.start : span.stop]
-        return self._assembled(shape, name, chunks)
+        shape = shape_of(tile_at(file_index, self._file_shape, self.shape))
+        spans = self._spans(places, shape)
+        require(name, len(content), max((span.stop for span in spans.values()), default=0))
+        return self._assembled(
+            shape, name, {at: content[span.start : span.stop] for at, span in spans.items()}
+        )
+
+    def _spans(self, places: np.ndarray, shape: Shape) -> dict[Shape, range]:
+        """The bytes of the stored chunks in a box of that shape, given a shard's index from its corner on."""
+        grid = grid_shape(shape, self._chunk)
+        spans = itertools.starmap(self._span, places[tuple(map(slice, grid))].reshape(-1, 2).tolist())
+        return {
+            at: span for at, span in zip(itertools.product(*map(range, grid)), spans, strict=True) if span
+        }
 
     def _assembled(self, shape: Shape, name: str, chunks: Mapping[Shape, Content]) -> np.ndarray | None:
         """A box of that shape, from those of its chunks that are stored, by their indices in it."""
-        values = self._filled(shape)
-        for place, content in chunks.items():
+        grid = grid_shape(shape, self._chunk)
+        padded = tuple(map(operator.mul, grid, self._chunk))
+        values = (
+            np.empty(padded, self._stored.dtype) if len(chunks) == math.prod(grid) else self._filled(padded)
+        )
+        # The grid's axes come first in this view, and then a chunk's.
+        by_chunk = values.reshape([side for sides in zip(grid, self._chunk, strict=True) for side in sides])
+        by_chunk = by_chunk.transpose(*range(0, by_chunk.ndim, 2), *range(1, by_chunk.ndim, 2))
+        for at, content in chunks.items():
             if (chunk := self._decoded_alone(name, content)) is not None:
-                part = values[within(tile_at(place, self._chunk, shape), whole(shape))]
-                part[...] = chunk[tuple(map(slice, part.shape))]
-        return values if self._codecs.is_common else None
+                by_chunk[at] = chunk
+        return values[tuple(map(slice, shape))] if self._codecs.is_common else None
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:
         """A few rows of an uncompressed chunk are read alone."""
@@ -189,8 +206,10 @@ class ZarrChunks(ChunkedVoxels):
         """A chunk's shard, and which of its bytes the chunk is; None if it is not stored."""
         file_index, place = zip(*map(divmod, index, self._chunks_in_file), strict=True)
         key = self._key(file_index)
-        places = self._indices.get(key, functools.partial(self._read_index, key))
-        return key, self._span(*places[place].tolist())
+        return key, self._span(*self._index_of(key)[place].tolist())
+
+    def _index_of(self, key: str) -> np.ndarray:
+        return self._indices.get(key, functools.partial(self._read_index, key))
 
     def _span(self, offset: int, length: int) -> range | None:
         if offset == NOT_STORED:

@@ -9,17 +9,17 @@ from functools import partial
 
 import numpy as np
 
-from gpufilt.core.regions import Region, Shape, grid_shape, shape_of
+from gpufilt.core.regions import Region, Shape, shape_of
 from gpufilt.formats.shared.image import ReadOptions
 from gpufilt.formats.shared.parallel import Task
 from gpufilt.formats.shared.stored import reading
 from gpufilt.formats.shared.voxels import ChunkCache, tile_at
-from gpufilt.formats.zarr.chunks import ZarrChunks
+from gpufilt.formats.zarr.chunks import NOT_STORED, ZarrChunks
 from gpufilt.formats.zarr.descriptions import Array
 from gpufilt.formats.zarr.storage import Folder
 
 _MOST_REQUESTS = 64
-_BUNDLE_BYTES = 1 << 20
+_BUNDLE_BYTES = 2 << 20
 
 
 class RemoteChunks(ZarrChunks):
@@ -37,16 +37,27 @@ class RemoteChunks(ZarrChunks):
         self.task_memory += requests * chunk_bytes // options.threads
 
     def _bundle_of_chunks(self) -> Shape | None:
-        """How many along each axis. Near a cube, since most writers keep a cube's chunks together."""
-        if not self._sharding or self._reads_whole_shards or not self._codecs.is_common:
+        """How many along each axis. Those that lie together in the first shard, or else near a cube."""
+        if not self._first_shard or self._reads_whole_shards or not self._codecs.is_common:
             return None
-        counts = [1] * len(self.shape)
+        offsets = self._index_of(self._first_shard)[..., 0]
+
+        def scatter(counts: Shape) -> tuple[int, int]:
+            first = offsets[tuple(map(slice, counts))]
+            stored = first[first != NOT_STORED]
+            return int(np.ptp(stored)) if stored.size == first.size else 2**64, max(counts)
+
+        counts = (1,) * len(self.shape)
         while 2 * math.prod(counts) * self._chunk_bytes <= _BUNDLE_BYTES:
-            axes = [axis for axis, most in enumerate(self._chunks_in_file) if most % (2 * counts[axis]) == 0]
-            if not axes:
+            doubled = [
+                (*counts[:axis], 2 * counts[axis], *counts[axis + 1 :])
+                for axis, most in enumerate(self._chunks_in_file)
+                if most % (2 * counts[axis]) == 0
+            ]
+            if not doubled:
                 break
-            counts[min(reversed(axes), key=counts.__getitem__)] *= 2
-        return tuple(counts) if max(counts) > 1 else None
+            counts = min(doubled, key=scatter)
+        return counts if max(counts) > 1 else None
 
     def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
         yield partial(self._run_side_by_side, super().tasks(region, out, cache))
@@ -67,12 +78,12 @@ class RemoteChunks(ZarrChunks):
             return self._decoded(index, *fetched)
 
     def _decode_bundle(self, index: Shape, counts: Shape) -> np.ndarray:
-        shape, spans = shape_of(tile_at(index, self.chunk_shape, self.shape)), {}
-        first = tuple(map(operator.mul, index, counts))
-        for place in np.ndindex(grid_shape(shape, self._chunk)):
-            key, span = self._locate(tuple(map(operator.add, first, place)))
-            if span:
-                spans[place] = span
+        shape = shape_of(tile_at(index, self.chunk_shape, self.shape))
+        file_index, first = zip(
+            *map(divmod, map(operator.mul, index, counts), self._chunks_in_file), strict=True
+        )
+        key = self._key(file_index)
+        spans = self._spans(self._index_of(key)[tuple(slice(at, None) for at in first)], shape)
         with reading(name := self._storage.name(key)):
             parts = self._storage.read_parts(key, list(spans.values())) if spans else []
             with self._decoding:

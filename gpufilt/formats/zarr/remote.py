@@ -102,6 +102,14 @@ class Server(Storage):
             return bool(self._ask(key, lambda client, path: client.head(path)))
         return False
 
+    def has_shard(self, key: str) -> bool:
+        """One request tells both that and whether the server sends parts."""
+        if self._has_ranges is not None:
+            return self.exists(key)
+        with suppress(FileNotFoundError):
+            self.has_cheap_parts(key)
+        return self._has_ranges is not None
+
     def _node_file(self, folder: str) -> str | None:
         """The one that makes it an array or a group. A bucket that may not be listed refuses the others."""
         keys = {name: posixpath.join(folder, name) for name in NODE_FILES}

@@ -56,6 +56,10 @@ class Storage(ABC):
     def read_parts(self, key: str, spans: Sequence[range]) -> list[Content]:
         return [self.read_part(key, span.start, len(span)) for span in spans]
 
+    def has_shard(self, key: str) -> bool:
+        """As `exists`, for a file of which `has_cheap_parts` will be asked."""
+        return self.exists(key)
+
     def has_cheap_parts(self, key: str) -> bool:
         """Whether a part of that file costs less than all of it. If not, its like are best read whole."""
         return True

@@ -137,9 +137,13 @@ def test_64_bit_gaussian_is_one_kernel_on_a_small_gpu(sigma):
     assert len(kernels(Convolve(mask=f"gauss:{sigma}"), "float64", TURING)) == 1
 
 
-def test_long_line_narrows_its_tile_before_it_gives_up_whole_warps():
-    tiles = [kernels(Convolve(mask="gauss:50"), "float32", gpu)[0] for gpu in (HOPPER, TURING)]
-    assert [(spec.height, spec.width) for spec in tiles] == [(32, 192), (32, 64)]
+@pytest.mark.parametrize(
+    ("dtype", "sigma", "expected"),
+    [("float32", 50, [(32, 384), (16, 384)]), ("float64", 26, [(32, 64), (32, 32)])],
+)
+def test_a_long_line_gives_up_width_on_a_small_gpu_but_shared_chains_rows(dtype, sigma, expected):
+    tiles = [kernels(Convolve(mask=f"gauss:{sigma}"), dtype, gpu)[0] for gpu in (HOPPER, TURING)]
+    assert [(spec.height, spec.width) for spec in tiles] == expected
 
 
 def test_tile_that_fits_only_a_plane_at_a_time_runs():
