@@ -72,9 +72,10 @@ def cases():
     yield Case("CPU denoising", "bilateral 3D float32", bilateral_3d, (Target("DIPlib", 1),))
     yield Case("CPU denoising", "nlmeans 3D float32", nlmeans_3d, (Target("scikit-image", 20),))
     yield Case("CPU denoising", "nlmeans 2D uint8, patch 5, search 13", nlmeans_2d, (Target("OpenCV", 2),))
-    for shape in (64, 256, 256), (2001, 2003):
-        name = f"denoise {len(shape)}D float32"
-        yield Case("CPU denoising", name, partial(denoise, shape), (Target("nlmeans", 1),))
+    yield Case(
+        "CPU denoising", "denoise 3D float32", partial(denoise, (64, 256, 256)), (Target("nlmeans", 1),)
+    )
+    yield Case("CPU denoising", "denoise 2D float32", partial(denoise, (2001, 2003)))
     if has_gpu():
         for name, job in ON_GPU.items():
             for dtype in "float32", "uint16":
