@@ -46,6 +46,16 @@ _UNREAD_COMPRESSIONS = {1: "JPEG", 2: "LZW", 3: "lossless JPEG"}
 _CHUNK_SIDE = 2048  # a mosaic of smaller tiles is composed in such squares
 
 
+class _Reader(CziReader):
+    @cached_property
+    def _first_plane(self) -> dict[str, int]:
+        return super()._create_default_plane_coords()
+
+    def _create_default_plane_coords(self) -> dict[str, int]:
+        """The library works this out for every read, in a time that grows with the number of scenes."""
+        return self._first_plane.copy()
+
+
 class _Tile(NamedTuple):
     y: int
     x: int
@@ -111,7 +121,7 @@ class _Contents(NamedTuple):
 def _contents(file: StoredFile) -> _Contents:
     cut_scenes = checked_subblocks(file)
     # A tile's mask says which of its pixels are real. The reader is closed when the voxels are dropped.
-    reader = CziReader(str(file.path), reader_options=ReaderOptions(enable_mask_awareness=True))
+    reader = _Reader(str(file.path), reader_options=ReaderOptions(enable_mask_awareness=True))
     scenes = _scenes(file, reader)
     for scene in scenes:
         scene.is_cut = scene.number in cut_scenes
