@@ -122,11 +122,11 @@ def _is_dicom_folder(path: Path) -> bool:
     """JPEGs and their like beside a scan are previews. Other slices win if they are more and larger."""
     with suppress(OSError):
         members = [member for member in path.iterdir() if named_format(member) is not FORMATS["picture"]]
-        slices = [member for member in members if slice_rank(member) and member.is_file()]
         scans = filter(dicom.is_dicom, (member for member in members if not slice_rank(member)))
-        if not slices:
-            return any(scans)
-        if scan_sizes := [scan.stat().st_size for scan in scans]:
+        if first := next(scans, None):
+            if not (slices := [member for member in members if slice_rank(member) and member.is_file()]):
+                return True
+            scan_sizes = [scan.stat().st_size for scan in (first, *scans)]
             slice_bytes = sum(each.stat().st_size for each in slices)
             return len(scan_sizes) >= len(slices) or sum(scan_sizes) >= slice_bytes
     return False

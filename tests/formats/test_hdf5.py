@@ -57,6 +57,9 @@ def median(source, output, **options):
         {"chunks": (2, 5, 6), "compression": "gzip"},
         {"chunks": (2, 5, 6), "compression": "gzip", "shuffle": True, "dtype": ">i4"},
         {"chunks": (2, 5, 6), "compression": "gzip", "fletcher32": True},
+        {"chunks": (2, 5, 6), "compression": "lzf"},  # which leaves a chunk as it is, if it gains nothing
+        {"chunks": (2, 5, 6), "compression": "lzf", "dtype": "i4"},
+        {"chunks": (2, 5, 6), "compression": "lzf", "shuffle": True, "dtype": ">i4"},
         {"chunks": (1, 12, 14), **hdf5plugin.Bitshuffle()},
     ],
     ids=str,

@@ -31,6 +31,7 @@ def leica(path, *images):
     """Each image is its stored array, the letters of its axes, and a view of what is no padding."""
     elements, blocks = "", b""
     for index, (stored, axes, view) in enumerate(images):
+        name = f"B{index}"
         strides, lengths = (dict(zip(axes, each, strict=True)) for each in (view.strides, view.shape))
         channels = "".join(
             f'<ChannelDescription DataType="0" ChannelTag="{3 - s if "S" in axes else 0}" '
@@ -49,10 +50,10 @@ def leica(path, *images):
         elements += (
             f'<Element Name="{index}"><Data><Image><ImageDescription><Channels>{channels}</Channels>'
             f"<Dimensions>{dimensions}</Dimensions></ImageDescription></Image></Data>"
-            f'<Memory Size="{stored.nbytes}" MemoryBlockID="B{index}"/></Element>'
+            f'<Memory Size="{stored.nbytes}" MemoryBlockID="{name}"/></Element>'
         )
-        blocks += struct.pack("<IIBQBI", 0x70, 18, 0x2A, stored.nbytes, 0x2A, 2)
-        blocks += f"B{index}".encode("utf-16-le") + stored.tobytes()
+        blocks += struct.pack("<IIBQBI", 0x70, 14 + 2 * len(name), 0x2A, stored.nbytes, 0x2A, len(name))
+        blocks += name.encode("utf-16-le") + stored.tobytes()
     xml = f'<Header Version="2"><Element Name="all"><Children>{elements}</Children></Element></Header>'
     head = struct.pack("<IIBI", 0x70, 2 * len(xml) + 5, 0x2A, len(xml))
     path.write_bytes(head + xml.encode("utf-16-le") + blocks)

@@ -26,7 +26,7 @@ _CHUNK_BYTES = 1 << 21  # smaller chunks are read several at a time
 # HDF5 keeps open each source that a read has touched, and fills in zeros once no more files can be opened.
 _SOURCES_PER_READ = 8
 _SMALLEST_INFLATED = 1 << 15  # for smaller chunks, a call from Python costs more than it gains
-_GZIP, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
+_GZIP, _LZF, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_LZF, h5py.h5z.FILTER_SHUFFLE
 
 _Read = Callable[[h5py.Dataset, Region], np.ndarray]
 
@@ -85,7 +85,7 @@ def _reading(
     if storage.boxes:
         return trailing_box(shape, most_voxels), BoxReader(dataset, storage.boxes).read
     most_voxels = min(most_voxels, _SOURCES_PER_READ * dataset.size // len(set(storage.files)))
-    read = _inflated if _is_plain_gzip(dataset) and not storage.warnings else _sliced
+    read = _inflated if _can_inflate(dataset) and not storage.warnings else _sliced
     chunk_shape = _several_chunks(shape, dataset.chunks or (1,) * len(shape), most_voxels)
     return chunk_shape, partial(_opened_and_read, file, path, read)
 
@@ -145,9 +145,9 @@ def _sliced(dataset: h5py.Dataset, region: Region) -> np.ndarray:
     return dataset[within(region, whole(dataset.shape))]
 
 
-def _is_plain_gzip(dataset: h5py.Dataset) -> bool:
+def _can_inflate(dataset: h5py.Dataset) -> bool:
     return (
-        list(filters(dataset)) in ([_GZIP], [_SHUFFLE, _GZIP])
+        list(filters(dataset)) in ([_GZIP], [_LZF], [_SHUFFLE, _GZIP], [_SHUFFLE, _LZF])
         and math.prod(dataset.chunks) * dataset.dtype.itemsize >= _SMALLEST_INFLATED
         and has_numpy_type(dataset)
     )
@@ -155,8 +155,9 @@ def _is_plain_gzip(dataset: h5py.Dataset) -> bool:
 
 def _inflated(dataset: h5py.Dataset, region: Region) -> np.ndarray:
     """Outside h5py's lock, so that threads decode side by side. The region starts at a chunk's corner."""
-    from imagecodecs import deflate_decode
+    import imagecodecs
 
+    decode = imagecodecs.deflate_decode if _GZIP in filters(dataset) else imagecodecs.lzf_decode
     chunk, dtype, is_shuffled = dataset.chunks, dataset.dtype, dataset.shuffle
     values = np.empty(shape_of(region), dtype)
     for part in tiles(region, chunk):
@@ -164,7 +165,7 @@ def _inflated(dataset: h5py.Dataset, region: Region) -> np.ndarray:
         if skipped_filters:
             values[within(part, region)] = _sliced(dataset, part)
             continue
-        content = np.frombuffer(deflate_decode(packed, out=math.prod(chunk) * dtype.itemsize), np.uint8)
+        content = np.frombuffer(decode(packed, out=math.prod(chunk) * dtype.itemsize), np.uint8)
         if is_shuffled:
             content = np.stack(np.split(content, dtype.itemsize), axis=1)
         values[within(part, region)] = content.view(dtype).reshape(chunk)[within(part, part)]

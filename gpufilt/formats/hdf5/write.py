@@ -7,7 +7,6 @@ import math
 import os
 import posixpath
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ from gpufilt.formats.hdf5 import NEXUS_SUFFIXES, attributes, labels, nexus, owne
 from gpufilt.formats.hdf5.copying import FileCopy, copy_attributes, unreachable
 from gpufilt.formats.hdf5.labels import Place
 from gpufilt.formats.shared.image import ImageInfo, WriteOptions
-from gpufilt.formats.shared.parallel import SMALLEST_SHARED_JOB, run_tasks
+from gpufilt.formats.shared.parallel import SMALLEST_SHARED_JOB, run_tasks, threads_each
 from gpufilt.formats.shared.sink import ENCODER_MEMORY, RawOutput, WriteRegion, display_losses
 from gpufilt.formats.shared.stored import reading
 from gpufilt.messages import Message
@@ -106,8 +105,7 @@ class Hdf5Output(RawOutput):
             return
         chunk_shape = self.chunk_shapes[0]
         is_worth_sharing = math.prod(chunk_shape) * self.info.dtype.itemsize >= SMALLEST_SHARED_JOB
-        threads = self.options.threads if is_worth_sharing else 1
-        turn = threading.Lock()
+        threads = threads_each(self.options.threads, self.writers) if is_worth_sharing else 1
         with _plain_errors(), self._created(file) as dataset:
             stored_chunk_shape = dataset.chunks
 
@@ -121,8 +119,7 @@ class Hdf5Output(RawOutput):
             def write(region: Region, voxels: np.ndarray) -> None:
                 chunks = tiles(region, chunk_shape)
                 tasks = (partial(write_chunk, chunk, voxels[within(chunk, region)]) for chunk in chunks)
-                with turn:  # each write has all the threads, and the memory that goes with them
-                    run_tasks(tasks, threads, voxels.nbytes)
+                run_tasks(tasks, threads, voxels.nbytes)
 
             yield write
 

@@ -33,7 +33,7 @@ def read_parts(names: Sequence[str], axis: str, options: ReadOptions, read: Read
         for each in stored:
             _check_alike(stored[0].info, each.info, axis)
         stored = [whole_volumes(stored, options.allow_gaps)]
-    parts = [_described(each, axis, options) for each in stored]
+    parts = list(_all_described(stored, axis, options))
     first = parts[0].info
     longest = next((part.info for part in parts if axis in part.info.axes), first)
     axes = _with_axis(longest.axes, axis)
@@ -75,6 +75,14 @@ def _parts_in(name: str, inputs: int, options: ReadOptions, read: Reader) -> lis
         if set(own_axes) <= set("CSYX") and len(options.axes or "") != len(own_axes):
             return [name]
     return inside
+
+
+def _all_described(stored: Sequence[StoredImage], axis: str, options: ReadOptions) -> Iterator[StoredImage]:
+    """Files that differ only in their voxels share the very same metadata, and are described once."""
+    for _, alike in itertools.groupby(stored, lambda each: (id(each.info.metadata), each.info.shape)):
+        yield (first := _described(next(alike), axis, options))
+        for info, voxels in alike:  # noqa: B031 - it goes on after the first
+            yield StoredImage(replace(first.info, name=info.name, files=info.files), voxels)
 
 
 def _described(stored: StoredImage, axis: str, options: ReadOptions) -> StoredImage:

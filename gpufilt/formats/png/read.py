@@ -39,6 +39,7 @@ _COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP")
 _READ_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"acTL", b"pHYs", b"eXIf", b"iCCP", *_COLOUR_CHUNKS)
 _SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 _PALETTE = 3
+_BUFFER_BYTES = 1 << 17  # libpng ends a chunk of pixels every 8 kB, and each must be stepped over
 LONGEST_SIDE = 1_000_000  # libpng neither reads nor writes more
 
 
@@ -112,7 +113,7 @@ def _read_chunks(file: StoredFile) -> tuple[dict[bytes, bytes], list[bytes]]:
     chunks: dict[bytes, bytes] = {}
     order: list[bytes] = []
     position = len(SIGNATURE)
-    with file.open() as handle:
+    with file.open() as unbuffered, open(unbuffered.fileno(), "rb", _BUFFER_BYTES, closefd=False) as handle:
         while order[-1:] != [b"IEND"]:
             file.require(position + 12, "its next chunk")
             handle.seek(position)
@@ -124,7 +125,7 @@ def _read_chunks(file: StoredFile) -> tuple[dict[bytes, bytes], list[bytes]]:
             order.append(kind)
             if kind == b"IDAT":  # the decoder checks these, and would pass over damage in most others
                 continue
-            content = file.read_next(handle, length)
+            content = handle.read(length)
             if zlib.crc32(content, zlib.crc32(kind)) != int.from_bytes(handle.read(4), "big"):
                 raise file.damaged(f"its {kind.decode()} chunk does not match its checksum")
             if kind in _READ_CHUNKS:

@@ -1,10 +1,10 @@
 """One long gzip stream, which is read at any place and written on several threads, in bounded memory."""
 
-import itertools
 import struct
 import threading
 import zlib
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from io import FileIO
 from typing import Any, BinaryIO, NamedTuple
@@ -100,11 +100,14 @@ def write_gzipped(content: BinaryIO, file: BinaryIO, threads: int) -> None:
     """As one stream, since some readers stop after the first. Its pieces are packed side by side."""
     pieces, checksum, start = iter(partial(content.read, STEP_BYTES), b""), 0, content.tell()
     file.write(_MEMBER_START)
+    under_way: deque[Future[bytes]] = deque()
     with ThreadPoolExecutor(threads, "gpufilt-io") as pool:
-        while batch := list(itertools.islice(pieces, threads)):
-            for piece, packed in zip(batch, pool.map(_deflated, batch), strict=True):
-                checksum = zlib.crc32(piece, checksum)
-                file.write(packed)
+        for piece in pieces:
+            under_way.append(pool.submit(_deflated, piece))
+            checksum = zlib.crc32(piece, checksum)
+            if len(under_way) > threads + threads // 2:  # a few wait, so that no thread has to
+                file.write(under_way.popleft().result())
+        file.writelines(each.result() for each in under_way)
     file.write(_LAST_BLOCK + struct.pack("<II", checksum, (content.tell() - start) % 2**32))
 
 

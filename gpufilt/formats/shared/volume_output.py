@@ -33,7 +33,7 @@ class VolumeOutput(RawOutput):
 
     def memory(self, chunk_shape: Shape) -> int:
         if self.options.is_compressed:
-            return STEP_BYTES + self.options.threads * ENCODER_MEMORY // 2
+            return STEP_BYTES + self.options.threads * ENCODER_MEMORY * 3 // 4
         return STEP_BYTES
 
     @contextmanager

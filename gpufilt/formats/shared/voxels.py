@@ -191,6 +191,9 @@ class RawVoxels(Voxels):
     def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
         covered, _ = self._covered(region)
         size = _DIRECT_BYTES if covered == region and self._takes_bytes(out) else _STAGED_BYTES
+        if math.prod(shape_of(covered)) * self._dtype.itemsize <= size:  # as for each of many small files
+            yield partial(self._read, region, out)
+            return
         for part in tiles(whole(out.shape), trailing_box(shape_of(covered), size // self._dtype.itemsize)):
             place = within(part, whole(out.shape))
             yield partial(self._read, tuple(map(range.__getitem__, region, place)), out[place])

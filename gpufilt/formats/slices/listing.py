@@ -11,15 +11,18 @@ from gpufilt.formats.shared.names import is_pattern, pattern_folder
 
 
 def _members(name: str) -> list[Path]:
+    """Without folders."""
     if is_pattern(name):
         folder, rest = _split_pattern(name)
-        return [folder / match for match in glob.glob(rest, root_dir=folder)]  # noqa: PTH207
-    return list(Path(name).iterdir())
+        matches = (folder / match for match in glob.glob(rest, root_dir=folder))  # noqa: PTH207
+        return [path for path in matches if not path.is_dir()]
+    with os.scandir(folder := Path(name)) as entries:  # which know their kind with no further system call
+        return [folder / entry.name for entry in entries if not entry.is_dir()]
 
 
 def other_images(name: str) -> list[Path]:
     """Files of formats that are never slices. A raw file may be anything, and DICOM has its own rule."""
-    formats = {path: named_format(path) for path in _members(name) if path.is_file()}
+    formats = {path: named_format(path) for path in _members(name)}
     return sorted(
         path
         for path, format in formats.items()
@@ -27,12 +30,13 @@ def other_images(name: str) -> list[Path]:
         and not (format.as_slice or format.is_sidecar)
         and format.name not in ("raw", "dicom", "ozx")
         and path.name[0] != "."
+        and path.is_file()
     )
 
 
 def list_slices(name: str) -> list[Path]:
     """In natural order."""
-    ranks = {path: rank for path in _members(name) if (rank := slice_rank(path)) and not path.is_dir()}
+    ranks = {path: rank for path in _members(name) if (rank := slice_rank(path))}
     highest = max(ranks.values(), default=None)
     if list(ranks.values()).count(Slice.ALWAYS) == 1 and len(ranks) > 2:  # a preview of several arrays
         highest = Slice.IF_ALONE
