@@ -1,6 +1,8 @@
 """Whole commands on awkward files, beside the same voxels in a file that is quick."""
 
 import functools
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from tests.benchmarks.command_cases import gpufilt, in_temporary_folder, race_pr
 from tests.benchmarks.harness import Case, Result, Target
 
 SHAPES = {"cuda": (509, 1021, 1033), "cpu": (127, 509, 523)}
+PLANE = (509, 523)
 # Each line, its neighbour, and how many times as long as that it may take.
 LINES = {
     "to gzip HDF5, beside zlib TIFF": (
@@ -51,9 +54,19 @@ def one_file(backend, line, neighbour):
 def single_planes(backend):
     Path("planes").mkdir()
     names = [f"planes/{number:03}.tif" for number in range(500)]
-    for name, plane in zip(names, shot_noise((len(names), *SHAPES[backend][1:])), strict=True):
+    for name, plane in zip(names, shot_noise((len(names), *PLANE)), strict=True):
         tifffile.imwrite(name, plane)
     return raced(backend, f"median {' '.join(names)} -d out", "median planes --2d -o out/planes/")
+
+
+@in_temporary_folder
+def joined(backend, parts, shape):
+    Path("parts").mkdir()
+    tifffile.imwrite("parts/0.tif", shot_noise(shape), shape=shape, dtype="uint16", metadata={"axes": "TYX"})
+    for number in range(1, parts):
+        shutil.copyfile("parts/0.tif", f"parts/{number}.tif")
+    subprocess.run(gpufilt("convert parts --join T -o in.tif -q", "cpu"), check=True)
+    return raced(backend, "median parts --join T -o out/in.tif", "median in.tif -o out/in.tif")
 
 
 def cases():
@@ -64,3 +77,6 @@ def cases():
             yield Case(table, name, measure, (Target("its neighbour", round(1 / times, 3)),))
         measure, goal = functools.partial(single_planes, backend), Target("its neighbour", round(1 / 1.3, 3))
         yield Case(table, "500 planes as a batch, beside one folder", measure, (goal,))
+        for parts, shape in (20, (50, *PLANE)), (10_000, (2, 127, 131)):
+            measure, goal = functools.partial(joined, backend, parts, shape), Target("its neighbour", 0.9)
+            yield Case(table, f"{parts:,} parts joined, beside one file", measure, (goal,))
