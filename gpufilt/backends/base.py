@@ -56,6 +56,9 @@ class Backend(ABC):
     concurrency = 1
     """How many threads should call `filter` at once, so that transfers and kernels overlap."""
 
+    compressing_concurrency = 0
+    """How many threads may wait in `compress`, and meanwhile need no core."""
+
     def __init__(self, tuning: Tuning) -> None:
         self.tuning = tuning
         self.on_compile: Callable[[], None] = lambda: None  # called when a kernel is not in the cache

@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterator, Sequence
 import numpy as np
 
 from gpufilt.backends.base import IN_BLOCKS, Backend, Outcome, Tuning
-from gpufilt.backends.cuda.compression.compressor import Compressor
+from gpufilt.backends.cuda.compression.compressor import BATCHES_AT_ONCE, Compressor
 from gpufilt.backends.cuda.driver import Device, OutOfDeviceMemoryError
 from gpufilt.backends.cuda.families import LoadedStages
 from gpufilt.backends.cuda.histogram.launches import count_on_device
@@ -31,6 +31,7 @@ from gpufilt.core.stages import Deconvolution, Fourier
 _MOST_PINNED_BYTES = 2**30
 
 _MOST_COUNTED_BYTES = 2**27  # that are on the GPU at a time, for a histogram
+_LEAST_SLEEPING_BYTES = 2**22  # a smaller block is back sooner than a sleeping thread wakes
 
 
 class Lane:
@@ -55,6 +56,7 @@ class CudaBackend(Backend):
     # At the least, one block is on its way up, one in the kernels and one on its way down. More threads
     # help where small blocks are not pinned, up to six on an H100 with 16 cores.
     concurrency = min(max(3, (os.cpu_count() or 1) // 2), 6)
+    compressing_concurrency = BATCHES_AT_ONCE
 
     def __init__(self, tuning: Tuning) -> None:
         super().__init__(tuning)
@@ -179,6 +181,8 @@ class CudaBackend(Backend):
             device.record(events[2], stream)
             self._staging.download(out, scratch + result.address, stream)
             device.record(events[3], stream)
+            if out.voxels.nbytes >= _LEAST_SLEEPING_BYTES:
+                device.sleep_until_done(stream)  # which leaves the core to the codecs
             device.download(counts, scratch + script.counts.address, stream)
         finally:
             device.free(scratch, stream)

@@ -20,7 +20,7 @@ from gpufilt.core.regions import Block, Region
 
 _BATCH_BYTES = MOST_CHUNK_BYTES
 _MOST_IN_BATCH = 4096  # chunks, which is well within a grid's Y
-_BATCHES_AT_ONCE = 3  # nvCOMP's work takes a gigabyte for each on an H100, however few the frames
+BATCHES_AT_ONCE = 3  # nvCOMP's work takes a gigabyte for each on an H100, however few the frames
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Compressor:
     def __init__(self, loader: Loader, staging: Staging) -> None:
         self._loader, self._device, self._staging = loader, loader.device, staging
         self._spare: queue.LifoQueue[_Channel] = queue.LifoQueue()
-        self._running = threading.Semaphore(_BATCHES_AT_ONCE)
+        self._running = threading.Semaphore(BATCHES_AT_ONCE)
 
     @property
     def is_usable(self) -> bool:
