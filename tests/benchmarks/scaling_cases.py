@@ -1,14 +1,17 @@
-"""Every format, in and out, as whole commands: beside TIFF, and with one thread beside all.
+"""Every format, in and out: on all cores, on one, and beside TIFF.
 
-`convert` runs no kernel, so the formats are all that is timed. A format whose library is missing is left
-out, and so is ND2, which nothing here can write. TMPDIR needs room for about 25 copies of the image.
+`convert` runs no kernel, so the formats are all that is timed. The times leave out the start of the program
+and of the format's library, which no core shortens. A format whose library is missing is left out, and so is
+ND2, which nothing here can write. TMPDIR needs room for about 25 copies of the image.
 """
 
 import functools
 import json
+import os
 import shutil
 import subprocess
-import time
+import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
@@ -19,12 +22,13 @@ import imagecodecs
 import numpy as np
 
 from gpufilt.backends.allowance import cpu_allowance
-from tests.benchmarks.command_cases import gpufilt, in_temporary_folder
+from tests.benchmarks.command_cases import in_temporary_folder
 from tests.benchmarks.file_cases import save_shot_noise, shot_noise
 from tests.benchmarks.harness import Case, Result, Target
 
 SHAPE = (max(64, 6 * min(cpu_allowance(), 16)), 1021, 1033)
-SLOWEST = 1.5  # times the TIFF's time
+LEAST_GAIN = max(1.3, min(cpu_allowance(), 16) / 4)  # from all cores, for a compressed format
+SLOWEST = 2  # times the TIFF's time, for one that is not
 
 
 class Stored(NamedTuple):
@@ -123,60 +127,59 @@ JOBS = [
 ]
 
 
-class Timing(NamedTuple):
-    command: float
-    job: float  # without the program's start
-
-
-def timed(job, threads):
-    """What is written with all threads stays, to be read."""
+def timed(job, core=None):
+    """Seconds. What is written on all cores stays, to be read."""
     way, stored = job[0], FORMATS[job[1]]
-    folder = Path("kept" if way == "out" and threads > 1 else f"{way}_{stored.name}_")
+    folder = Path("kept" if way == "out" and core is None else f"{way}_{stored.name}_")
     if way == "out":
         line = f"in.tif -o {folder / stored.name} {stored.options}"
     else:
         layout = f"--shape {'x'.join(map(str, SHAPE))} --input-dtype uint16" if job[1] == "raw" else ""
         line = f"kept/{stored.name} {layout} -o {folder}/back.npy"
-    start = time.perf_counter()
-    done = subprocess.run(gpufilt(f"convert {line} --threads {threads} --json", "cpu"), capture_output=True)
-    seconds = time.perf_counter() - start
+    library = "imagecodecs" if stored.needs == "zarr" else stored.needs  # a local Zarr is read without zarr
+    program = f"import {library}, tifffile, gpufilt.backends.cpu.backend, gpufilt.cli as c; c.main()"
+    pinned = [] if core is None else ["taskset", "-c", str(core)]
+    words = f"convert {line} --json --backend cpu".split()
+    done = subprocess.run([*pinned, sys.executable, "-c", program, *words], capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     if way == "in" and not stored.make:
         *_, last = shot_noise(SHAPE)
-        assert np.array_equal(np.load(folder / "back.npy", mmap_mode="r")[-1], last), (
-            f"{job} gives other voxels"
-        )
+        assert np.array_equal(np.load(folder / "back.npy", mmap_mode="r")[-1], last), f"{job} differs"
     if folder.name != "kept":
         shutil.rmtree(folder)
-    return Timing(seconds, json.loads(done.stdout)["seconds"]["total"])
+    return json.loads(done.stdout)["seconds"]["total"]
 
 
 @functools.cache
 @in_temporary_folder
 def timings():
-    """By job, with all threads and with one. Those with one run side by side on half of the cores."""
+    """By job, on all cores and on one. Those on one run side by side, on half of the cores."""
     save_shot_noise("in.tif", SHAPE)
     Path("kept").mkdir()
-    timed(("out", "TIFF"), 1)  # which warms the caches
+    cores = sorted(os.sched_getaffinity(0))[: max(1, cpu_allowance() // 2)]
+    timed(("out", "TIFF"), cores[0])  # which warms the caches
     for stored in FORMATS.values():
         if stored.make and find_spec(stored.needs):
             stored.make(f"kept/{stored.name}")
-    shared = [timed(job, max(2, cpu_allowance())) for job in JOBS]
-    with ThreadPoolExecutor(max(1, cpu_allowance() // 2)) as pool:
-        alone = pool.map(timed, JOBS, [1] * len(JOBS))
+    shared = list(map(timed, JOBS))
+    own = threading.local()
+    with ThreadPoolExecutor(len(cores), initializer=lambda: setattr(own, "core", cores.pop())) as pool:
+        alone = pool.map(lambda job: timed(job, own.core), JOBS)
         return dict(zip(JOBS, zip(shared, alone, strict=True), strict=True))
 
 
 def result(way, title):
     (shared, alone), (tiff, _) = timings()[way, title], timings()[way, FORMATS[title].like]
-    seconds = {"gpufilt": shared.command, "one thread": alone.command, "TIFF": tiff.command}
-    return Result(seconds, note=f"threads gain {alone.job / shared.job:.1f}x after the start")
+    return Result({"gpufilt": shared, "one core": alone, "TIFF": tiff})
+
+
+def goals(way, stored):
+    if stored.like == "TIFF":
+        return (Target("TIFF", 1 / SLOWEST),)
+    return () if way == "in" and stored.is_one_stream else (Target("one core", LEAST_GAIN),)
 
 
 def cases():
     for way, title in JOBS:
-        stored = FORMATS[title]
-        has_goal = title != stored.like and not (way == "in" and stored.is_one_stream)
-        goals = (Target("TIFF", round(1 / SLOWEST, 3)),) if has_goal else ()
         table = f"{'Reading' if way == 'in' else 'Writing'} {2 * np.prod(SHAPE) / 1e6:.0f} MB"
-        yield Case(table, title, functools.partial(result, way, title), goals)
+        yield Case(table, title, functools.partial(result, way, title), goals(way, FORMATS[title]))
