@@ -167,7 +167,7 @@ FORMATS = {format.name: format for format in (
     Format("nii.gz", "gzipped NIfTI", (".nii.gz",), b"", **_NIFTI, compressions=("zlib",)),
     Format("nrrd", "NRRD", (".nrrd",), **_NRRD, writer="nrrd.write:plan_nrrd", holds_placement=True,
            holds_bare_spacing=True, compressions=("none", "zlib")),
-    Format("nhdr", "NRRD", (".nhdr",), **_NRRD, becomes="nrrd"),
+    Format("nhdr", "NRRD", (".nhdr",), **_NRRD),
     Format("mrc", "MRC", (".mrc", ".map", ".rec", ".st", ".ali", ".mrcs"), _MRC_SIGNATURE,
            "mrc.read:read_mrc", "mrc.write:plan_mrc", **_MRC, is_self_contained=True),
     Format("mrc.gz", "MRC", (".map.gz", ".mrc.gz", ".rec.gz", ".st.gz", ".ali.gz", ".mrcs.gz"), b"",

@@ -109,7 +109,7 @@ def test_a_set_with_its_companion_is_filtered_once(gpufilt, companion, fields):
     assert ({line["status"] for line in again}, len(list(Path("out").iterdir()))) == ({"skipped"}, fields)
 
 
-def test_a_detached_nrrd_stays_nrrd_and_its_data_is_no_input(gpufilt):
+def test_the_data_of_a_detached_nrrd_is_no_input(gpufilt):
     pytest.importorskip("nrrd")
     Path("a.nhdr").write_text(
         "NRRD0004\ntype: uint8\ndimension: 2\nsizes: 4 3\nencoding: raw\ndata file: a.raw\n"
@@ -117,8 +117,8 @@ def test_a_detached_nrrd_stays_nrrd_and_its_data_is_no_input(gpufilt):
     Path("a.raw").write_bytes(bytes(12))
     lines = gpufilt("median a.nhdr a.raw -d out --json").lines
     assert [(line["status"], Path(line["output"]).name) for line in lines] == [
-        ("ok", "a.nrrd"),
-        ("skipped", "a.nrrd"),
+        ("ok", "a.ome.tif"),
+        ("skipped", "a.ome.tif"),
     ]
 
 

@@ -163,7 +163,7 @@ def test_a_detached_header_needs_its_data_and_protects_it(gpufilt):
     nrrd.write("b.nhdr", VOLUME.T, {"encoding": "raw"})
     assert "is the input" in gpufilt("convert b.nhdr -o b.raw", status=1).stderr
     gpufilt("convert b.nhdr -d out")
-    assert_array_equal(read("out/b.nrrd")[0], VOLUME)
+    assert_array_equal(read("out/b.ome.tif")[0], VOLUME)
 
 
 @pytest.mark.parametrize(
