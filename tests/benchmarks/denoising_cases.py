@@ -55,7 +55,7 @@ def denoise(shape):
 def on_gpu(dtype, function, keyword, ndim, goal):
     import cupy
 
-    image = image_of(dtype, ndim, GIB // 4)
+    image = image_of(dtype, ndim, GIB)
     run = partial(function, image, out=cupy.empty_like(image))
     contenders = {"gpufilt": partial(run, **{keyword: float(image.std())}), "measuring too": run}
     if keyword == "noise":

@@ -70,11 +70,8 @@ def test_a_shards_small_chunks_are_fetched_together(server, monkeypatch, bundle_
     found, info = read(f"{server.url}/in.zarr")
     assert_array_equal(found, image)
     assert "not stored" in info.warnings[0]
-    # Beside one for the index, and one to learn that the server sends ranges.
-    assert (
-        server.requests.count(("GET", "/in.zarr/c/0/0/0")) - 2
-        == {1: 15, 1 << 12: 4, 1 << 20: 2}[bundle_bytes]
-    )
+    requests = server.requests.count(("GET", "/in.zarr/c/0/0/0")) - 1  # beside that for the index
+    assert requests == {1: 15, 1 << 12: 4, 1 << 20: 2}[bundle_bytes]
 
 
 @pytest.mark.parametrize("lost", [3, 3000])

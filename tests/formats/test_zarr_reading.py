@@ -214,3 +214,17 @@ def test_plain_metadata_is_read_as_the_library_reads_it(tmp_path, dtype, options
 def test_other_metadata_is_left_to_the_library(change):
     described = descriptions.describe_format_3((5, 7), (2, 3), None, np.dtype("f4"), None, "yx")
     assert descriptions.plain_node(described) and not descriptions.plain_node(described | change)
+
+
+@pytest.mark.parametrize("damaged", [0, 1, 2])
+def test_a_cut_chunk_is_refused_among_those_that_are_decoded_together(damaged):
+    from gpufilt.formats.zarr.codecs import CodecChain
+
+    chunks = np.random.default_rng(0).integers(256, size=(3, 8, 8), dtype="uint8")
+    chain = CodecChain([{"name": "bytes"}, {"name": "zstd"}], chunks.dtype)
+    contents = [numcodecs.Zstd().encode(chunk) for chunk in chunks]
+    assert_array_equal(list(chain.decode_each(contents, (8, 8))), chunks)
+    for length in range(1, len(contents[damaged])):
+        cut = [content[:length] if at == damaged else content for at, content in enumerate(contents)]
+        with pytest.raises((RuntimeError, ValueError)):
+            list(chain.decode_each(cut, (8, 8)))

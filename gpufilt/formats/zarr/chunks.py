@@ -49,6 +49,7 @@ class ZarrChunks(ChunkedVoxels):
         self._codecs = CodecChain(codecs, stored.dtype, stored.order)
         self._codec_names = [codec["name"] for codec in codecs]
         self._chunk_bytes = math.prod(self._chunk) * stored.dtype.itemsize
+        self._index_bytes = 16 * math.prod(self._chunks_in_file)  # each chunk's offset and length
 
         self._first_shard = self._find_a_shard() if self._sharding else None
         self._reads_whole_shards = bool(
@@ -57,7 +58,6 @@ class ZarrChunks(ChunkedVoxels):
         unit = self._file_shape if self._reads_whole_shards else self._chunk
         memory = COPIES_IN_CODEC * math.prod(unit) * stored.dtype.itemsize
         super().__init__(stored.shape, unit, self._decode_chunk, memory)
-        self._index_bytes = 16 * math.prod(self._chunks_in_file)  # each chunk's offset and length
         self._indices = ChunkCache(max(2 * ChunkCache.cost(self._index_bytes), _INDEX_MEMORY))
         if self._sharding:
             self.task_memory += self._indices.capacity
@@ -65,7 +65,8 @@ class ZarrChunks(ChunkedVoxels):
     def _find_a_shard(self) -> str | None:
         """The key of one that is stored."""
         indices = _spread(grid_shape(self._stored.shape, self._file_shape), _MOST_LOOKS_IN_SHARDS)
-        return next(filter(self._storage.has_shard, map(self._key, indices)), None)
+        keys = map(self._key, indices)
+        return next((key for key in keys if self._storage.has_shard(key, *self._index_place())), None)
 
     def survey(self) -> None:
         """Look for absent chunks, among some that are spread from the first to the last."""
@@ -138,11 +139,14 @@ class ZarrChunks(ChunkedVoxels):
 
     def _decoded_alone(self, name: str, content: Content) -> np.ndarray | None:
         """None if it looks whole, and only zarr-python can decode it."""
+        self._require_whole(name, content)
+        return self._codecs.decode(content, self._chunk) if self._codecs.is_common else None
+
+    def _require_whole(self, name: str, content: Content) -> None:
         require(name, len(content), 1)
         # Blosc trusts its header, and decodes whatever lies past the end of a chunk that is cut short.
         if self._codecs.ends_in_blosc:
             require(name, len(content), max(_BLOSC_HEADER, int.from_bytes(content[12:16], "little")))
-        return self._codecs.decode(content, self._chunk) if self._codecs.is_common else None
 
     def _decoded_shard(self, file_index: Shape, name: str, content: Content) -> np.ndarray | None:
         """Likewise for each of its chunks."""
@@ -167,6 +171,10 @@ class ZarrChunks(ChunkedVoxels):
 
     def _assembled(self, shape: Shape, name: str, chunks: Mapping[Shape, Content]) -> np.ndarray | None:
         """A box of that shape, from those of its chunks that are stored, by their indices in it."""
+        for content in chunks.values():
+            self._require_whole(name, content)
+        if not self._codecs.is_common:
+            return None
         grid = grid_shape(shape, self._chunk)
         padded = tuple(map(operator.mul, grid, self._chunk))
         values = (
@@ -175,10 +183,11 @@ class ZarrChunks(ChunkedVoxels):
         # The grid's axes come first in this view, and then a chunk's.
         by_chunk = values.reshape([side for sides in zip(grid, self._chunk, strict=True) for side in sides])
         by_chunk = by_chunk.transpose(*range(0, by_chunk.ndim, 2), *range(1, by_chunk.ndim, 2))
-        for at, content in chunks.items():
-            if (chunk := self._decoded_alone(name, content)) is not None:
-                by_chunk[at] = chunk
-        return values[tuple(map(slice, shape))] if self._codecs.is_common else None
+        for at, chunk in zip(
+            chunks, self._codecs.decode_each(list(chunks.values()), self._chunk), strict=True
+        ):
+            by_chunk[at] = chunk
+        return values[tuple(map(slice, shape))]
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:
         """A few rows of an uncompressed chunk are read alone."""

@@ -1,7 +1,7 @@
 """The codecs that most Zarr arrays use, called without zarr-python."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numcodecs
@@ -12,6 +12,7 @@ from gpufilt.core.regions import Shape
 INDEX_TYPE = np.dtype(np.uint64)  # of a shard
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _WRAPPING_BYTES = 1024  # more than any codec adds to a small chunk
+_JOINED_BYTES = 1 << 19  # of the small chunks that are decoded in one call
 
 
 def _number(field: bytes) -> int:
@@ -64,6 +65,18 @@ class CodecChain:
                 raise ValueError(f"it claims {declared:,} bytes, but a chunk has {size:,}")
             content = codec.decode(content)
         return np.frombuffer(content, self.dtype).reshape(shape, order=self._order)
+
+    def decode_each(self, contents: Sequence[Any], shape: Shape) -> Iterator[np.ndarray]:
+        """zstd takes long to set up, but reads frames that lie end to end. So small chunks share a call."""
+        size = math.prod(shape) * self.dtype.itemsize
+        can_join = [name for name, _ in self._codecs] == ["zstd"] and self._order == "C"
+        step = max(1, _JOINED_BYTES // size) if can_join else 1
+        for start in range(0, len(contents), step):
+            some = contents[start : start + step]
+            if len(some) > 1 and all(_zstd_size(content) == size for content in some):
+                yield from self.decode(b"".join(some), (len(some), *shape))
+            else:
+                yield from (self.decode(content, shape) for content in some)
 
 
 def format_2_codecs(described: Mapping[str, Any]) -> list[dict[str, str]]:

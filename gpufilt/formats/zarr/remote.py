@@ -10,7 +10,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from obstore import exceptions
@@ -30,6 +30,7 @@ _LARGEST_GAP = 16 << 10  # between two parts of a file, which is fetched with th
 _TRUSTED_SECONDS = 1  # for which an array is taken to be still there
 
 Answer = TypeVar("Answer")
+_Part = tuple[str, int, int]  # a key, an offset and a length
 
 
 class Server(Storage):
@@ -42,6 +43,7 @@ class Server(Storage):
         self._sizes: dict[str, int] = {}  # of the files of which a part was read
         self._confirmed = -math.inf  # when an array was last seen to be there
         self._has_ranges = True if url.scheme == "s3" else None
+        self._tried: dict[_Part, memoryview] = {}  # what came when ranges were tried, until it is read
 
     def __reduce__(self) -> tuple[object, ...]:
         return Server, (self._url, self._error)  # a worker has credentials of its own
@@ -102,13 +104,21 @@ class Server(Storage):
             return bool(self._ask(key, lambda client, path: client.head(path)))
         return False
 
-    def has_shard(self, key: str) -> bool:
-        """One request tells both that and whether the server sends parts."""
-        if self._has_ranges is not None:
-            return self.exists(key)
-        with suppress(FileNotFoundError):
-            self.has_cheap_parts(key)
-        return self._has_ranges is not None
+    def has_shard(self, key: str, index_offset: int, index_length: int) -> bool:
+        """One request tells that and whether the server sends parts, and brings the index."""
+        try:
+            self._try_part((key, index_offset, index_length))
+        except FileNotFoundError:
+            return False
+        return True
+
+    def _try_part(self, part: _Part) -> None:
+        def attempt(client: Client, path: str) -> bool:
+            with suppress(exceptions.NotSupportedError):
+                self._tried[part] = self._download_part(part, client, path)
+            return part in self._tried
+
+        self._has_ranges = self._ask(part[0], attempt)
 
     def _node_file(self, folder: str) -> str | None:
         """The one that makes it an array or a group. A bucket that may not be listed refuses the others."""
@@ -154,16 +164,17 @@ class Server(Storage):
         return memoryview(self._ask(key, lambda client, path: client.get(path).bytes()))
 
     def read_part(self, key: str, offset: int, length: int) -> Content:
-        wanted: Any = {"suffix": -offset} if offset < 0 else (offset, offset + length)
-
-        def download(client: Client, path: str) -> memoryview:
-            answer = client.get(path, options={"range": wanted})
-            self._sizes[key] = answer.meta["size"]
-            return memoryview(answer.bytes())
-
-        content = self._ask(key, download)
+        part = key, offset, length
+        content = self._tried.pop(part, None) or self._ask(key, partial(self._download_part, part))
         require(self.name(key), max(0, offset) + len(content), max(0, offset) + length)
         return content[:length]
+
+    def _download_part(self, part: _Part, client: Client, path: str) -> memoryview:
+        key, offset, length = part
+        wanted: Any = {"suffix": -offset} if offset < 0 else (offset, offset + length)
+        answer = client.get(path, options={"range": wanted})
+        self._sizes[key] = answer.meta["size"]
+        return memoryview(answer.bytes())
 
     def read_parts(self, key: str, spans: Sequence[range]) -> list[Content]:
         """Those that lie near each other come in one answer. Another part, the index, was read before."""
@@ -176,16 +187,9 @@ class Server(Storage):
 
     def has_cheap_parts(self, key: str) -> bool:
         """The simplest HTTP servers only send whole files."""
-
-        def attempt(client: Client, path: str) -> bool:
-            with suppress(exceptions.NotSupportedError):
-                client.get(path, options={"range": {"suffix": 1}})
-                return True
-            return False
-
         if self._has_ranges is None:
-            self._has_ranges = self._ask(key, attempt)
-        return self._has_ranges
+            self._try_part((key, -1, 1))
+        return bool(self._has_ranges)
 
     def subfolders(self, key: str) -> list[str] | None:
         if self._url.scheme != "s3":

@@ -56,8 +56,8 @@ class Storage(ABC):
     def read_parts(self, key: str, spans: Sequence[range]) -> list[Content]:
         return [self.read_part(key, span.start, len(span)) for span in spans]
 
-    def has_shard(self, key: str) -> bool:
-        """As `exists`, for a file of which `has_cheap_parts` will be asked."""
+    def has_shard(self, key: str, index_offset: int, index_length: int) -> bool:
+        """As `exists`. It comes before `has_cheap_parts`, and before that part of the file is read."""
         return self.exists(key)
 
     def has_cheap_parts(self, key: str) -> bool:
