@@ -127,7 +127,8 @@ class PlainDisplay(Display):
         self.series_done += 1
         place = f"[{self.number}/{self.inputs}] " if self.inputs > 1 or self.series else ""
         if report.status == "skipped":
-            self.say(place, f"{self.title(report)} skipped: {report.notes[-1]} ({report.output})")
+            output = f" ({report.output})" if report.output else ""
+            self.say(place, f"{self.title(report)} skipped: {report.notes[-1]}{output}")
         elif report.status == "ok":
             self._last_filtered = report
             if place:

@@ -1,4 +1,8 @@
-"""From the names of inputs to a report on each image in them. A bad one fails alone."""
+"""From the names of inputs to a report on each image in them. A bad one fails alone.
+
+Each image is opened on the caller's thread, in order, where all is settled that depends on earlier ones: its
+output's name, and whether it is skipped. What is left is a `Job`, which `side_by_side.py` runs.
+"""
 
 import functools
 import time
@@ -20,7 +24,7 @@ from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.runner import Runner, RunnerUnavailableError
 from gpufilt.engine.settings import Settings
 from gpufilt.engine.side_by_side import Job, SideBySide
-from gpufilt.errors import OptionError, OutputError
+from gpufilt.errors import InputError, OptionError, OutputError
 from gpufilt.formats import Destination, ImageInfo, Metadata, SeveralImagesError
 from gpufilt.messages import Message
 from gpufilt.recipes.history import History, Origin
@@ -38,7 +42,7 @@ class Batch:
         self._options = options
         self._settings = Settings(names, steps, options)
         self.names = self._settings.names
-        self._sets = FileSets()
+        self._sets = FileSets(self.names)
         self._recent: list[ImageInfo] | None = []  # None once numbered planes have been warned of
         self._taken = {each.path for each in self._settings.destinations}  # the names of outputs
 
@@ -111,7 +115,12 @@ class Batch:
         if destination and not names_series and self._is_done(report, settings, destination):
             return None
         start = time.perf_counter()
-        source = formats.open_source(report.input, settings.read)
+        try:
+            source = formats.open_source(report.input, settings.read)
+        except InputError as error:
+            if isinstance(error, SeveralImagesError) or not self._sets.skips_attachment(report):
+                raise
+            return None
         report.seconds["read"] = time.perf_counter() - start
         if report.series is None:  # it is the input's only turn
             settings.read.headers.close()
@@ -124,11 +133,29 @@ class Batch:
             by_name, destination = destination, self._own_destination(report, destination, info)
             if (names_series or destination != by_name) and self._is_done(report, settings, destination):
                 return None
-        if destination:
-            self._refuse_other_inputs_output(settings, destination)
         report.notes += info.notes
         report.warn(*info.warnings, *self._numbered_planes_warning(info))
-        return functools.partial(_filter, report, settings, source, destination)
+        return functools.partial(self._filter, report, settings, source, destination)
+
+    def _filter(
+        self,
+        report: Report,
+        settings: Settings,
+        source: formats.Source,
+        destination: Destination | None,
+        runner: Runner,
+        listener: Listener,
+    ) -> None:
+        """A `Job`, which may run on another thread, and so changes nothing in the batch."""
+        with (
+            _reported(report),
+            source,
+            source.in_order(destination.axis_order if destination else "") as ordered,
+        ):
+            if destination:  # only now, since an earlier image may have been under way when this was opened
+                self._refuse_other_inputs_output(settings, destination)
+            run_job(settings, ordered, destination, runner, report, listener)
+            report.warn_of_counts()
 
     def _origin(self, name: str, destination: Destination | None) -> Origin | None:
         """None for an output with a name of its own: that may be meant to hide where it came from."""
@@ -189,19 +216,6 @@ class Batch:
             self._recent = None
             return [warning]
         return []
-
-
-def _filter(
-    report: Report,
-    settings: Settings,
-    source: formats.Source,
-    destination: Destination | None,
-    runner: Runner,
-    listener: Listener,
-) -> None:
-    with _reported(report), source, source.in_order(destination.axis_order if destination else "") as ordered:
-        run_job(settings, ordered, destination, runner, report, listener)
-        report.warn_of_counts()
 
 
 @contextmanager

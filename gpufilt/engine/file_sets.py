@@ -1,14 +1,16 @@
 """An image in several files is filtered once, however many of them are among a batch's inputs."""
 
 import os
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from gpufilt.engine.report import Report
 from gpufilt.errors import InputError
-from gpufilt.formats import ImageInfo, Url
+from gpufilt.formats import ImageInfo, Url, attachment_of
 
-_FORMATS = ("tif", "ome.tif", "imagej", "nhdr")  # a file that HDF5 links to is an image of its own
+_FORMATS = ("tif", "ome.tif", "imagej")  # a file that HDF5 links to is an image of its own
 
 
 class _Earlier(NamedTuple):
@@ -22,7 +24,8 @@ class _Earlier(NamedTuple):
 class FileSets:
     """Files go by their real paths."""
 
-    def __init__(self) -> None:
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
         self._members: dict[str, _Earlier] = {}
         self._unopened: dict[str, _Earlier] = {}  # inputs that may have been members
 
@@ -50,6 +53,22 @@ class FileSets:
             raise InputError(f"{report.input} is part of the same image as {earlier.name}, which failed")
         report.skip("it is part of the same image as an earlier input")
         return True
+
+    def skips_attachment(self, report: Report) -> bool:
+        """Whether an input that is no image belongs to another, as `raw/*` brings a header with its data."""
+        if owner := self._owners.get(os.path.realpath(report.input)):
+            report.output = None
+            report.skip(f"it belongs to {owner}")
+        return bool(owner)
+
+    @cached_property
+    def _owners(self) -> dict[str, str]:
+        found = ((attachment_of(Path(name)), name) for name in self._names)
+        return {
+            os.path.realpath(path): name
+            for path, name in found
+            if path and path != Path(name) and path.exists()
+        }
 
 
 def _is_set(info: ImageInfo) -> bool:

@@ -1,5 +1,11 @@
 """Runs a batch's small images on several threads: each is one block, and so has no work to overlap.
 
+| An image that is | Runs |
+| --- | --- |
+| Large, or the first of its axes and type | Alone, with the whole runner and a progress bar |
+| Small | Aside: on one of the pool's threads, which does its blocks too |
+| A trifle | Likewise, but on the caller's thread |
+
 The listener hears all in the order of the inputs, and on the caller's thread.
 """
 
@@ -32,6 +38,8 @@ class _KeptWarnings(Listener):
 
 
 class _Turn(NamedTuple):
+    """An image of which the listener has yet to hear."""
+
     announcements: list[Callable[[], None]]  # that the listener is to hear first
     report: Report
     running: Future[list[str]] | None  # which gives the warnings that it would have told
@@ -49,26 +57,21 @@ class SideBySide:
 
     def announce(self, tell: Callable[..., None], *what: object) -> None:
         """One of the listener's events, once it has heard of all earlier images."""
-        self._announcements.append(functools.partial(tell, *what))
-        if not self._turns:
-            self._announcements.pop()()
+        if self._turns:
+            self._announcements.append(functools.partial(tell, *what))
+        else:
+            tell(*what)
 
     def add(self, report: Report, job: Job | None) -> Iterator[Report]:
         """Gives the reports that are complete by now. An image with no job was skipped, or has failed."""
-        if job and self._is_trifle(report):
-            yield from self.finish()
-            job(self._own_runner(), self._listener)
-            self._line_up(report, None)
-        elif job and self._may_go_aside(report):
-            self._line_up(report, self._pool.submit(self._run_aside, job))
+        running = None
+        if job and not self._is_trifle(report) and self._may_go_aside(report):
+            running = self._pool.submit(self._run_aside, job)
         elif job:
             yield from self.finish()
-            job(self._runner, self._listener)
-            if self._runner.small_jobs > 1 and report.status == "ok" and _is_within(report, BLOCK_BYTES):
-                self._small_kinds.add(_kind(report))
-            self._line_up(report, None)
-        else:
-            self._line_up(report, None)
+            self._run_here(report, job)
+        self._turns.append(_Turn(self._announcements, report, running))
+        self._announcements = []
         most = _WAITING_PER_THREAD * self._runner.small_jobs
         while self._turns and (len(self._turns) > most or _has_ended(self._turns[0])):
             yield self._deliver()
@@ -103,9 +106,10 @@ class SideBySide:
         job(self._own_runner(), kept := _KeptWarnings())
         return kept.warnings
 
-    def _line_up(self, report: Report, running: Future[list[str]] | None) -> None:
-        self._turns.append(_Turn(self._announcements, report, running))
-        self._announcements = []
+    def _run_here(self, report: Report, job: Job) -> None:
+        job(self._own_runner() if self._is_trifle(report) else self._runner, self._listener)
+        if self._runner.small_jobs > 1 and report.status == "ok" and _is_within(report, BLOCK_BYTES):
+            self._small_kinds.add(_kind(report))
 
     def _deliver(self) -> Report:
         turn = self._turns.popleft()

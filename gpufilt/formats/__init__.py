@@ -23,7 +23,7 @@ from gpufilt.formats.hdf5.dxchange import own_flat_and_dark
 from gpufilt.formats.inputs import Source, batch_warning, open_source
 from gpufilt.formats.masks.read import mask_voxel_size, read_mask
 from gpufilt.formats.outputs import plan_output
-from gpufilt.formats.registry import install_hint
+from gpufilt.formats.registry import attachment_of, install_hint
 from gpufilt.formats.shared.atomic import atomic_file, scratch_folder, writing
 from gpufilt.formats.shared.headers import Headers, KeptHeaders
 from gpufilt.formats.shared.image import (
@@ -54,6 +54,7 @@ __all__ = [
     "Url",
     "WriteOptions",
     "atomic_file",
+    "attachment_of",
     "batch_warning",
     "cropped",
     "decoded",

@@ -44,6 +44,7 @@ class Format:
     reader: str = ""  # (StoredFile, ReadOptions) -> StoredImage
     writer: str = ""  # (Path, ImageInfo, WriteOptions) -> OutputPlan, which refuses what it cannot hold
     header_joiner: str = ""  # (parts, axis) -> the `Metadata.header` of the joined image
+    attachment: str = ""  # (Path) -> the Path of a file that may belong to it, and is no image by itself
     becomes: str = ""  # in a batch; by default itself, or ome.tif if it has no writer
     axis_order: str = ""  # if it holds axes in this order only, into which an input is then read
     compressions: tuple[str, ...] = ("none",)  # the first is the default
@@ -153,7 +154,8 @@ FORMATS = {format.name: format for format in (
     Format("ozx", "zipped Zarr", (".ozx", ".zip", ".zarr.zip", ".ome.zarr.zip"), b"",
            "zarr.source:read_zipped", becomes="zarr", needs=("zarr", "cluster")),
     Format("h5", "HDF5", hdf5.SUFFIXES, reader="hdf5.read:read_hdf5",
-           writer="hdf5.write:plan_hdf5", compressions=("none", "zlib"), **_HDF5),
+           writer="hdf5.write:plan_hdf5", compressions=("none", "zlib"), attachment="hdf5.bdv:description",
+           **_HDF5),
     Format("bdv", "BigDataViewer", (".h5",), reader="hdf5.read:read_hdf5", becomes="h5", **_HDF5),
     Format("ims", "Imaris", (".ims",), reader="hdf5.imaris:read_imaris", **_HDF5),
     Format("czi", "CZI", (".czi",), rb"ZISRAWFILE", "czi.read:read_czi", needs=("pylibCZIrw", "formats"),
@@ -167,7 +169,7 @@ FORMATS = {format.name: format for format in (
     Format("nii.gz", "gzipped NIfTI", (".nii.gz",), b"", **_NIFTI, compressions=("zlib",)),
     Format("nrrd", "NRRD", (".nrrd",), **_NRRD, writer="nrrd.write:plan_nrrd", holds_placement=True,
            holds_bare_spacing=True, compressions=("none", "zlib")),
-    Format("nhdr", "NRRD", (".nhdr",), **_NRRD),
+    Format("nhdr", "NRRD", (".nhdr",), **_NRRD, attachment="nrrd.read:detached_data"),
     Format("mrc", "MRC", (".mrc", ".map", ".rec", ".st", ".ali", ".mrcs"), _MRC_SIGNATURE,
            "mrc.read:read_mrc", "mrc.write:plan_mrc", **_MRC, is_self_contained=True),
     Format("mrc.gz", "MRC", (".map.gz", ".mrc.gz", ".rec.gz", ".st.gz", ".ali.gz", ".mrcs.gz"), b"",
@@ -233,6 +235,14 @@ def folder_format(path: Path) -> Format | None:
     if named and named.is_shared:
         return named
     return next((one for one in FORMATS.values() if one.is_folder and one.is_folder(path)), None)
+
+
+def attachment_of(path: Path) -> Path | None:
+    """Such as a detached header's data. None too for a file that cannot be read."""
+    if (format := named_format(path)) and format.attachment:
+        with suppress(GpufiltError), reading(path):
+            return format.load(format.attachment, path, InputError)(path)
+    return None
 
 
 def read_file(path: Path, options: ReadOptions) -> StoredImage:

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -109,17 +110,48 @@ def test_a_set_with_its_companion_is_filtered_once(gpufilt, companion, fields):
     assert ({line["status"] for line in again}, len(list(Path("out").iterdir()))) == ({"skipped"}, fields)
 
 
-def test_the_data_of_a_detached_nrrd_is_no_input(gpufilt):
+def test_the_data_of_detached_headers_is_no_input(gpufilt):
     pytest.importorskip("nrrd")
-    Path("a.nhdr").write_text(
-        "NRRD0004\ntype: uint8\ndimension: 2\nsizes: 4 3\nencoding: raw\ndata file: a.raw\n"
-    )
-    Path("a.raw").write_bytes(bytes(12))
-    lines = gpufilt("median a.nhdr a.raw -d out --json").lines
-    assert [(line["status"], Path(line["output"]).name) for line in lines] == [
-        ("ok", "a.ome.tif"),
-        ("skipped", "a.ome.tif"),
-    ]
+    header = "NRRD0004\ntype: uint8\ndimension: 2\nsizes: 4 3\nencoding: raw\ndata file: a.raw\nbyte skip: "
+    Path("b.nhdr").write_text(f"{header}0\n")
+    Path("c.nhdr").write_text(f"{header}12\n")
+    Path("a.raw").write_bytes(bytes(range(24)))
+    for status in "ok", "skipped":
+        lines = gpufilt("convert a.raw b.nhdr c.nhdr -d out --json --skip-existing").lines
+        assert [line["status"] for line in lines] == ["skipped", status, status]
+    assert [tifffile.imread(f"out/{name}.ome.tif")[0, 0] for name in "bc"] == [0, 12]
+    assert "--shape" in gpufilt("convert a.raw -d out", status=1).stderr
+
+
+def test_bigdataviewers_xml_is_no_input_beside_its_data(gpufilt):
+    with pytest.importorskip("h5py").File("a.h5", "w") as file:
+        file["s00/resolutions"], file["t00000/s00/0/cells"] = [[1, 1, 1]], np.ones((2, 8, 9), "int16")
+    Path("a.xml").write_text("<SpimData/>")
+    assert "a.xml skipped: it belongs to a.h5\n" in gpufilt("convert a.h5 a.xml -d out").stderr
+
+
+@pytest.mark.skipif(
+    sys.platform == "win32", reason="there, such names are refused before any input is opened"
+)
+def test_an_output_that_is_under_way_is_not_replaced_by_its_namesake(gpufilt, jobs_aside, monkeypatch):
+    """A link stands for a disk on which capitals do not count."""
+    if Path(__file__.upper()).exists():
+        pytest.skip("the inputs need names that differ only in their capitals")
+    images = [save_noise(name, (8, 9), seed=ord(name[0])) for name in ("0.tif", "a.tif", "A.tif")]
+    Path("out").mkdir()
+    Path("out/A.tif").symlink_to("a.tif")
+    run_job = batch.run_job
+    monkeypatch.setattr(batch, "run_job", lambda *given: time.sleep(0.1) or run_job(*given))
+    lines = gpufilt("convert 0.tif a.tif A.tif -d out --threads 4 --json", status=1).lines
+    assert ([line["status"] for line in lines], jobs_aside) == (["ok", "ok", "failed"], ["a.tif"])
+    assert_array_equal(tifffile.imread("out/a.tif"), images[1])
+
+
+def test_under_a_memory_limit_images_take_turns(gpufilt, jobs_aside):
+    for name in "abc":
+        save_noise(f"{name}.tif")
+    gpufilt("convert a.tif b.tif c.tif -d out --threads 4 --memory 64M")
+    assert not jobs_aside
 
 
 def test_a_stack_becomes_a_folder_of_pngs(gpufilt):

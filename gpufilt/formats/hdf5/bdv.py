@@ -1,6 +1,7 @@
 """BigDataViewer's HDF5 layout, /t00000/s00/0/cells. Each setup (channel, angle or tile) is a series."""
 
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import h5py
@@ -26,11 +27,15 @@ def is_view(dataset: str | None) -> bool:
     return dataset is None or bool(_VIEW.fullmatch(dataset))
 
 
+def description(data: Path) -> Path:
+    return data.with_suffix(".xml")
+
+
 class Views:
     """All those of a file, or only the one at the path `dataset`."""
 
     def __init__(self, file: StoredFile, root: h5py.File, dataset: str | None) -> None:
-        self._file, self._root, self._xml = file, root, file.path.with_suffix(".xml")
+        self._file, self._root, self._xml = file, root, description(file.path)
         sequence = ElementTree.Element("SequenceDescription")
         if self._xml.is_file():
             document = ElementTree.fromstring(StoredFile(self._xml).read_all())

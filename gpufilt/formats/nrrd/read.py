@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,11 @@ def read_nrrd(file: StoredFile, options: ReadOptions) -> StoredImage:
     files = tuple(dict.fromkeys([file.path, data.path]))
     info = ImageInfo(str(file.path), format, axes, shape, delivered, files, {}, alpha, metadata)
     return StoredImage(notes.with_notes(info, header.keys), voxels)
+
+
+def detached_data(header: Path) -> Path:
+    file = StoredFile(header)
+    return _data_file(file, read_header(file)[0].fields).path
 
 
 def _data_file(file: StoredFile, fields: Mapping[str, Any]) -> StoredFile:
