@@ -25,6 +25,13 @@ def test_shared_chains_give_the_plans_bytes(dtype, mask):
     check_exactly(partial(Convolve, mask=mask), dtype, trials=5, voxels=500 if dtype == "float32" else 40)
 
 
+@pytest.mark.parametrize(("down", "across"), [("box531x1", "box1x531"), ("gauss:56x0", "gauss:0x56")])
+def test_a_tall_plane_of_several_panels_gives_the_bytes_of_its_transpose(down, across):
+    image = np.random.default_rng(0).random((701, 117), np.float32)
+    expected = gpufilt.convolve(image.T, across, backend="cpu").T
+    assert (gpufilt.convolve(image, down, backend="cpu") == expected).all()
+
+
 @pytest.mark.parametrize(("mask", "reach"), [("box1x201", 100), ("gauss:0x40", 160), ("gauss:0x80", 320)])
 def test_a_huge_value_changes_only_the_windows_that_hold_it(mask, reach):
     image = np.random.default_rng(0).random((3, 1500), np.float32)

@@ -24,6 +24,7 @@ from gpufilt.core.types import FLOAT64, Triple
 
 _NANOSECONDS_PER_TAP = 0.03
 _NANOSECONDS_TO_COPY = 0.3
+_LOAD_TAPS = 5  # that take as long as loading a voxel, or storing one
 
 
 class Listed(Ring):
@@ -136,16 +137,25 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
                 kernels[name] = CpuKernel(
                     "linear.runs:across", (*structure, each.window[1] >= crossovers.PANEL_TAPS)
                 )
-    # A voxel of an axis's halo is loaded, and goes through the passes before that axis's own.
-    # Taps along X count double, since their loads straddle cache lines.
-    terms = {each.weights.size: _terms(each, stage) for each in stage.passes if _shared_chains(each, stage)}
-    lengths = [terms.get(len(line), len(line)) if axis else len(line) for axis, line in enumerate(lines)]
-    costs = [length * factor for length, factor in zip(lengths, (1, 1, 2), strict=False)]
-    halo_costs = [5 + sum(costs[axis + 1 :]) for axis in range(3)]
-    if first.window[2] > 1 and (shared := _shared_chains(first, stage)):
-        halo_costs[2] += 2 * len(shared.basis)  # chains start in the halo too
-    z, y, x = (cost / (10 + (sum(costs) or taps)) for cost in halo_costs)
-    return Listed(stage, voxel, work, block, final, kernels, constants, nanoseconds, (z, y, x))
+    shares = _halo_shares(stage)
+    return Listed(stage, voxel, work, block, final, kernels, constants, nanoseconds, shares)
+
+
+def _halo_shares(stage: Linear) -> tuple[float, float, float]:
+    """A voxel of an axis's halo is loaded, goes through the passes before that axis's own, and starts one
+    of its shared chains.
+    """
+    halo_taps, taps = [_LOAD_TAPS] * 3, 2 * _LOAD_TAPS
+    for each in stage.passes:
+        axis = each.window.index(each.weights.size) if each.weights.size in each.window else None
+        factor = 2 if axis == 2 else 1  # since loads along X straddle cache lines
+        taps += factor * _terms(each, stage)
+        for later in range(axis or 0):
+            halo_taps[later] += factor * _terms(each, stage)
+        if axis and (shared := _shared_chains(each, stage)):
+            halo_taps[axis] += factor * len(shared.basis)
+    z, y, x = (each / taps for each in halo_taps)
+    return z, y, x
 
 
 def _shared_chains(one: Correlation, stage: Linear) -> SharedChains | None:

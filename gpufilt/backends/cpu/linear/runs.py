@@ -126,28 +126,42 @@ def across(
         sweep(code, block, final, body, finish_sum, panel=panel)
 
 
+def add_along_x(
+    code: Routine, halves: list[Variable], rows: list[Value], weights: Value, length: Value
+) -> None:
+    """Extends the chains of both halves of each row. Loads that straddle cache lines set the pace, so each
+    serves both.
+    """
+    work, half = halves[0].value.dtype, halves[0].value.lanes
+
+    def add(start: Operand, stop: Value, to: range) -> None:
+        with code.loop(start * work.itemsize, stop * work.itemsize, work.itemsize) as offset:
+            own = [(weights + offset - side * half * work.itemsize).load(work) for side in to]
+            for number, row in enumerate(rows):
+                voxel = (row + offset).load(work, half)
+                for side, weight in zip(to, own, strict=True):
+                    chain = halves[2 * number + side]
+                    chain.value = voxel.fma(weight, chain.value)
+
+    add(0, length.min(half), range(1))
+    add(half, length, range(2))
+    add(length.max(half), length + half, range(1, 2))
+
+
+def whole_rows(halves: list[Value]) -> list[Value]:
+    return [joined(each) for each in zip(halves[::2], halves[1::2], strict=True)]
+
+
 def along(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, runs: Runs) -> None:
-    """Runs along X. Loads that straddle cache lines set the pace, so each serves both halves of a row."""
-    half = block.lanes // 2
+    """Runs along X."""
 
     def body(y: Value, x: Value) -> list[Result]:
-        def add_run(chains: list[Variable], run: Run) -> None:
+        def add_run(halves: list[Variable], run: Run) -> None:
             corner = code.planes.item(run.plane) + run.offset + y * code.pitch + x * work.itemsize
+            rows = [corner + code.pitch * row for row in range(block.rows)]
+            add_along_x(code, halves, rows, run.weights, run.length)
 
-            def add(start: Operand, stop: Value, to: range) -> None:
-                with code.loop(start * work.itemsize, stop * work.itemsize, work.itemsize) as offset:
-                    weights = [(run.weights + offset - side * half * work.itemsize).load(work) for side in to]
-                    for row in range(block.rows):
-                        voxel = (corner + code.pitch * row + offset).load(work, half)
-                        for side, weight in zip(to, weights, strict=True):
-                            chain = chains[2 * row + side]
-                            chain.value = voxel.fma(weight, chain.value)
-
-            add(0, run.length.min(half), range(1))
-            add(half, run.length, range(2))
-            add(run.length.max(half), run.length + half, range(1, 2))
-
-        sums = _sums(code, code.constant(0, work, half), 2 * block.rows, runs, add_run)
-        return [Result(joined(halves)) for halves in zip(sums[::2], sums[1::2], strict=True)]
+        sums = _sums(code, code.constant(0, work, block.lanes // 2), 2 * block.rows, runs, add_run)
+        return [Result(each) for each in whole_rows(sums)]
 
     sweep(code, block, final, body, finish_sum)

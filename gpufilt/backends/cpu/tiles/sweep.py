@@ -32,6 +32,17 @@ def panels(code: Routine, block: RegisterBlock) -> Iterator[tuple[Value, Value]]
         yield left, (left + PANEL_BLOCKS * block.lanes).min(code.width)
 
 
+@contextlib.contextmanager
+def _top_rows(code: Routine, first_row: int, count: int, apart: Operand) -> Iterator[Value]:
+    """Loops over the first rows of blocks that have `count` rows, so far apart."""
+    with code.loop(first_row, code.rows, apart * count) as top:
+        if isinstance(apart, Value):
+            with code.loop(top, (top + apart).min(code.rows)) as y:
+                yield y
+        else:
+            yield top
+
+
 def sweep(
     code: Routine,
     block: RegisterBlock,
@@ -41,22 +52,25 @@ def sweep(
     first_row: int = 0,
     start_row: Callable[[Value], None] = lambda y: None,
     panel: tuple[Operand, Operand] | None = None,
+    apart: Value | None = None,
 ) -> None:
     """Nothing is stored past a row's end, unless the row is shorter than a block: the last block of a
     row overlaps the one before it. Rows that do not exist go to the task's `dump`.
 
-    With a `panel`, only the blocks that start in those columns are made.
+    With a `panel`, only the blocks that start in those columns are made. With `apart`, a block's
+    rows are not neighbours, but lie so many rows apart.
     """
     counts = {name: Variable(code.address_of(name).load()) for name in ("clipped", "flagged")}
     targets = [code.targets.item(plane) for plane in range(block.planes)]
     last_x = (code.width - block.lanes).max(0)
     in_row = (code.constant(2) << (code.width.min(block.lanes) - 1)) - 1  # a bit for each lane
-    with code.loop(first_row, code.rows, block.rows) as y:
+    to_next_block = code.target_pitch * (1 if apart else block.rows)
+    with _top_rows(code, first_row, block.rows, apart or 1) as y:
         code.return_if_stopped()
         start_row(y)
         rows, upcoming = [], []
         for (plane, target), below in product(enumerate(targets), range(block.rows)):
-            row = y + below
+            row = y + (apart or 1) * below
             exists = target.differs(0) & (row >= 0) & (row < code.rows)
             address = (target + row * code.target_pitch).where(exists, code.field("dump"))
             rows.append((address, in_row.where(exists, 0)))
@@ -72,7 +86,7 @@ def sweep(
             # And it can deliver the next rows of the output, since a store must first fetch its line.
             stored_bytes = 0 if final.rule == "copy" else block.lanes * final.output.itemsize
             for (address, _), line in product(rows, range(0, stored_bytes, CACHE_LINE)):
-                (address + code.target_pitch * block.rows + column * final.output.itemsize + line).prefetch()
+                (address + to_next_block + column * final.output.itemsize + line).prefetch()
             for result, (address, real) in zip(body(y, x), rows, strict=True):
                 value, flagged = finish(code, final, result)
                 value, clipped = stored_as(value, final.output)
