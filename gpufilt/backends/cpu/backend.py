@@ -18,7 +18,7 @@ from gpufilt.backends.cpu.histograms import counting
 from gpufilt.backends.cpu.linear.presence import direct_stage
 from gpufilt.backends.cpu.means.method import local_stage, mean_stage
 from gpufilt.backends.cpu.pointwise.dither import DitherStage
-from gpufilt.backends.cpu.pointwise.stage import PointwiseStage
+from gpufilt.backends.cpu.pointwise.stage import PointwiseStage, copy_stage
 from gpufilt.backends.cpu.rank.stage import rank_stage
 from gpufilt.backends.cpu.regridding.binning import BinningStage
 from gpufilt.backends.cpu.regridding.resampling import ResamplingStage
@@ -63,7 +63,7 @@ FAMILIES: dict[type, Callable[[Any, Types, np.dtype, Workers], CpuStage]] = {
     Pointwise: PointwiseStage,
     Binning: BinningStage,
     Resampling: ResamplingStage,
-    Copy: lambda stage, *rest: rank_stage(stage.as_window(), *rest),
+    Copy: copy_stage,
     Zero: lambda stage, *rest: direct_stage(stage.as_window(), *rest),
 }
 """What runs each family of stages, given a `Signature` and the threads."""

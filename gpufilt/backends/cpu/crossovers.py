@@ -37,7 +37,7 @@ THIRD_ROW_TAPS = 16, 64
 UNROLLED_VECTORS = 2.5
 
 # Under `--nan omit`, one thread searches a block for NaN if that may spare each thread this long for a voxel.
-NAN_SEARCH_NANOSECONDS = 1
+NAN_SEARCH_NANOSECONDS = 0.5
 
 # A vector of medians of n voxels takes a selection network this many nanoseconds times n squared: for boxes,
 # whose neighbours share most of their work, and for other shapes. Floats, and omitting NaN, cost more.

@@ -9,7 +9,8 @@ from gpufilt.backends.cpu.family import CpuStage, Types
 from gpufilt.backends.cpu.walks.stage import AXES, SHORT_ROW, Walk, part_shape
 from gpufilt.backends.cpu.workers import Tally, Workers
 from gpufilt.backends.layouts import axes_of, joined, padded
-from gpufilt.core.stages import Pointwise
+from gpufilt.core.formulas import identity, pointwise_stage
+from gpufilt.core.stages import Copy, Pointwise
 from gpufilt.core.types import Triple
 
 PIECE_VOXELS = 2048
@@ -40,3 +41,8 @@ class PointwiseStage(CpuStage):
 
     def scratch(self, shape: Triple) -> int:
         return (self._threads + 1) * self._scratch_bytes
+
+
+def copy_stage(stage: Copy, inputs: Types, output: np.dtype, workers: Workers) -> PointwiseStage:
+    """In the voxels' own type, so that only storing them can round."""
+    return PointwiseStage(pointwise_stage(identity, 1, inputs[0]), inputs, output, workers)
