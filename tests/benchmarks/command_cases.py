@@ -188,7 +188,8 @@ def cases():
         yield Case("Batches", f"200 files of 8x64x64, {backend}", measure, (Target("one file", 1 / 5),))
         for name, (dtype, line) in FIRST_COMPILES.items():
             measure = functools.partial(first_compile, backend, dtype, line)
-            yield Case(f"First compile, {backend}", f"{name} {dtype}", measure)
+            goals = (Target("second run", 1 / 2.5, "first run"),) * ((backend, name) == ("cpu", "median 3"))
+            yield Case(f"First compile, {backend}", f"{name} {dtype}", measure, goals)
     yield Case(
         "Batches", "3 GiB under --memory 256M, cpu", bounded_memory, (Target("a tenth as deep", 1 / 12),)
     )

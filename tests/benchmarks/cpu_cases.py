@@ -251,7 +251,8 @@ def cases():
         targets = (Target("box7", 0.5, contender="box31"),)
         yield Case("CPU integer boxes", f"{len(shape)}D {dtype}", partial(boxes, shape, dtype), targets)
     # DIPlib's recursive filter and OpenCV's sliding sums cost the same at any width, and round differently.
-    yield Case("CPU long lines", "2D gauss:80 float32", partial(gaussian, PLANE, 80, recursive=True))
+    wide_gaussian = partial(gaussian, PLANE, 80, recursive=True)
+    yield Case("CPU long lines", "2D gauss:80 float32", wide_gaussian, (Target("DIPlib IIR", 2),))
     yield Case("CPU long lines", "2D box801 float32", partial(float_box, 801), (Target("SciPy", 2),))
     for name, mask in ("dense 85x85", noise((85, 85), "float64")), ("gauss:20", "gauss:20"):
         yield Case(
