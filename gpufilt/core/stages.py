@@ -414,7 +414,7 @@ class Copy(OneVoxel):
     """Stores each voxel as the output's type."""
 
     def as_window(self) -> Rank:
-        """The same, for the GPU's kernels with a window, which convert between all types exactly."""
+        """The same, for the GPU's kernels with a window, which convert 64-bit integers exactly."""
         return Rank(np.ones((1, 1, 1), bool))
 
 

@@ -25,7 +25,7 @@ on_hardware = pytest.mark.parametrize("backend", ["cpu", CUDA])
 
 
 def run(backend, step, image, **limits):
-    plan = plan_of(step, image.dtype, "ZYX"[-image.ndim :])
+    plan = plan_of(step, image.dtype, "TZYX"[-image.ndim :])
     opened = (
         Simulator(Tuning(), SMALL_GPU, **limits)
         if backend == "simulator"
@@ -177,6 +177,17 @@ def check_deconvolution(backend, shape, window, dtype, mode, iterations, acceler
 @anywhere
 def test_each_kind_of_deconvolution(backend):
     check_deconvolution(backend, (3, 4, 7), (2, 3, 4), "uint16", "reflect", 2)
+
+
+@anywhere
+@pytest.mark.parametrize(("window", "mode"), [((2, 1, 3), "mirror"), ((1, 2, 1), "open")])
+def test_each_volume_of_a_stack_is_deconvolved_on_its_own(backend, window, mode, monkeypatch):
+    monkeypatch.setattr("gpufilt.backends.cuda.fft.deconvolution._BATCH_VOXELS", 100)
+    rng = np.random.default_rng(3)
+    stack, psf = rng.random((5, 2, 2, 3), np.float32), rng.random(window)
+    expected = [richardson_lucy(volume, psf, 2, mode, True) for volume in stack]
+    found, _ = run(backend, Deconvolve(psf=psf, iterations=2, mode=mode, accelerate=True), stack)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
 
 
 @anywhere

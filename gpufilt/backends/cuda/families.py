@@ -22,7 +22,7 @@ from gpufilt.backends.cuda.rank.schedule import RankScheduler
 from gpufilt.backends.cuda.regridding.binning import LoadedBinning
 from gpufilt.backends.cuda.regridding.resampling import LoadedResampling
 from gpufilt.backends.cuda.rolling.launches import LoadedBall
-from gpufilt.backends.cuda.script import LoadedStage, VolumeByVolume
+from gpufilt.backends.cuda.script import LoadedStage
 from gpufilt.backends.cuda.shrinkage.launches import LoadedShrinkage
 from gpufilt.backends.cuda.widening import Widening, WideningScheduler
 from gpufilt.backends.cuda.windows.launches import LoadedWindow
@@ -53,7 +53,7 @@ from gpufilt.errors import OptionError
 def _loaded_copy(signature: Signature, loader: Loader) -> LoadedStage:
     """A copy runs far faster as arithmetic, where a float holds its values."""
     _, (source,), target = signature
-    if source == target and (source.kind == "f" or source.itemsize < 8):
+    if source.kind == "f" or source.itemsize < 8:
         same = pointwise_stage(identity, 1, compute_type(source))
         return LoadedPointwise(Signature(same, (source,), target), loader)
     return LoadedWindow(RankScheduler, signature, loader)
@@ -87,7 +87,7 @@ FAMILIES: dict[type, Callable[[Signature, Loader], LoadedStage]] = {
     BlockShrinkage: LoadedShrinkage,
     Dither: LoadedDither,
     Fourier: LoadedFourierStack,
-    Deconvolution: functools.partial(VolumeByVolume, LoadedDeconvolution),
+    Deconvolution: LoadedDeconvolution,
     Local: functools.partial(LoadedWindow, LocalScheduler),
     Pointwise: LoadedPointwise,
     Binning: LoadedBinning,

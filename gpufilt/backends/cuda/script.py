@@ -42,23 +42,6 @@ class LoadedStage(Protocol):
         """Write down what `Workspace.apply` asks for. The arrays are stacks of ZYX volumes."""
 
 
-class VolumeByVolume:
-    """Runs a stack through a loaded stage whose `add_to` takes single ZYX volumes."""
-
-    def __init__(
-        self, kind: Callable[[Signature, Loader], Any], signature: Signature, loader: Loader
-    ) -> None:
-        self._loaded = kind(signature, loader)
-        self.variant, self.tile = self._loaded.variant, self._loaded.tile
-
-    def add_to(
-        self, script: "Script", sources: list[DeviceView], out: DeviceView, origin: Triple, counts: DeviceView
-    ) -> None:
-        for volume in range(out.shape[0]):
-            with script.temporaries():
-                self._loaded.add_to(script, [each[volume,] for each in sources], out[volume,], origin, counts)
-
-
 class _Launch(NamedTuple):
     kernel: LoadedKernel
     grid: Triple

@@ -25,7 +25,7 @@ _SLIGHT_EXCESS = 0.2  # as any PSF has near the ends of the image, where it does
 
 
 class Space(ABC):
-    """A back end's arrays and transforms for one image. Arrays have the compute type."""
+    """A back end's arrays and transforms for one stack of ZYX volumes. Arrays have the compute type."""
 
     @abstractmethod
     def zeros(self, shape: Shape) -> Any: ...
@@ -126,17 +126,18 @@ class RichardsonLucy:
         return self.stage.anchor if self.is_open else (0, 0, 0)
 
     def run(self, space: Space, image: Any, out: Any, origin: Triple) -> None:
-        """Under a flat PSF, each plane of the image has transforms of its own."""
-        lengths, wide = self.lengths(image.shape), self.estimated(image.shape)
-        shape = max(lengths[0], image.shape[0]), *lengths[1:]
+        """Each volume of the stack has transforms of its own, and under a flat PSF each plane."""
+        count, volume = image.shape[0], image.shape[1:]
+        lengths, wide = self.lengths(volume), (count, *self.estimated(volume))
+        shape = count, max(lengths[0], volume[0]), *lengths[1:]
         estimate, ratio, sums = (space.zeros(shape) for _ in range(3))
-        inside, corners = within(whole(wide), whole(shape)), space.zeros((wide[0], 1, 1))
-        seen = tuple(slice(start, start + n) for start, n in zip(self._corner, image.shape, strict=True))
+        inside, corners = within(whole(wide), whole(shape)), space.zeros((*wide[:2], 1, 1))
+        seen = tuple(slice(at, at + n) for at, n in zip((0, *self._corner), image.shape, strict=True))
 
         factors, latest = [estimate[inside], sums[inside]], estimate
-        padded_psf = sums[within(whole(lengths), whole(shape))]
+        padded_psf = sums[within(whole((1, *lengths)), whole(shape))]
         # The momentum is an array, so that every iteration runs the very same stages.
-        momentum = space.zeros((1, 1, wide[2]))
+        momentum = space.zeros((1, 1, 1, wide[-1]))
         if self.is_open:
             gain, excess = space.zeros(wide), space.zeros(wide)
             factors += gain, excess, space.repeated(momentum, wide)
@@ -184,15 +185,15 @@ class RichardsonLucy:
             space.apply(weighing, [psf[within(part, around)]], zeros[within(place, whole(zeros.shape))])
         space.keep_psf(zeros)
 
-    def _pad(self, space: Space, shape: Triple, padding: Stage, array: Any) -> None:
+    def _pad(self, space: Space, shape: Shape, padding: Stage, array: Any) -> None:
         """Axis by axis, so that the corners come from the borders that are there by then."""
         held = [slice(0, size) for size in shape]
-        for axis in 2, 1, 0:
+        for axis in -1, -2, -3:
             size, length, reach = shape[axis], array.shape[axis], self.stage.anchor[axis]
             for start in (size, -reach) if reach else ():
                 border = held.copy()
                 border[axis] = slice(start % length, start % length + reach)
-                z, y, x = (start * (each == axis) for each in range(3))
+                z, y, x = (start * (each == axis) for each in (-3, -2, -1))
                 space.apply(padding, [array[tuple(held)]], array[tuple(border)], (z, y, x))
             held[axis] = slice(0, length)
 

@@ -110,11 +110,18 @@ def check_long_rows_at_any_alignment(dtype, backend):
     assert outs.any() and ours.counts == theirs.counts
 
 
-def check_copy(dtype, backend):
+def check_copy(dtype, backend, targets=()):
     """With the ends of the type, and a float's NaN, negative zero and least value."""
     dtype = np.dtype(dtype)
     limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
-    odd = [np.nan, -0.0, -np.inf, limits.smallest_subnormal] if dtype.kind == "f" else [limits.max - 1]
+    odd = [np.nan, -0.0, -np.inf, limits.smallest_subnormal, 2.5] if dtype.kind == "f" else [limits.max - 1]
     image = np.array([[[limits.min, limits.max, *odd]]], dtype)
-    result, _ = Scenario(Plan("ZYX", dtype, (Node(COPY, (0,), dtype),)), image, None).run(backend)
-    assert result.tobytes() == image.tobytes()
+
+    def copied(target, backend):
+        out, plan = np.empty(image.shape, target), Plan("ZYX", dtype, (Node(COPY, (0,), np.dtype(target)),))
+        counts = backend.filter(plan, [Block.of_whole(image)], Block.of_whole(out)).counts
+        return out.tobytes(), counts
+
+    assert copied(dtype, backend)[0] == image.tobytes()
+    for target in targets:
+        assert copied(target, backend) == copied(target, open_backend("cpu", Tuning())), target

@@ -65,7 +65,7 @@ def test_each_kind_of_alignment_in_long_rows(dtype):
 
 @pytest.mark.parametrize("dtype", ["int16", "uint32", "int64", "float32", "float64"])
 def test_a_copy_is_exact(dtype):
-    graphs.check_copy(dtype, cuda())
+    graphs.check_copy(dtype, cuda(), ["uint8", "int64", "float32", "float64"])
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -152,7 +152,7 @@ def test_long_rows_at_any_alignment(dtype):
 
 @pytest.mark.parametrize("dtype", ["int16", "uint32", "int64", "float32", "float64"])
 def test_a_copy_is_exact(dtype):
-    graphs.check_copy(dtype, Simulator(Tuning()))
+    graphs.check_copy(dtype, Simulator(Tuning()), ["uint8", "int64", "float32", "float64"])
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -59,7 +59,8 @@ class DeconvolutionStage(CpuStage):
             if self.algorithm.stage.window[0] == 1:
                 volumes = [(image[first + z][None], made[z][None], (0, y, x)) for z in range(len(made))]
             for volume, result, corner in volumes:
-                self.algorithm.run(_HostSpace(self, volume.shape, result.size), volume, result, corner)
+                space = _HostSpace(self, volume.shape, result.size)
+                self.algorithm.run(space, volume[None], result[None], corner)
         return np.zeros(2, np.int64)
 
 
@@ -70,7 +71,7 @@ def _stage_for(workers: Workers, stage: Any, inputs: Types, output: np.dtype) ->
 
 
 class _HostSpace(Space):
-    """A plane goes by its rows as a volume goes by its planes: the `outer` axis is transformed last."""
+    """For a stack of one. The `outer` axis, which is Z or in a plane Y, is transformed last."""
 
     def __init__(self, owner: DeconvolutionStage, shape: Triple, wanted_voxels: int) -> None:
         self._stages, self._workers, self._wanted_voxels = owner.stages, owner.workers, wanted_voxels
@@ -86,11 +87,11 @@ class _HostSpace(Space):
         return np.broadcast_to(array, shape)
 
     def psf(self) -> np.ndarray:
-        return self._weights
+        return self._weights[None]
 
     def apply(self, stage: Stage, sources: list[Any], out: Any, origin: Triple = (0, 0, 0)) -> None:
         signature = Signature(stage, tuple(source.dtype for source in sources), out.dtype)
-        self._stages[signature].run([source[None] for source in sources], out[None], origin)
+        self._stages[signature].run(sources, out, origin)
 
     def keep_psf(self, padded: np.ndarray) -> None:
         self._psf: dict[int, np.ndarray] = {}  # conjugated, by the start of each slice
@@ -99,7 +100,7 @@ class _HostSpace(Space):
             psf = fft().fft(self._columns_of(part), axis=0).conj()
             self._psf[part[-1].start] = self._columns.laid_out(psf)
 
-        self._transform_inner_axes(padded)
+        self._transform_inner_axes(padded[0])
         self._in_slices(self._outer + 1, finish)
 
     def filter(self, padded: np.ndarray, out: np.ndarray, correlate: bool) -> None:
@@ -112,9 +113,9 @@ class _HostSpace(Space):
             rows = self._spectrum[part]
             if outer == 0:
                 rows = fft().ifft(rows, axis=1, overwrite_x=True)[:, :height]
-            out[part][:, : rows.shape[1]] = fft().irfft(rows, self._lengths[2])
+            out[0][part][:, : rows.shape[1]] = fft().irfft(rows, self._lengths[2])
 
-        self._transform_inner_axes(padded)
+        self._transform_inner_axes(padded[0])
         self._in_slices(outer + 1, along_outer_axis)
         self._in_slices(outer, back, height if outer else depth)
 

@@ -19,9 +19,11 @@ from gpufilt.backends.cuda.views import DeviceView
 from gpufilt.backends.cuda.windows.launches import LoadedWindow
 from gpufilt.backends.fourier.deconvolution import RichardsonLucy, Space, check_finite
 from gpufilt.core.plans import Signature
-from gpufilt.core.regions import Shape
+from gpufilt.core.regions import Shape, cut
 from gpufilt.core.stages import Pointwise, Stage
 from gpufilt.core.types import Triple
+
+_BATCH_VOXELS = 2**25  # of the small volumes that are transformed together, with their borders
 
 
 class LoadedDeconvolution:
@@ -44,11 +46,16 @@ class LoadedDeconvolution:
     def add_to(
         self, script: Script, sources: list[DeviceView], out: DeviceView, origin: Triple, counts: DeviceView
     ) -> None:
-        (image,), (first, y, x) = sources, origin
+        (stack,), (first, y, x), (count, depth, *_) = sources, origin, out.shape
         if self.algorithm.stage.window[0] == 1:
-            image, origin = image[first : first + out.shape[0],], (0, y, x)
-        space = _ScriptSpace(self, script, image.shape, math.prod(out.shape), counts)
-        self.algorithm.run(space, image, out, origin)
+            stack, origin = stack[0:count, first : first + depth], (0, y, x)
+        volume: Any = stack.shape[1:]
+        padded = math.prod(map(max, self.algorithm.lengths(volume), volume))
+        for volumes in cut(range(count), max(1, _BATCH_VOXELS // padded)):
+            images, results = (each[volumes.start : volumes.stop,] for each in (stack, out))
+            with script.temporaries():
+                space = _ScriptSpace(self, script, images.shape, math.prod(results.shape), counts)
+                self.algorithm.run(space, images, results, origin)
 
 
 class _ScriptSpace(Space):
@@ -57,9 +64,9 @@ class _ScriptSpace(Space):
     ) -> None:
         self._loaded, self._script, self._wanted_voxels, self._counts = loaded, script, wanted_voxels, counts
         self._device, self._dtype = loaded.loader.device, loaded.algorithm.stage.psf.dtype
-        lengths = loaded.algorithm.lengths(shape)
+        lengths = loaded.algorithm.lengths(shape[1:])
         self._spectra = spectra = Spectra(loaded.loader, lengths, self._dtype, is_real=True)
-        self._count = shape[0] if lengths[0] == 1 else 1
+        self._count = shape[0] * (shape[1] if lengths[0] == 1 else 1)
         self._room, self._psf = (script.allocate(n * spectra.spectrum_bytes) for n in (self._count, 1))
 
     def zeros(self, shape: Shape) -> DeviceView:
@@ -73,12 +80,12 @@ class _ScriptSpace(Space):
 
     def psf(self) -> DeviceView:
         return DeviceView.contiguous(
-            self._loaded.psf.address, self._loaded.algorithm.stage.window, self._dtype
+            self._loaded.psf.address, (1, *self._loaded.algorithm.stage.window), self._dtype
         )
 
     def apply(self, stage: Stage, sources: list[Any], out: Any, origin: Triple = (0, 0, 0)) -> None:
         loaded = self._loaded.stages[Signature(stage, tuple(each.dtype for each in sources), out.dtype)]
-        loaded.add_to(self._script, [each[None,] for each in sources], out[None,], origin, self._counts)
+        loaded.add_to(self._script, sources, out, origin, self._counts)
 
     def keep_psf(self, padded: DeviceView) -> None:
         self._call(self._spectra.forward, padded, self._psf)
