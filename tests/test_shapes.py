@@ -63,6 +63,13 @@ def test_sums_of_integers_are_rounded_once(dtype):
     assert_allclose(gpufilt.project(image, by="std"), image.std(0), rtol=1e-12)
 
 
+@pytest.mark.parametrize("length", [2**15, 2**15 + 1, 2**17])
+@pytest.mark.parametrize(("dtype", "value"), [("uint16", 65535), ("int16", -32768)])
+def test_a_sum_along_a_long_axis_does_not_overflow(dtype, value, length):
+    image = np.full((length, 2, 40), value, dtype)
+    assert (gpufilt.project(image, by="sum", dtype="float64") == value * length).all()
+
+
 @pytest.mark.parametrize("by", ["max", "min", "mean", "sum"])
 @pytest.mark.parametrize("size", [2, (1, 3, 4), (20, 1, 5)])
 def test_the_last_box_holds_what_is_left(by, size):

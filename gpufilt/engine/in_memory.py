@@ -67,7 +67,9 @@ class ArrayPasses:
 
     def project(self, pass_: Pass, projection: Projection, activity: str) -> dict[str, Source]:
         if not self._is_one_block(pass_):
-            return self._in_blocks.project(pass_, projection, activity)
+            work = Work.of_any_blocks(pass_, projection)
+            if ArrayRunner(self._backend).tiling(work).block != work.wanted:  # or merging would only copy
+                return self._in_blocks.project(pass_, projection, activity)
         done = self._run(
             pass_, None, [lambda before, after, backend: moments_of(projection, after.voxels, backend)]
         )
@@ -88,9 +90,9 @@ class ArrayRunner(Runner):
         return 1
 
     def prepare(self, work: Work, held_bytes: int, listener: Listener) -> Prepared:
-        return Prepared(self._tiling(work), [], self._backend.name, self._backend.description)
+        return Prepared(self.tiling(work), [], self._backend.name, self._backend.description)
 
-    def _tiling(self, work: Work) -> Tiling:
+    def tiling(self, work: Work) -> Tiling:
         backend, whole = self._backend, Tiling(work.wanted, next(iter(work.sink_chunks)), 1, work.wanted)
         # Several blocks let a GPU's copies and kernels overlap, and a result that is not kept stay small.
         is_cut = backend.concurrency > 1 or work.pass_.needs_result_buffer

@@ -28,7 +28,7 @@ LEAST_SHARE = 1 / 3
 
 # Corners that have more to do than their neighbours: a pattern of names, the share that is then due, and why.
 REASONS = (
-    ("^project --by mean: few planes", 1 / 10, "the sums and means take as many bytes as such an image"),
+    ("^project --by mean: few planes", 1 / 5, "the sums and means take as many bytes as such an image"),
     ("dense_41x41.*with NaN, --nan omit", 1 / 6, "sums and weights each take a transform, in float64"),
     ("dense_41x41.*with NaN", 1 / 5, "the numbers and the NaNs each take a transform, in float64"),
     ("^(median|percentile).*with NaN, --nan omit", 1 / 4, "any rank may be wanted, so windows are sorted"),
