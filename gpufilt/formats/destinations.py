@@ -131,8 +131,9 @@ def locate_outputs(
 
     owners: dict[Path | Url, str] = {}
     patterns = list(filter(is_pattern, names))
-    read = [*also_read, *(path for name in names for path in _paths_read(name))]
-    inputs, urls = _Inputs(read), [each for each in read if isinstance(each, Url)]
+    read = [*also_read, *map(path_or_url, names)]
+    inputs = _Inputs(read, (path for name in names for path in _slices_of(name)))
+    urls = [each for each in read if isinstance(each, Url)]
     for name, destination in zip(names, destinations, strict=False):
         if owner := owners.get(destination.path):
             raise OptionError(
@@ -171,7 +172,7 @@ def input_fingerprint(name: str) -> str:
     """
     if is_url(name):
         return _digest(str(Url.parse(name)))
-    return fingerprint(_paths_read(name) if is_pattern(name) else [name])
+    return fingerprint(_slices_of(name) if is_pattern(name) else [name])
 
 
 def path_or_url(name: str) -> Path | Url:
@@ -267,15 +268,11 @@ def _in_batch(name: str, folder: Path, format: Format | None, is_joined: bool) -
     )
 
 
-def _paths_read(name: str) -> Sequence[Path | Url]:
-    if is_url(name):
-        return [Url.parse(name)]
+def _slices_of(name: str) -> list[Path]:
     with suppress(OSError):  # an input that cannot be listed fails when its turn comes
-        if is_pattern(name):
+        if is_pattern(name) or (not is_url(name) and Path(name).is_dir()):
             return list_slices(name)
-        if Path(name).is_dir():
-            return [Path(name), *list_slices(name)]
-    return [Path(name)]
+    return []
 
 
 def _identity(path: Path) -> Hashable:
@@ -288,13 +285,22 @@ def _identity(path: Path) -> Hashable:
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path).casefold()
 
 
+def _by_identity(paths: Iterable[Path]) -> dict[Hashable, Path]:
+    return {identity: path for path in paths if (identity := _identity(path))}
+
+
 class _Inputs:
     """The files and folders that are read, under whatever name or link."""
 
-    def __init__(self, paths: Iterable[Path | Url]) -> None:
-        local = (path for path in paths if isinstance(path, Path))
-        self._paths = {identity: path for path in local if (identity := _identity(path))}
+    def __init__(self, paths: Iterable[Path | Url], slices: Iterable[Path] = ()) -> None:
+        self._named = _by_identity(path for path in paths if isinstance(path, Path))
+        self._slices = slices
         self._around = functools.cache(self._folders_around)  # a batch's outputs share their folder
+
+    @functools.cached_property
+    def _paths(self) -> dict[Hashable, Path]:
+        """The slices may be many, and matter only to an output that replaces something."""
+        return self._named | _by_identity(self._slices)
 
     def refuse_overlap(self, path: Path) -> None:
         if _may_lead_somewhere(path):
@@ -320,7 +326,7 @@ class _Inputs:
     def _folders_around(self, folder: Path) -> list[tuple[Path, Path]]:
         """The inputs among it and the folders that hold it, each by its real path and by its given one."""
         place = Path(os.path.realpath(folder))
-        return [(at, input) for at in (place, *place.parents) if (input := self._paths.get(_identity(at)))]
+        return [(at, input) for at in (place, *place.parents) if (input := self._named.get(_identity(at)))]
 
 
 def _joins_input(path: Path, name: Path | str) -> OutputError:

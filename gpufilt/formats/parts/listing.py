@@ -35,7 +35,7 @@ def _is_named_as_image(path: Path) -> bool:
 
 def order_warnings(names: Sequence[str]) -> list[str]:
     """For names that differ only in one number, and do not count up one by one."""
-    words, numbers = zip(*(split_numbers(without_suffix(Path(name))) for name in names), strict=True)
+    words, numbers = zip(*(split_numbers(without_suffix(name)) for name in names), strict=True)
     if len(set(words)) > 1:
         return []
     counters = [column for column in zip(*numbers, strict=True) if len(set(column)) > 1]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -37,8 +37,8 @@ def read_parts(names: Sequence[str], axis: str, options: ReadOptions, read: Read
     first = parts[0].info
     longest = next((part.info for part in parts if axis in part.info.axes), first)
     axes = _with_axis(longest.axes, axis)
-    for part in parts:
-        _check_alike(longest, part.info, axis)
+    for _, alike in itertools.groupby(parts, _likeness):
+        _check_alike(longest, next(alike).info, axis)
 
     # Voxels are joined along their first axis.
     at = axes.index(axis)
@@ -77,9 +77,13 @@ def _parts_in(name: str, inputs: int, options: ReadOptions, read: Reader) -> lis
     return inside
 
 
+def _likeness(part: StoredImage) -> Hashable:
+    """Files that differ only in their voxels share the very same metadata, and are looked at once."""
+    return id(part.info.metadata), part.info.shape
+
+
 def _all_described(stored: Sequence[StoredImage], axis: str, options: ReadOptions) -> Iterator[StoredImage]:
-    """Files that differ only in their voxels share the very same metadata, and are described once."""
-    for _, alike in itertools.groupby(stored, lambda each: (id(each.info.metadata), each.info.shape)):
+    for _, alike in itertools.groupby(stored, _likeness):
         yield (first := _described(next(alike), axis, options))
         for info, voxels in alike:  # noqa: B031 - it goes on after the first
             yield StoredImage(replace(first.info, name=info.name, files=info.files), voxels)

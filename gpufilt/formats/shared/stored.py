@@ -21,20 +21,28 @@ for _decoder in ("tifffile", "imagecodecs"):
     logging.getLogger(_decoder).addHandler(logging.NullHandler())
 
 
-@contextmanager
-def reading(name: object) -> Iterator[None]:
-    """Turn whatever the system or a decoder raises on a bad file into an InputError that names it."""
-    try:
-        yield
-    except GpufiltError:
-        raise
-    except MemoryError:
-        raise InputError(f"{name} needs more memory to decode than there is") from None
-    except Exception as error:  # decoders have no common base class, and trip in many ways on damaged data
+class reading:
+    """Turn whatever the system or a decoder raises on a bad file into an InputError that names it.
+
+    It is a class, since a generator would cost each of thousands of small files several times as much.
+    """
+
+    def __init__(self, name: object) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        # Decoders have no common base class, and trip in many ways on damaged data.
+        if not isinstance(error, Exception) or isinstance(error, GpufiltError):
+            return
+        if isinstance(error, MemoryError):
+            raise InputError(f"{self._name} needs more memory to decode than there is") from None
         if isinstance(error, OSError) and error.strerror:
-            raise InputError(f"{name} cannot be read: {error.strerror}") from error
+            raise InputError(f"{self._name} cannot be read: {error.strerror}") from error
         detail = str(error) or type(error).__name__
-        raise InputError(f"{name} is damaged or cannot be decoded ({detail})", COPY_AGAIN) from error
+        raise InputError(f"{self._name} is damaged or cannot be decoded ({detail})", COPY_AGAIN) from error
 
 
 def decoded(content: bytes) -> str:

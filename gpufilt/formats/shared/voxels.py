@@ -189,14 +189,22 @@ class RawVoxels(Voxels):
         return list(filter(None, [*parts, range(end, self._file.size)]))
 
     def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
+        is_one_run = len(self._offsets) == 1 and out.shape == self.shape
+        if is_one_run and out.nbytes <= _DIRECT_BYTES and self._takes_bytes(out):  # one of many small files
+            yield partial(self._read_whole, out)
+            return
         covered, _ = self._covered(region)
         size = _DIRECT_BYTES if covered == region and self._takes_bytes(out) else _STAGED_BYTES
-        if math.prod(shape_of(covered)) * self._dtype.itemsize <= size:  # as for each of many small files
+        if math.prod(shape_of(covered)) * self._dtype.itemsize <= size:
             yield partial(self._read, region, out)
             return
         for part in tiles(whole(out.shape), trailing_box(shape_of(covered), size // self._dtype.itemsize)):
             place = within(part, whole(out.shape))
             yield partial(self._read, tuple(map(range.__getitem__, region, place)), out[place])
+
+    def _read_whole(self, out: np.ndarray) -> None:
+        with self._file.open() as handle:
+            self._file.fill(handle, self._offsets[0], out.reshape(-1).view(np.uint8))
 
     def _read(self, region: Region, out: np.ndarray) -> None:
         covered, run_axis = self._covered(region)

@@ -61,7 +61,7 @@ def _split_pattern(pattern: str) -> tuple[Path, str]:
     return folder, stem + "".join(f"[{c.lower()}{c.upper()}]" for c in rest[len(stem) :])
 
 
-def without_suffix(path: Path) -> str:
+def without_suffix(path: Path | str) -> str:
     return split_suffix(str(path))[0]
 
 
