@@ -53,10 +53,10 @@ class LocalRunner(Runner):
     def _filtering(self) -> threading.Semaphore:
         return threading.Semaphore(self._backend.concurrency)
 
-    def for_small_jobs(self) -> "LocalRunner":
+    def for_small_jobs(self, at_once: int) -> "LocalRunner":
         twin = copy.copy(self)
         twin._pool, twin._buffers, twin._prepared = _OnCaller(), [], self._prepared.copy()
-        twin._threads, twin._filtering = threads_each(self._threads, self.small_jobs), self._filtering
+        twin._threads, twin._filtering = threads_each(self._threads, at_once), self._filtering
         return twin
 
     def cancel(self) -> None:

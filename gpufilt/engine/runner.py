@@ -41,8 +41,8 @@ class Runner(ABC):
     small_jobs = 1
     """How many small images may be filtered at once, each on a thread that has called `for_small_jobs`."""
 
-    def for_small_jobs(self) -> "Runner":
-        """One that shares the back end, and runs its blocks on the thread that calls it."""
+    def for_small_jobs(self, at_once: int) -> "Runner":
+        """One of so many that share the back end and the threads. It runs blocks on its caller's thread."""
         raise NotImplementedError
 
     def cancel(self) -> None:  # noqa: B027 - only one with small jobs needs it

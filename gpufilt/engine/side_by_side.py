@@ -1,32 +1,29 @@
 """Runs a batch's small images on several threads: each is one block, and so has no work to overlap.
 
-| An image that is | Runs |
-| --- | --- |
-| Large, or the first of its axes and type | Alone, with the whole runner and a progress bar |
-| Small | Aside: on one of the pool's threads, which does its blocks too |
-| A trifle | Likewise, but on the caller's thread |
-
+Where `pace.py` finds that threads gain nothing, they run on the caller's. A large image always runs alone.
 The listener hears all in the order of the inputs, and on the caller's thread.
 """
 
 import functools
 import math
 import threading
-from collections import deque
+import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from gpufilt.engine.pace import Pace, Way
 from gpufilt.engine.planner import BLOCK_BYTES
 from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.runner import TICK_SECONDS, Runner
+from gpufilt.formats import ImageInfo
 
 Job = Callable[[Runner, Listener], None]
 """Filters an image that is open. A failure ends in its report."""
 
 _WAITING_PER_THREAD = 2  # open images
-_TRIFLE_BYTES = 1 << 17
 
 
 class _KeptWarnings(Listener):
@@ -43,6 +40,7 @@ class _Turn(NamedTuple):
     announcements: list[Callable[[], None]]  # that the listener is to hear first
     report: Report
     running: Future[list[str]] | None  # which gives the warnings that it would have told
+    start: float
 
 
 class SideBySide:
@@ -52,8 +50,7 @@ class SideBySide:
         self._own = threading.local()
         self._turns: deque[_Turn] = deque()
         self._announcements: list[Callable[[], None]] = []
-        self._small_kinds: set[Hashable] = set()  # whose kernels are loaded, and whose result was small
-        self._latest_seconds = math.inf  # that an image took
+        self._paces: dict[Hashable, Pace] = defaultdict(Pace)  # by kind
 
     def announce(self, tell: Callable[..., None], *what: object) -> None:
         """One of the listener's events, once it has heard of all earlier images."""
@@ -64,13 +61,15 @@ class SideBySide:
 
     def add(self, report: Report, job: Job | None) -> Iterator[Report]:
         """Gives the reports that are complete by now. An image with no job was skipped, or has failed."""
-        running = None
-        if job and not self._is_trifle(report) and self._may_go_aside(report):
+        running, start = None, time.perf_counter()
+        if job and (way := self._way(report)) is Way.ASIDE:
             running = self._pool.submit(self._run_aside, job)
         elif job:
             yield from self.finish()
-            self._run_here(report, job)
-        self._turns.append(_Turn(self._announcements, report, running))
+            job(self._runner if way is Way.ALONE else self._own_runner(1), self._listener)
+            if report.status == "ok" and _is_small(report):
+                self._paces[_kind(report)].ran_alone(_bytes(report.info), report.seconds["total"])
+        self._turns.append(_Turn(self._announcements, report, running, start))
         self._announcements = []
         most = _WAITING_PER_THREAD * self._runner.small_jobs
         while self._turns and (len(self._turns) > most or _has_ended(self._turns[0])):
@@ -83,33 +82,25 @@ class SideBySide:
         while self._announcements:
             self._announcements.pop(0)()
 
-    def _is_trifle(self, report: Report) -> bool:
-        """Handing it to another thread would take longer than its voxels do, and no signal has to wait."""
-        is_quick = self._latest_seconds < TICK_SECONDS and _kind(report) in self._small_kinds
-        return is_quick and _is_within(report, _TRIFLE_BYTES)
+    def _way(self, report: Report) -> Way:
+        if self._runner.small_jobs == 1 or not _is_small(report) or self._has_namesake(report):
+            return Way.ALONE
+        return self._paces[_kind(report)].way(_bytes(report.info))
 
-    def _may_go_aside(self, report: Report) -> bool:
-        if _kind(report) not in self._small_kinds or not _is_within(report, BLOCK_BYTES):
-            return False
-        # Where capitals do not count, two outputs may be one, and the second must find the first.
-        name = report.output.name.casefold() if isinstance(report.output, Path) else None
-        others = (turn.report.output for turn in self._turns)
-        return name is not None and not any(other and other.name.casefold() == name for other in others)
+    def _has_namesake(self, report: Report) -> bool:
+        """Where capitals do not count, two outputs may be one, and the second must find the first."""
+        name = str(report.output).casefold()
+        return any(str(turn.report.output).casefold() == name for turn in self._turns)
 
-    def _own_runner(self) -> Runner:
+    def _own_runner(self, at_once: int) -> Runner:
         """This thread's."""
         if not hasattr(self._own, "runner"):
-            self._own.runner = self._runner.for_small_jobs()
+            self._own.runner = self._runner.for_small_jobs(at_once)
         return self._own.runner
 
     def _run_aside(self, job: Job) -> list[str]:
-        job(self._own_runner(), kept := _KeptWarnings())
+        job(self._own_runner(self._runner.small_jobs), kept := _KeptWarnings())
         return kept.warnings
-
-    def _run_here(self, report: Report, job: Job) -> None:
-        job(self._own_runner() if self._is_trifle(report) else self._runner, self._listener)
-        if self._runner.small_jobs > 1 and report.status == "ok" and _is_within(report, BLOCK_BYTES):
-            self._small_kinds.add(_kind(report))
 
     def _deliver(self) -> Report:
         turn = self._turns.popleft()
@@ -120,8 +111,10 @@ class SideBySide:
             wait([turn.running], TICK_SECONDS)
         for warning in turn.running.result() if turn.running else ():
             self._listener.warned(turn.report, warning)
-        if turn.report.status == "ok":
-            self._latest_seconds = turn.report.seconds["total"]
+        if turn.running:
+            self._paces[_kind(turn.report)].ran_aside(
+                _bytes(turn.report.info), turn.start, time.perf_counter()
+            )
         turn.report.tell(self._listener)
         self._listener.finished(turn.report)
         return turn.report
@@ -144,9 +137,11 @@ def _kind(report: Report) -> Hashable:
     return report.info and (report.info.axes, report.info.dtype)
 
 
-def _is_within(report: Report, size: int) -> bool:
-    """Whether it is one local file, and has at most so many bytes before and after its steps."""
-    if not report.info or len(report.info.files) != 1:
-        return False
-    images = filter(None, (report.info, report.written))
-    return all(math.prod(image.shape) * image.dtype.itemsize <= size for image in images)
+def _is_small(report: Report) -> bool:
+    """Whether it goes from one local file to a local output, and is one block before and after its steps."""
+    is_local = report.info and len(report.info.files) == 1 and isinstance(report.output, Path)
+    return bool(is_local) and max(_bytes(report.info), _bytes(report.written)) <= BLOCK_BYTES
+
+
+def _bytes(image: ImageInfo | None) -> int:
+    return math.prod(image.shape) * image.dtype.itemsize if image else 0

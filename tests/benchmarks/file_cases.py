@@ -12,8 +12,8 @@ from gpufilt.backends.choice import survey
 from tests.benchmarks.command_cases import gpufilt, in_temporary_folder, race_processes
 from tests.benchmarks.harness import Case, Result, Target
 
-SHAPES = {"cuda": (509, 1021, 1033), "cpu": (127, 509, 523)}
-PLANE = (509, 523)
+SHAPES = {"cuda": (509, 1021, 1033), "cpu": (255, 1021, 1033)}
+PLANE, LARGE_PLANE = (509, 523), (1021, 1033)
 # Each line, its neighbour, and how many times as long as that it may take.
 LINES = {
     "to gzip HDF5, beside zlib TIFF": (
@@ -22,7 +22,7 @@ LINES = {
         1.5,
     ),
     "to Zarr, beside TIFF": ("median in.tif -o out/in.zarr --levels 1", "median in.tif -o out/in.tif", 1.7),
-    "info --stats, beside rescale": ("info in.tif --stats", "rescale in.tif --range 1%:99% -d out", 1),
+    "info --stats, beside rescale": ("info in.tif --stats", "rescale in.tif --range 0.1%:99.9% -d out", 1),
 }
 
 
@@ -51,11 +51,11 @@ def one_file(backend, line, neighbour):
 
 
 @in_temporary_folder
-def single_planes(backend):
+def single_planes(backend, plane):
     Path("planes").mkdir()
     names = [f"planes/{number:03}.tif" for number in range(500)]
-    for name, plane in zip(names, shot_noise((len(names), *PLANE)), strict=True):
-        tifffile.imwrite(name, plane)
+    for name, image in zip(names, shot_noise((len(names), *plane)), strict=True):
+        tifffile.imwrite(name, image)
     return raced(backend, f"median {' '.join(names)} -d out", "median planes --2d -o out/planes/")
 
 
@@ -75,8 +75,14 @@ def cases():
         for name, (line, neighbour, times) in LINES.items():
             measure = functools.partial(one_file, backend, line, neighbour)
             yield Case(table, name, measure, (Target("its neighbour", round(1 / times, 3)),))
-        measure, goal = functools.partial(single_planes, backend), Target("its neighbour", round(1 / 1.3, 3))
-        yield Case(table, "500 planes as a batch, beside one folder", measure, (goal,))
-        for parts, shape in (20, (50, *PLANE)), (10_000, (2, 127, 131)):
+        for plane in PLANE, LARGE_PLANE:
+            measure, goal = (
+                functools.partial(single_planes, backend, plane),
+                Target("its neighbour", round(1 / 1.3, 3)),
+            )
+            yield Case(
+                table, f"500 planes of {plane[0]} rows as a batch, beside one folder", measure, (goal,)
+            )
+        for parts, shape in (20, (50, *PLANE)), (1000, (2, *PLANE)), (10_000, (2, 127, 131)):
             measure, goal = functools.partial(joined, backend, parts, shape), Target("its neighbour", 0.9)
             yield Case(table, f"{parts:,} parts joined, beside one file", measure, (goal,))

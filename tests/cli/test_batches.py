@@ -12,7 +12,7 @@ import pytest
 import tifffile
 from numpy.testing import assert_array_equal
 
-from gpufilt.engine import batch, side_by_side
+from gpufilt.engine import batch, pace
 from gpufilt.formats.tiff.directory import Directory
 from tests.cli.support import files_here, finish, launch, save_noise
 
@@ -21,7 +21,7 @@ OME = '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OM
 
 @pytest.fixture
 def jobs_aside(monkeypatch):
-    """The inputs that were filtered on another thread. No image is too small for that."""
+    """The inputs that were filtered on another thread."""
     names, run_job = [], batch.run_job
 
     def watched(settings, source, *rest):
@@ -29,7 +29,7 @@ def jobs_aside(monkeypatch):
             names.append(source.info.name)
         run_job(settings, source, *rest)
 
-    monkeypatch.setattr(side_by_side, "_TRIFLE_BYTES", 0)
+    monkeypatch.setattr(pace, "_TIMED_ALONE", 1)
     monkeypatch.setattr(batch, "run_job", watched)
     return names
 
@@ -54,13 +54,38 @@ def test_side_by_side_they_give_the_same_files_and_lines(gpufilt, jobs_aside, st
     assert "[9/20] 08.tif ->" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("alone", "aside", "way"),
+    [(0.005, 0.002, "ASIDE"), (0.003, 0.003, "INLINE"), (0.5, 0.5, "ASIDE")],
+    ids=["threads gain", "they do not", "a signal could not wait"],
+)
+def test_the_quicker_way_is_found_by_trying(alone, aside, way):
+    trial, ways = pace.Pace(), []
+    for number in range(100):
+        ways.append(trial.way(1000).name)
+        if ways[-1] == "ALONE":
+            trial.ran_alone(1000, alone if number else 2)
+        elif ways[-1] == "ASIDE":
+            trial.ran_aside(1000, number * aside, (number + 1) * aside)
+    assert ways == ["ALONE"] * 3 + ["ASIDE"] * 24 + [way] * 73
+
+
+def test_inline_they_give_the_same_files(gpufilt, jobs_aside, monkeypatch):
+    monkeypatch.setattr(pace.Pace, "way", lambda self, size: pace.Way.INLINE)
+    images = [save_noise(f"{seed}.tif", seed=seed) for seed in range(4)]
+    lines = gpufilt("convert -d out --threads 4 --json", *files_here()).lines
+    assert_array_equal([tifffile.imread(line["output"]) for line in lines], images)
+    assert not jobs_aside
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal")
-def test_an_interruption_leaves_only_whole_outputs():
+@pytest.mark.parametrize("finished", [10, 50], ids=["side by side", "once timed"])
+def test_an_interruption_leaves_only_whole_outputs(finished):
     image = save_noise("000.npy", (400, 400))
     for number in range(1, 600):
         os.link("000.npy", f"{number:03}.npy")
     process = launch(f"convert {' '.join(files_here())} -d out --threads 4 --json -q")
-    for _ in range(10):
+    for _ in range(finished):
         process.stdout.readline()
     process.send_signal(signal.SIGINT)
     finish(process, 130)
