@@ -74,6 +74,7 @@ def run_job(
         # Before any pass, so that an output that cannot be written costs none.
         output = plan_output(destination) if destination else None
         report.warn(*output.warnings if output else ())
+        report.notes += output.notes if output else ()
         report.tell(listener)
 
         beside = destination.local_path if destination else drawing.path if drawing else Path()

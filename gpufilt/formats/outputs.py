@@ -59,7 +59,19 @@ def plan_output(
             folder = _nearest_folder(path)
             _check_parent(path, folder)
             warnings += _check_free_space(path, folder, _raw_bytes(result, output), options.is_compressed)
-    return replace(output, info=result, warnings=tuple(warnings), keeps_scale=keeps_scale)
+    notes = _channel_losses(info, FORMATS[output.options.format])
+    return replace(output, info=result, warnings=tuple(warnings), notes=notes, keeps_scale=keeps_scale)
+
+
+def _channel_losses(info: ImageInfo, format: Format) -> tuple[str, ...]:
+    are_lost = {
+        "names": any(info.metadata.channel_names) and not format.holds_channel_names,
+        "optics": info.optics and not format.holds_optics,
+    }
+    lost = " and ".join(what for what in are_lost if are_lost[what])
+    return (
+        (f"The channels' {lost} are dropped: the {format.name} format has no place for them",) if lost else ()
+    )
 
 
 def _geometry_losses(info: ImageInfo, format: Format) -> list[str]:

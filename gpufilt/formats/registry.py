@@ -57,6 +57,8 @@ class Format:
     is_self_contained: bool = False  # its reader looks at no other file, and at no voxel
     holds_placement: bool = False
     holds_bare_spacing: bool = False  # one that has no unit
+    holds_channel_names: bool = False
+    holds_optics: bool = False
     needs: tuple[str, str] | None = None  # a library, and the extra that installs it
     newest_python: tuple[int, int] | None = None  # if the extra leaves the library out on later ones
     is_file: Callable[[Path], bool] | None = None  # recognises a file whose signature is not at its start
@@ -94,14 +96,18 @@ class Format:
         return getattr(import_module(f"{__package__}.{module}"), attribute)
 
 
+_WITH_CHANNELS: dict[str, Any] = {"holds_channel_names": True, "holds_optics": True}
 _TIFF: dict[str, Any] = {"signature": rb"II[*+]\0|MM\0[*+]", "reader": "tiff.read:read_tiff"}
-_WRITTEN_TIFF: dict[str, Any] = _TIFF | {
+_WRITTEN_TIFF: dict[str, Any] = {
+    **_TIFF,
+    **_WITH_CHANNELS,
     "writer": "tiff.write:plan_tiff",
     "compressions": ("none", "zlib", "zstd", "lzw"),
     "as_slice": Slice.ALWAYS,
 }
 _HDF5: dict[str, Any] = {"signature": hdf5.SIGNATURE, "is_file": hdf5.is_hdf5, "needs": ("h5py", "formats")}
 _NIFTI: dict[str, Any] = {
+    **_WITH_CHANNELS,
     "reader": "nifti.read:read_nifti",
     "writer": "nifti.write:plan_nifti",
     "header_joiner": "nifti.write:joined_header",
@@ -110,6 +116,7 @@ _NIFTI: dict[str, Any] = {
     "holds_bare_spacing": True,
 }
 _NRRD: dict[str, Any] = {
+    **_WITH_CHANNELS,
     "signature": rb"NRRD000",
     "reader": "nrrd.read:read_nrrd",
     "header_joiner": "nrrd.keys:joined_header",
@@ -150,12 +157,13 @@ FORMATS = {format.name: format for format in (
            as_slice=Slice.IF_ALONE, is_self_contained=True),
     Format("zarr", "Zarr", (".zarr", ".ome.zarr"), writer="zarr.store:plan_zarr", is_shared=True,
            compressions=("blosc", "none", "zlib", "zstd"), needs=("zarr", "cluster"),
-           is_folder=zarr.is_node, folder_reader="zarr.source:read_zarr", holds_bare_spacing=True),
+           is_folder=zarr.is_node, folder_reader="zarr.source:read_zarr", holds_bare_spacing=True,
+           holds_channel_names=True),
     Format("ozx", "zipped Zarr", (".ozx", ".zip", ".zarr.zip", ".ome.zarr.zip"), b"",
            "zarr.source:read_zipped", becomes="zarr", needs=("zarr", "cluster")),
     Format("h5", "HDF5", hdf5.SUFFIXES, reader="hdf5.read:read_hdf5",
            writer="hdf5.write:plan_hdf5", compressions=("none", "zlib"), attachment="hdf5.bdv:description",
-           **_HDF5),
+           **_HDF5, **_WITH_CHANNELS),
     Format("bdv", "BigDataViewer", (".h5",), reader="hdf5.read:read_hdf5", becomes="h5", **_HDF5),
     Format("ims", "Imaris", (".ims",), reader="hdf5.imaris:read_imaris", **_HDF5),
     Format("czi", "CZI", (".czi",), rb"ZISRAWFILE", "czi.read:read_czi", needs=("pylibCZIrw", "formats"),

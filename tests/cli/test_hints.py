@@ -9,6 +9,7 @@ import pytest
 import tifffile
 from numpy.testing import assert_array_equal
 
+from gpufilt.formats.registry import WRITTEN
 from tests import oracle
 from tests.cli.support import save_noise
 from tests.formats import layouts
@@ -163,6 +164,19 @@ def test_any_tiff_keeps_the_channels_names_and_optics(gpufilt, options):
     (line,), first = gpufilt("info b.tif --json").lines, int("crop" in options)
     assert line["channel_names"] == channels["Name"][first:]
     assert [each["emission_nm"] for each in line["optics"]] == channels["EmissionWavelength"][first:]
+
+
+@pytest.mark.parametrize("format", WRITTEN)
+def test_channels_names_and_optics_are_kept_or_said_to_be_dropped(gpufilt, format):
+    pytest.importorskip((WRITTEN[format].needs or ["numpy"])[0])
+    channels = {"Name": ["DAPI", "GFP"], "EmissionWavelength": [450, 520]}
+    tifffile.imwrite("a.ome.tif", noise((2, 8, 9)), metadata={"axes": "CYX", "Channel": channels})
+    (line,) = gpufilt(f"convert a.ome.tif -d out --format {format} --json").lines
+    layout = "--shape 2x8x9 --input-dtype uint16" * (format == "raw")
+    (back,) = gpufilt(f"info {layout} --json", line["output"]).lines
+    kept = back["channel_names"], [each["emission_nm"] for each in back["optics"] or ()]
+    said = [any(what in note for note in line["notes"]) for what in ("names", "optics")]
+    assert [own != given for own, given in zip(kept, channels.values(), strict=True)] == said
 
 
 def test_info_shows_a_spacing_without_a_unit_and_a_zarrs_chunks(gpufilt):

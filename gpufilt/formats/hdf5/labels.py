@@ -9,6 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from gpufilt.core.optics import Optics
 from gpufilt.core.regions import Shape
 from gpufilt.core.units import Quantity, quantities, spacings
 from gpufilt.errors import InputError
@@ -79,6 +80,7 @@ def labelled(info: ImageInfo, root: h5py.File, path: str, stored_shape: Shape) -
             spacing=spacings(**record["spacing"]),
             origin=quantities(**record["origin"]),
             channel_names=tuple(record["channel_names"]),
+            channel_optics=tuple(Optics(*each) for each in record.get("optics", ())),
             photometric=record["photometric"],
             extra_samples=tuple(record["extra_samples"]),
             history=attribute(dataset, HISTORY_KEY),
@@ -197,6 +199,7 @@ def record(dataset: h5py.Dataset, info: ImageInfo, place: Place, history: str, c
             "spacing": dict(metadata.spacing),
             "origin": dict(metadata.origin),
             "channel_names": metadata.channel_names,
+            "optics": info.optics,
             "photometric": metadata.photometric,
             "extra_samples": metadata.extra_samples,
             "alpha": info.alpha,

@@ -43,6 +43,7 @@ class OutputPlan(ABC):
     info: ImageInfo  # the image to write: the input's, with the result's type
     options: WriteOptions
     warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = field(default=(), kw_only=True)  # of losses that change no voxel's meaning
     keeps_scale: bool = field(default=True, kw_only=True)  # the values mean what the input's did
     writers: int = field(default=1, kw_only=True)  # how many callers in one process write side by side
     level_factors: tuple[Shape, ...] = field(default=(), kw_only=True)
