@@ -142,8 +142,10 @@ def _further_fields(info: ImageInfo | None) -> dict[str, Any]:
 def _zarr_fields(info: ImageInfo) -> dict[str, Any]:
     if not (pyramid := info.metadata.zarr):
         return {}
-    chunks = {letter: axis.chunk for letter, axis in pyramid.long_axes(info).items()}
-    return {"levels": len(pyramid.arrays), "chunks": [chunks.get(axis, 1) for axis in info.axes]}
+    stored = pyramid.long_axes(info)
+    chunks = [stored[axis].chunk if axis in stored else 1 for axis in info.axes]
+    shards = [stored[axis].shard if axis in stored else 1 for axis in info.axes]
+    return {"levels": len(pyramid.arrays), "chunks": chunks, "shards": shards if pyramid.is_sharded else None}
 
 
 def _frame_interval(info: ImageInfo) -> float | None:
@@ -167,7 +169,8 @@ def _rows(report: Report, series: Sequence[SeriesInfo]) -> layout.Rows:
         elif step := info.bare_spacing.get("T"):
             rows.append(("interval", f"{step:.6g}, with no unit"))
         if zarr := _zarr_fields(info):
-            rows += [("levels", str(zarr["levels"])), ("chunks", wording.extent(zarr["chunks"]))]
+            rows.append(("levels", str(zarr["levels"])))
+            rows += [(name, wording.extent(zarr[name])) for name in ("chunks", "shards") if zarr[name]]
         if any(info.metadata.channel_names):
             rows.append(("channels", ", ".join(info.metadata.channel_names)))
         for channel, optics in enumerate(info.optics):

@@ -1,6 +1,5 @@
 """Reports as words for people."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -96,16 +95,20 @@ def report_rows(report: Report, steps: Sequence[Step]) -> Rows:
         ("back end", _backend(report)),
     ]
     if report.output and _counts_replaced(report):
-        rows.append(("replaced", _share(report.total("replaced"), written)))
+        rows.append(("replaced", _share(report, "replaced")))
     # A step that saturates on purpose counts nothing, and "clipped 0" would claim that nothing was lost.
     converts = chain.output_dtype != info.dtype and not any(step.saturates for step in chain.steps)
     if report.total("clipped") or (report.output and converts):
-        rows.append(("clipped", _share(report.total("clipped"), written)))
+        rows.append(("clipped", _share(report, "clipped")))
     return rows + [("note", note) for note in report.notes]
 
 
-def _share(count: int, info: ImageInfo) -> str:
-    voxels = math.prod(info.shape)
+def _share(report: Report, what: str) -> str:
+    """Of the voxels of the step that counted most. A later step may have made fewer of them, or more."""
+    assert report.chain
+    steps = report.chain.steps
+    number = max(range(len(steps)), key=lambda n: (report.counts[n, what], what in steps[n].counted, n))
+    count, voxels = report.total(what), report.chain.voxels[number]
     return f"{count:,} of {voxels:,} voxels ({100 * count / voxels:.3g}%)"
 
 

@@ -16,7 +16,7 @@ from typing import NoReturn
 from gpufilt import formats
 from gpufilt.backends import choice
 from gpufilt.engine.file_sets import FileSets
-from gpufilt.engine.job import run_job
+from gpufilt.engine.job import result_info, run_job
 from gpufilt.engine.local import LocalRunner
 from gpufilt.engine.options import JobOptions
 from gpufilt.engine.origins import existing_metadata, origin_of
@@ -130,7 +130,7 @@ class Batch:
         if self._sets.skips(report):
             return None
         if destination and self._options.out_dir:
-            by_name, destination = destination, self._own_destination(report, destination, info)
+            by_name, destination = destination, self._own_destination(report, destination, source)
             if (names_series or destination != by_name) and self._is_done(report, settings, destination):
                 return None
         report.notes += info.notes
@@ -163,13 +163,14 @@ class Batch:
             return origin_of(self._settings.read.parts or [name], self._options.dataset, destination.path)
         return None
 
-    def _own_destination(self, report: Report, destination: Destination, info: ImageInfo) -> Destination:
+    def _own_destination(
+        self, report: Report, destination: Destination, source: formats.Source
+    ) -> Destination:
         """In a batch, where it depends on more than the input's name."""
-        own, crop = destination, self._settings.crop
+        own = destination
         if report.series is not None:
-            report.output = (own := own.of_series(report.series, len(info.series))).path
-        wanted = formats.cropped(info, crop.region_in(info)) if crop else info
-        if wanted.leading_axes not in ("", "S"):
+            report.output = (own := own.of_series(report.series, len(source.info.series))).path
+        if own.holds_one_plane and result_info(self._settings, source, report).leading_axes not in ("", "S"):
             own = own.for_stack(keeps_format=bool(self._options.format))
         if own == destination:
             return own

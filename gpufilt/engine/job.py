@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpufilt import formats
-from gpufilt.core.regions import whole
+from gpufilt.core.regions import Region, whole
 from gpufilt.engine.execution import Execution
 from gpufilt.engine.kept import Keeper
 from gpufilt.engine.opening import SecondFiles, kind_of
@@ -34,7 +34,7 @@ def run_job(
 ) -> None:
     """With no destination, only the sections of the preview are filtered."""
     info, preview = source.info, settings.preview
-    wanted = settings.crop.region_in(info) if settings.crop else whole(info.shape)
+    wanted = _wanted(settings, info)
     # A projection needs all voxels anyway, and sections of one grid are no sample of another.
     measures_a_sample = not destination and not any(step.changes_shape for step in settings.filters)
 
@@ -108,6 +108,19 @@ def run_job(
         else:
             measured = "measured and " if sample and report.measured.settled else ""
             report.notes.append(f"Only the preview's sections were {measured}filtered")
+
+
+def result_info(settings: Settings, source: formats.Source, report: Report) -> ImageInfo:
+    """What the crop and the steps will make of the input. No voxel is read for it."""
+    info = source.info
+    with SecondFiles(source, report) as second_files:
+        circumstances = Circumstances(second_files.describe, is_file=True)
+        outlined = outline(settings.filters, kind_of(info), _wanted(settings, info), circumstances)
+    return functools.reduce(_changed, outlined.changes, info)
+
+
+def _wanted(settings: Settings, info: ImageInfo) -> Region:
+    return settings.crop.region_in(info) if settings.crop else whole(info.shape)
 
 
 def _changed(info: ImageInfo, change: Change) -> ImageInfo:

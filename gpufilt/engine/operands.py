@@ -32,8 +32,7 @@ def matched(
         else:
             raise InputError(
                 f"{operand.title} is {_described(own)}, but the step's input is {_described(image)}",
-                "Its axes are matched by letter. It may lack some, but the others must be equally long. "
-                "To label a file's axes, copy it with gpufilt convert --axes",
+                _how_to_match(axis),
             )
     names = own.cropped(tuple(part)).channel_names
     if names != image.channel_names and sorted(names) == sorted(image.channel_names):
@@ -45,6 +44,15 @@ def matched(
     layout = Layout.by_letters(tuple(part), own.axes, image.axes)
     shape = layout.pick(shape_of(layout.part))
     return layout, ImageKind(image.axes, own.dtype, value_scale=own.value_scale, shape=shape)
+
+
+def _how_to_match(axis: str) -> str:
+    if axis in "YX":  # no label can mend that
+        return "Their planes must be equally large. Use one that was taken with the same frame and binning"
+    return (
+        "Its axes are matched by letter. It may lack some, but the others must be equally long. "
+        "To label a file's axes, copy it with gpufilt convert --axes"
+    )
 
 
 def _described(kind: ImageKind) -> str:

@@ -43,6 +43,10 @@ class Destination:
         return self.format is not None and self.format.is_shared
 
     @property
+    def holds_one_plane(self) -> bool:
+        return not self.is_slices and self.format is WRITTEN["png"]
+
+    @property
     def local_path(self) -> Path:
         """Beside which a job's hidden files go. For an output on a server, that is in the working folder."""
         if isinstance(self.path, Path):
@@ -61,9 +65,7 @@ class Destination:
         return replace(self, path=self.path.with_name(name))
 
     def for_stack(self, keeps_format: bool) -> "Destination":
-        """For a batch's image of several planes, which no PNG can hold: a folder of those, or a TIFF."""
-        if self.is_slices or self.format is not WRITTEN["png"]:
-            return self
+        """For a batch's result of several planes, where this holds one: a folder of slices, or a TIFF."""
         if keeps_format:
             return Destination(self.local_path.with_suffix(""), True, self.format)
         return Destination(self.local_path.with_suffix(".tif"), False, WRITTEN["tif"])

@@ -187,6 +187,23 @@ def test_a_stack_becomes_a_folder_of_pngs(gpufilt):
     assert_array_equal(np.load("back.npy"), image)
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "project",
+        "bin --size 4x1x1",
+        "convert --crop z=1",
+        "calc --formula v+w --with w=a.tif --dtype uint8 --then project",
+    ],
+)
+def test_a_stack_that_is_left_with_one_plane_becomes_one_png(gpufilt, steps):
+    save_noise("a.tif", (4, 8, 9), axes="ZYX")
+    command, _, options = steps.partition(" ")
+    line = f"{command} a.tif {options} -d out --format png --skip-existing --json"
+    assert [gpufilt(line).lines[0]["status"] for _ in range(2)] == ["ok", "skipped"]
+    assert files_here() == ["a.tif", "out/a.png"]
+
+
 @pytest.mark.parametrize(("typed", "name"), [("ome.zarr", "a.zarr"), (".TIFF", "a.tif")])
 def test_a_format_goes_by_any_of_its_suffixes(gpufilt, typed, name):
     save_noise("a.npy")

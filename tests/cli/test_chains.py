@@ -25,6 +25,25 @@ def test_a_negative_baseline_and_a_threshold_that_takes_the_signal_are_warned_of
     assert not gpufilt(f"{median} --threshold 240").lines[0]["warnings"]
 
 
+@pytest.mark.parametrize("then", ["project", "bin", "resample --to 0.5um"])
+def test_a_count_is_a_share_of_its_own_steps_voxels(gpufilt, then):
+    image = np.zeros((10, 10, 10), np.uint16)
+    image[4, 4, 4] = image[7, 7, 7] = 900
+    np.save("in.npy", image)
+    job = f"--then {then} --voxel-size 1um -o out.tif"
+    assert "replaced    2 of 1,000 voxels (0.2%)" in gpufilt(f"median in.npy --threshold 9 {job}").stderr
+    assert "replaced    0 of 1,000 voxels" in gpufilt(f"median in.npy --threshold 999 {job}").stderr
+    assert "clipped     2 of 1,000 voxels (0.2%)" in gpufilt(f"convert in.npy --dtype uint8 {job}").stderr
+
+
+def test_a_flat_field_of_another_size_is_not_blamed_on_its_labels(gpufilt):
+    for name, shape in ("in", (4, 8, 9)), ("small", (6, 9)), ("deep", (5, 8, 9)):
+        save_noise(f"{name}.npy", shape)
+    error = gpufilt("flatfield in.npy --flat small.npy -o out.npy", status=1).stderr
+    assert "planes must be equally large" in error and "--axes" not in error
+    assert "--axes" in gpufilt("calc in.npy --formula v-w --with w=deep.npy -o out.npy", status=1).stderr
+
+
 def test_a_step_inherits_nothing_and_the_report_says_so(gpufilt):
     image = save_noise("in.npy")
     result = gpufilt("median in.npy --2d --mode wrap -o out.npy --then median --json")

@@ -193,6 +193,10 @@ def test_info_has_the_levels_and_chunks_of_a_zarr(gpufilt):
     zarr.create_array("in.zarr", data=noise((6, 8, 9)), chunks=(2, 4, 9), dimension_names=list("zyx"))
     (line,) = gpufilt("info in.zarr --json").lines
     assert (line["levels"], line["chunks"], line["channel_names"]) == (1, [2, 4, 9], None)
+    assert line["shards"] is None and "shards" not in gpufilt("info in.zarr").stdout
+    gpufilt("convert in.zarr --chunks 2x4x9 --shards 4x8x9 -o sharded.zarr")
+    assert gpufilt("info sharded.zarr --json").lines[0]["shards"] == [4, 8, 9]
+    assert "shards      4x8x9" in gpufilt("info sharded.zarr").stdout
 
 
 def test_python_names_a_file_as_it_is_and_an_option_as_its_keyword():

@@ -44,6 +44,15 @@ def test_sections_have_true_aspect_and_bounded_size():
     assert sections.pictures[1].shape[:2] == (128, 512)
 
 
+@pytest.mark.parametrize(("shape", "spacing"), [((128, 128), 0.323), ((32, 32), 4 * 0.323)])
+def test_a_projection_is_drawn_as_large_as_the_plane_of_its_deep_stack(shape, spacing):
+    stack = image_info("ZYX", (11, 128, 128), voxel_size={"Z": 6, "Y": 0.323, "X": 0.323})
+    plane = image_info("YX", shape, voxel_size={"Y": spacing, "X": spacing})
+    before = Sections(stack, whole(stack.shape), {})
+    after = Sections(plane, whole(shape), {}, beside=before)
+    assert before.pictures[0].shape == after.pictures[0].shape == (256, 256, 1)
+
+
 def test_before_and_after_share_one_contrast():
     before = np.full((4, 8, 8), 100, np.uint8)
     before[:, :, 4:] = 200

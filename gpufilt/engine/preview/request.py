@@ -61,7 +61,7 @@ class Preview:
                 )
         # The last pass may still have axes of one voxel, which the output lacks.
         result = replace(written, axes=outline.output_kind.axes, shape=outline.output_kind.shape)
-        return Drawing(self.path, before, Sections(result, whole(result.shape), moved), outline)
+        return Drawing(self.path, before, Sections(result, whole(result.shape), moved, before), outline)
 
     def _place(self, info: ImageInfo, wanted: Region) -> dict[str, int]:
         at = {}

@@ -21,10 +21,13 @@ _Sample = tuple[int, tuple[slice, ...], np.ndarray]  # a section, a place in its
 class Sections:
     """Each is `rows x columns x layers`. The layers are channels, or RGB's colours.
 
-    They cross at `at`, or else in the middle of the `wanted` part, at its first time point.
+    They cross at `at`, or else in the middle of the `wanted` part, at its first time point. They are drawn
+    no larger than those `beside` them, so that an object has one size in both.
     """
 
-    def __init__(self, info: ImageInfo, wanted: Region, at: Mapping[str, int]) -> None:
+    def __init__(
+        self, info: ImageInfo, wanted: Region, at: Mapping[str, int], beside: "Sections | None" = None
+    ) -> None:
         self.info = info
         spans = {"Z": range(1), "C": range(1), "S": range(1)} | dict(zip(info.axes, wanted, strict=True))
         self.place = {
@@ -40,8 +43,10 @@ class Sections:
         aspect = {axis: info.voxel_size.get(axis, x_spacing) / x_spacing for axis in "ZYX"}
         shown = "ZYX" if self.has_xz else "YX"
         zoom = LONGEST_SIDE / max(len(spans[axis]) * aspect[axis] for axis in shown)
+        if beside and beside.pixels_per_micrometre and "X" in info.voxel_size:
+            zoom = min(zoom, round(beside.pixels_per_micrometre * x_spacing, 9))
         zoom = math.floor(zoom) or zoom  # whole pixels to a voxel, or noise would show a grid
-        self.pixels_per_micrometre = zoom / x_spacing if "X" in info.voxel_size else None
+        self.pixels_per_micrometre: float | None = zoom / x_spacing if "X" in info.voxel_size else None
         sampled = {axis: _sampled(spans[axis], zoom * aspect[axis]) for axis in shown}
 
         layer_axis = "S" if self.is_rgb else "C"
