@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -165,3 +167,11 @@ def test_columns_are_transformed_as_numpy_does(length, dtype):
         result = spectrum.astype(dtype)
         columns.multiply(result, columns.laid_out(mask.astype(dtype)), conjugate)
         np.testing.assert_allclose(result, expected, rtol=0, atol=20 * work.eps)
+
+
+@pytest.mark.parametrize(("shape", "psf"), [((35, 1, 100, 90), (1, 5, 3)), ((35, 6, 30, 40), (3, 3, 5))])
+def test_small_volumes_are_deconvolved_together_as_they_are_alone(shape, psf):
+    rng = np.random.default_rng(0)
+    stack, psf = rng.random(shape, np.float32), rng.random(psf)
+    run = partial(gpufilt.deconvolve, psf=psf, iterations=2, backend="cpu", threads=2)
+    np.testing.assert_allclose(run(stack, axes="TZYX"), [run(each, axes="ZYX") for each in stack], atol=1e-5)

@@ -16,17 +16,23 @@ from gpufilt.backends.cpu.workers import Tally, Workers
 from gpufilt.backends.fourier.deconvolution import RichardsonLucy, Space, check_finite
 from gpufilt.backends.fourier.lengths import spectrum_shape
 from gpufilt.core.plans import Signature
-from gpufilt.core.regions import Shape, cut
+from gpufilt.core.regions import Shape, cut, tiles
 from gpufilt.core.stages import Deconvolution, Pointwise, Stage
 from gpufilt.core.types import Triple
 
 _NANOSECONDS = 4
 _SPECTRA = 2
+_BATCH_VOLUMES, _BATCH_VOXELS_PER_THREAD = 32, 1 << 18
 
 
 def _slice_voxels(voxels: int, threads: int) -> int:
     """Each slice waits several times for Python's lock, so a thread gets a few large ones."""
     return min(max(voxels // (4 * threads), 1 << 17), 1 << 19)
+
+
+def _batch_voxels(each: int, threads: int) -> int:
+    """Small volumes go together. One by one they would spend their time in Python, and on one thread."""
+    return max(each, min(_BATCH_VOLUMES * each, _BATCH_VOXELS_PER_THREAD * threads))
 
 
 class DeconvolutionStage(CpuStage):
@@ -47,20 +53,22 @@ class DeconvolutionStage(CpuStage):
         depth, height, width = lengths = self.algorithm.lengths(shape)
         each, threads = 2 * math.prod(spectrum_shape(lengths)), self.workers.threads
         thinnest = max(width * (max(depth, height) if depth > 1 else 1), height)
-        slices = 3 * threads * max(_slice_voxels(each, threads), thinnest)
-        voxels = (self.algorithm.arrays + _SPECTRA) * each + slices
-        tiles = max(stage.scratch(lengths) for stage in self.stages.values())
-        return voxels * self.algorithm.stage.psf.itemsize + tiles
+        batch = _batch_voxels(each, threads)
+        slices = 3 * threads * max(_slice_voxels(batch, threads), thinnest)
+        voxels = (self.algorithm.arrays + _SPECTRA) * batch + slices
+        borders = max(stage.scratch(lengths) for stage in self.stages.values())
+        return voxels * self.algorithm.stage.psf.itemsize + borders
 
     def run(self, sources: list[np.ndarray], out: np.ndarray, origin: Triple) -> Tally:
-        first, y, x = origin
-        for image, made in zip(sources[0], out, strict=True):
-            volumes = [(image, made, origin)]
-            if self.algorithm.stage.window[0] == 1:
-                volumes = [(image[first + z][None], made[z][None], (0, y, x)) for z in range(len(made))]
-            for volume, result, corner in volumes:
-                space = _HostSpace(self, volume.shape, result.size)
-                self.algorithm.run(space, volume[None], result[None], corner)
+        stacks, (first, y, x) = [(sources[0], out)], origin
+        if self.algorithm.stage.window[0] == 1:
+            planes = sources[0][:, first : first + out.shape[1], None]
+            stacks, origin = list(zip(planes, out[:, :, None], strict=True)), (0, y, x)
+        for images, results in stacks:
+            each = 2 * math.prod(spectrum_shape(self.algorithm.lengths(images.shape[1:])))
+            for span in cut(range(len(images)), _batch_voxels(each, self.workers.threads) // each):
+                batch, made = images[span.start : span.stop], results[span.start : span.stop]
+                self.algorithm.run(_HostSpace(self, batch.shape, made.size), batch, made, origin)
         return np.zeros(2, np.int64)
 
 
@@ -71,14 +79,16 @@ def _stage_for(workers: Workers, stage: Any, inputs: Types, output: np.dtype) ->
 
 
 class _HostSpace(Space):
-    """For a stack of one. The `outer` axis, which is Z or in a plane Y, is transformed last."""
+    """The `outer` axis of a stack's volumes, which is Z or in a plane Y, is transformed last."""
 
-    def __init__(self, owner: DeconvolutionStage, shape: Triple, wanted_voxels: int) -> None:
+    def __init__(self, owner: DeconvolutionStage, shape: Any, wanted_voxels: int) -> None:
         self._stages, self._workers, self._wanted_voxels = owner.stages, owner.workers, wanted_voxels
-        self._weights, self._shape = owner.algorithm.stage.psf, owner.algorithm.estimated(shape)
-        self._lengths = lengths = owner.algorithm.lengths(shape)
-        self._outer, self._columns = 0 if lengths[0] > 1 else 1, owner.columns
-        self._spectrum = np.empty(spectrum_shape(lengths), np.result_type(self._weights, np.complex64))
+        self._weights, self._shape = owner.algorithm.stage.psf, owner.algorithm.estimated(shape[1:])
+        self._lengths = lengths = owner.algorithm.lengths(shape[1:])
+        self._is_flat, self._columns = lengths[0] == 1, owner.columns
+        self._outer = 2 if self._is_flat else 1
+        complex_type = np.result_type(self._weights, np.complex64)
+        self._spectra = np.empty((shape[0], *spectrum_shape(lengths)), complex_type)
 
     def zeros(self, shape: Shape) -> np.ndarray:
         return np.zeros(shape, self._weights.dtype)
@@ -97,27 +107,28 @@ class _HostSpace(Space):
         self._psf: dict[int, np.ndarray] = {}  # conjugated, by the start of each slice
 
         def finish(part: Any) -> None:
-            psf = fft().fft(self._columns_of(part), axis=0).conj()
+            psf = fft().fft(self._columns_of(part)[0], axis=0).conj()
             self._psf[part[-1].start] = self._columns.laid_out(psf)
 
-        self._transform_inner_axes(padded[0])
-        self._in_slices(self._outer + 1, finish)
+        self._transform_inner_axes(padded)
+        self._in_slices(1, self._outer + 1, finish)
 
     def filter(self, padded: np.ndarray, out: np.ndarray, correlate: bool) -> None:
-        outer, (depth, height, _) = self._outer, self._shape
+        depth, height, _ = self._shape
 
         def along_outer_axis(part: Any) -> None:
-            self._columns.multiply(self._columns_of(part), self._psf[part[-1].start], conjugate=not correlate)
+            for columns in self._columns_of(part):
+                self._columns.multiply(columns, self._psf[part[-1].start], conjugate=not correlate)
 
         def back(part: Any) -> None:
-            rows = self._spectrum[part]
-            if outer == 0:
-                rows = fft().ifft(rows, axis=1, overwrite_x=True)[:, :height]
-            out[0][part][:, : rows.shape[1]] = fft().irfft(rows, self._lengths[2])
+            rows = self._spectra[part]
+            if not self._is_flat:
+                rows = fft().ifft(rows, axis=2, overwrite_x=True)[:, :, :height]
+            out[part][:, :, : rows.shape[2]] = fft().irfft(rows, self._lengths[2])
 
-        self._transform_inner_axes(padded[0])
-        self._in_slices(outer + 1, along_outer_axis)
-        self._in_slices(outer, back, height if outer else depth)
+        self._transform_inner_axes(padded)
+        self._in_slices(len(out), self._outer + 1, along_outer_axis)
+        self._in_slices(len(out), self._outer, back, height if self._is_flat else depth)
 
     def repeat(self, count: int, iterate: Callable[[], None], watched: np.ndarray) -> None:
         for _ in range(count):
@@ -126,24 +137,29 @@ class _HostSpace(Space):
             check_finite(watched)
 
     def _columns_of(self, part: Any) -> np.ndarray:
-        """A slice of the spectrum, with the outer axis first."""
-        return self._spectrum[part][0] if self._outer else self._spectrum[part]
+        """A slice of some spectra, each with the outer axis first."""
+        return self._spectra[part][:, 0] if self._is_flat else self._spectra[part]
 
     def _transform_inner_axes(self, padded: np.ndarray) -> None:
         def forth(part: Any) -> None:
-            self._spectrum[part] = fft().rfftn(padded[part], axes=(1, 2)[self._outer :])
+            self._spectra[part] = fft().rfftn(padded[part], axes=range(self._outer + 1, 4))
 
-        self._in_slices(self._outer, forth)
+        self._in_slices(len(padded), self._outer, forth)
 
-    def _in_slices(self, axis: int, work: Callable[[Any], None], stop: int | None = None) -> None:
-        """Call `work` with the index of each slice of the spectrum along an axis."""
-        length, voxels = self._spectrum.shape[axis], 2 * self._spectrum.size
-        thickness = max(1, _slice_voxels(voxels, self._workers.threads) * length // voxels)
-        spans = cut(range(stop or length), thickness)
+    def _in_slices(self, count: int, axis: int, work: Callable[[Any], None], stop: int | None = None) -> None:
+        """Call `work` with the index of each slice of the first `count` spectra.
 
-        def take(tally: Tally, span: range) -> None:
+        Large ones are cut along an axis, and a slice holds several small ones.
+        """
+        length, each = self._spectra.shape[axis], 2 * self._spectra[0].size
+        voxels = _slice_voxels(2 * self._spectra.size, self._workers.threads)
+        sides = max(1, voxels // each), max(1, voxels * length // each)
+        parts = list(tiles((range(count), range(stop or length)), sides))
+
+        def take(tally: Tally, *spans: range) -> None:
+            volumes, along = (slice(span.start, span.stop) for span in spans)
             with np.errstate(all="ignore"):
-                work((slice(None),) * axis + (slice(span.start, span.stop),))
+                work((volumes, *(slice(None),) * (axis - 1), along))
 
-        threads = min(self._workers.threads, len(spans))
-        self._workers.share_parts(take, zip(spans), threads, _NANOSECONDS * voxels)
+        threads = min(self._workers.threads, len(parts))
+        self._workers.share_parts(take, iter(parts), threads, _NANOSECONDS * count * each)
