@@ -139,6 +139,21 @@ def first_compile(backend, dtype, line):
 
 
 @in_temporary_folder
+def first_chain(backend):
+    """Each with an empty cache. A chain's kernels are compiled side by side."""
+    save_stack("in.tif", (16, 128, 128))
+    lines = {
+        "one step": "median in.tif -d out",
+        "gpufilt": "median in.tif --then convolve --mask gauss:2 --then erode --size 5 -d out",
+    }
+    seconds = {}
+    for name, line in lines.items():
+        cache = {"GPUFILT_CACHE_DIR": str(Path(name).resolve()), "CUDA_CACHE_DISABLE": "1"}
+        seconds[name] = seconds_of(gpufilt(line, backend), **cache)
+    return Result(seconds)
+
+
+@in_temporary_folder
 def bounded_memory(budget_mib=256):
     line = f"median in.tif -d out --memory {budget_mib}M"
     seconds, peaks = {}, {}
@@ -190,6 +205,8 @@ def cases():
             measure = functools.partial(first_compile, backend, dtype, line)
             goals = (Target("second run", 1 / 2.5, "first run"),) * ((backend, name) == ("cpu", "median 3"))
             yield Case(f"First compile, {backend}", f"{name} {dtype}", measure, goals)
+        measure, goal = functools.partial(first_chain, backend), Target("one step", round(1 / 1.5, 3))
+        yield Case(f"First compile, {backend}", "a chain of three", measure, (goal,) * (backend == "cuda"))
     yield Case(
         "Batches", "3 GiB under --memory 256M, cpu", bounded_memory, (Target("a tenth as deep", 1 / 12),)
     )
