@@ -1,9 +1,10 @@
 """The `info` command: how inputs are read, and which back ends are usable."""
 
 import dataclasses
+import functools
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ from gpufilt.cli.others import Info
 from gpufilt.engine import settings
 from gpufilt.engine.options import JobOptions
 from gpufilt.engine.report import Report
-from gpufilt.engine.runner import Runner
 from gpufilt.engine.statistics import Statistics, statistics_of
 from gpufilt.errors import InputError, OptionError
 from gpufilt.formats import ImageInfo, Metadata, ReadOptions, SeriesInfo, SeveralImagesError
 from gpufilt.recipes.history import History
+
+_Measure = Callable[[formats.Source, Report], Statistics]
 
 
 class _Found(NamedTuple):
@@ -55,10 +57,13 @@ def describe(names: Sequence[str], reading: Info) -> bool:
     options = settings.read_options(reading, settings.thread_count(), names)
     options = dataclasses.replace(options, wants_result=reading.history)
     with ExitStack() as held:
-        runner = held.enter_context(stats.local_runner(options.threads)) if reading.stats else None
+        measure = None
+        if reading.stats:
+            runner = held.enter_context(stats.local_runner(options.threads))
+            measure = functools.partial(statistics_of, runner=runner, with_digest=reading.json)
         inputs = names[:1] if reading.join else names
         outcomes = [
-            _show_found(found, reading) for name in inputs for found in _images_in(name, options, runner)
+            _show_found(found, reading) for name in inputs for found in _images_in(name, options, measure)
         ]
     return all(outcomes)
 
@@ -94,29 +99,29 @@ def _show_found(found: _Found, reading: Info) -> bool:
     return not report.error
 
 
-def _images_in(name: str, options: ReadOptions, runner: Runner | None) -> Iterator[_Found]:
-    """With a runner the voxels are read too, and so each of a file's images has its turn."""
+def _images_in(name: str, options: ReadOptions, measure: _Measure | None) -> Iterator[_Found]:
+    """With `measure`, the voxels are read too, and so each of a file's images has its turn."""
     with closing(formats.KeptHeaders(options.parts or [name])) as headers:
         options = dataclasses.replace(options, headers=headers)
-        found = _inspect(name, options, runner)
-        if not runner or found.report.info or found.report.error:
+        found = _inspect(name, options, measure)
+        if not measure or found.report.info or found.report.error:
             yield found
             return
         for each in found.series:
-            one = _inspect(name, dataclasses.replace(options, series=each.index), runner)
+            one = _inspect(name, dataclasses.replace(options, series=each.index), measure)
             one.report.series = each.index
             yield one._replace(title=f"{name}, series {each.index} {each.name}".rstrip(), series=[each])
 
 
-def _inspect(name: str, options: ReadOptions, runner: Runner | None) -> _Found:
+def _inspect(name: str, options: ReadOptions, measure: _Measure | None) -> _Found:
     report = Report(name)
     try:
         with formats.open_source(name, options) as source:
             report.info = source.info
-            statistics = statistics_of(source, runner, report) if runner else None
+            statistics = measure(source, report) if measure else None
     except SeveralImagesError as error:
         report.warn(f"it holds {len(error.series)} images: pick one with --series, or filter all with -d")
-        if runner and (options.series is not None or not error.series):
+        if measure and (options.series is not None or not error.series):
             report.fail(error)
         return _Found(name, report, error.series)
     except Exception as error:

@@ -34,7 +34,7 @@ def rows(statistics: Statistics, info: ImageInfo) -> Rows:
         if len(statistics.channels) > 1:
             shown.append((f"channel {number}", names.get(number, "")))
         shown += _channel_rows(channel)
-    return [*shown, ("sha256", statistics.sha256)]
+    return shown
 
 
 def _channel_rows(channel: ChannelStatistics) -> Rows:

@@ -6,7 +6,7 @@ noise costs more than all that, so in a large image it is measured on a sample.
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -58,14 +58,14 @@ class ChannelStatistics(NamedTuple):
 
 class Statistics(NamedTuple):
     channels: list[ChannelStatistics]
-    sha256: str
+    sha256: str | None
 
 
-def statistics_of(opened: formats.Source, runner: Runner, report: Report) -> Statistics:
-    """Reading may add warnings to the report."""
+def statistics_of(opened: formats.Source, report: Report, runner: Runner, with_digest: bool) -> Statistics:
+    """Reading may add warnings to the report. The digest is one thread's work, and outlasts all the rest."""
     kind, source, listener = _with_colours_as_channels(kind_of(opened.info)), FileSource(opened), Listener()
     with (
-        digesting(source, kind, opened.options.threads) as digest,
+        digesting(source, kind, opened.options.threads) if with_digest else nullcontext() as digest,
         SecondFiles(opened, report) as second_files,
         Keeper() as keeper,
     ):
@@ -84,7 +84,7 @@ def statistics_of(opened: formats.Source, runner: Runner, report: Report) -> Sta
         noises = [None] * kind.channels
         with suppress(LimitError):  # the values are too extreme for it
             noises = measured(Nlmeans(), "noise", _sample_of(kind))
-        sha256 = digest()
+        sha256 = digest() if digest else None
     voxels = math.prod(kind.shape) // kind.channels
     channels = [
         _described(values, voxels, noise, kind.value_scale)

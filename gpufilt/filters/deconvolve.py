@@ -109,8 +109,9 @@ class Deconvolve(Filter):
         whose = f" of channel {number}" if kind.channels > 1 else ""
         if optics.missing:
             typed = optics.words if any(optics) else "1.4,520nm,1.515"
+            missing = ", the ".join(optics.missing[:-1]), optics.missing[-1]
             raise InputError(
-                f"it does not state the {' or the '.join(optics.missing)}{whose}",
+                f"it does not state the {' or the '.join(filter(None, missing))}{whose}",
                 Message(
                     "Give the optics, as in {--psf:{microscope}:{typed}}", microscope=microscope, typed=typed
                 ),

@@ -55,7 +55,7 @@ def test_colours_and_many_channels_are_described_apart(gpufilt, axes, shape):
     for stats, values in zip(line["stats"], np.moveaxis(image, -1 if "S" in axes else 0, 0), strict=True):
         assert_describes(stats, values)
     shown = gpufilt("info a.tif --stats").stdout
-    assert all(word in shown for word in ("channel 3", "99.9%: 254", "histogram", digest(image)))
+    assert all(word in shown for word in ("channel 3", "99.9%: 254", "histogram"))
 
 
 def test_channels_that_are_empty_constant_or_extreme(gpufilt):
