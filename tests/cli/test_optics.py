@@ -88,7 +88,7 @@ def test_a_plane_gets_the_airy_pattern_and_fine_voxels_a_shorter_psf():
         (
             "widefield --voxel-size 0.1um",
             1,
-            "numerical aperture or the emission wavelength or the refractive",
+            "numerical aperture, the emission wavelength or the refractive",
         ),
     ],
 )
