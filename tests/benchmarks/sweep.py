@@ -35,6 +35,13 @@ REASONS = (
     ("^(median|percentile).*with NaN, --nan omit", 1 / 4, "any rank may be wanted, so windows are sorted"),
     ("gauss:40.*(int32|float64)", 1 / 4, "the chains that neighbours share are too coarse for float64"),
 )
+REASONS_ON_A_GPU = (
+    ("--tile 8$", 1 / 25, "the halo is many times as large as the tile"),
+    ("log:2: few planes|gauss:40.*narrow rows", 1 / 5, "the window is wider than the image"),
+    ("^smooth26.*--nan omit", 1 / 5, "an iteration takes two sums, and no two iterations share a pass"),
+    ("^rescale.*float64", 1 / 4, "64-bit keys need more histograms, and each is a wait for the GPU"),
+    ("^flatfield.*few planes", 1 / 10, "the flat's file is a fifth of the image, and is read on every call"),
+)
 
 
 class Rates(NamedTuple):
@@ -51,7 +58,8 @@ class Rates(NamedTuple):
     @property
     def reason(self):
         """Why it may be as slow as it is."""
-        for pattern, due, why in REASONS:
+        on_gpu = self.corner.tuned.backend == "cuda"
+        for pattern, due, why in REASONS + (REASONS_ON_A_GPU if on_gpu else ()):
             if due <= self.share < LEAST_SHARE and re.search(pattern, self.corner.name):
                 return why
         return ""
