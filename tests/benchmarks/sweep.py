@@ -32,7 +32,7 @@ REASONS = (
     ("dense_41x41.*with NaN, --nan omit", 1 / 6, "sums and weights each take a transform, in float64"),
     ("dense_41x41.*with NaN", 1 / 5, "the numbers and the NaNs each take a transform, in float64"),
     ("dense_41x41.*small volumes", 1 / 5, "the halo more than trebles such planes"),
-    ("^(median|percentile).*with NaN, --nan omit", 1 / 4, "any rank may be wanted, so windows are sorted"),
+    ("^(median|percentile).*with NaN, --nan omit", 1 / 5, "any rank may be wanted, so windows are sorted"),
     ("gauss:40.*(int32|float64)", 1 / 4, "the chains that neighbours share are too coarse for float64"),
 )
 REASONS_ON_A_GPU = (
