@@ -79,12 +79,17 @@ def test_older_processors_give_the_same_bytes(overridden, features, vector_bytes
     check_all_filters()
 
 
-def test_the_widest_vectors_give_the_same_bytes(overridden, monkeypatch):
+def test_the_widest_vectors_give_the_same_bytes(overridden, monkeypatch, caplog):
     """LLVM splits them where the processor has none so wide."""
     monkeypatch.setattr(Processor, "vector_bytes", 64)
     # The comma makes it a processor of its own in the cache.
     overridden(features=host_processor().features + ",")
     check_all_filters()
+
+    # Bytes fill the most lanes, and each lane that is clipped must be counted.
+    signed = np.arange(-128, 128, dtype="int8").repeat(3).reshape(2, 384)
+    np.testing.assert_array_equal(gpufilt.convert(signed, dtype="uint8", backend="cpu"), signed.clip(0))
+    assert "384 of the voxels did not fit" in caplog.text
 
 
 @pytest.mark.parametrize("name", FILTERS)

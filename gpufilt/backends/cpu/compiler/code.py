@@ -15,6 +15,7 @@ from gpufilt.backends.cpu.compiler.task import ARGUMENTS, TASK
 
 BOOL = np.dtype(bool)
 INDEX = np.dtype("int64")
+MOST_TRUTHS = 64  # in a vector that is turned into `bits`
 _LANE = ir.IntType(32)
 
 
