@@ -15,7 +15,7 @@ from gpufilt.backends.cpu.compiler.task import ARGUMENTS, TASK
 
 BOOL = np.dtype(bool)
 INDEX = np.dtype("int64")
-MOST_TRUTHS = 64  # in a vector that is turned into `bits`
+MAX_COUNTED_LANES = 64  # lanes are counted by `Value.bits`, which packs them into one 64-bit number
 _LANE = ir.IntType(32)
 
 

@@ -5,7 +5,7 @@ Where an array's voxels do not, a small piece of it at a time passes through the
 
 import numpy as np
 
-from gpufilt.backends.cpu.compiler.code import MOST_TRUTHS, Routine, Value, Variable
+from gpufilt.backends.cpu.compiler.code import MAX_COUNTED_LANES, Routine, Value, Variable
 from gpufilt.backends.cpu.pointwise.operations import ARITHMETIC
 from gpufilt.backends.cpu.pointwise.stage import PIECE_BYTES, PIECE_VOXELS
 from gpufilt.backends.cpu.tiles.programs import lowered
@@ -63,6 +63,7 @@ def compute(
             for each in tested:
                 part.flag(each.equals(0))
 
-        in_vectors(code, height * width, min(2 * code.vector_bytes // work.itemsize, MOST_TRUTHS), store)
+        lanes_at_once = min(2 * code.vector_bytes // work.itemsize, MAX_COUNTED_LANES)
+        in_vectors(code, height * width, lanes_at_once, store)
         with code.when(are_scattered[0]):
             copy_rows(code, staged[0], pieces[0], height, width)
