@@ -57,7 +57,8 @@ def test_kernel_compiles_and_keeps_its_arrays_in_registers(name, variant, gpu):
     assert cubin.startswith(b"\x7fELF")
     # An array would take stack that no spill accounts for. CUDA 12 spills two registers of a wide Gaussian.
     stack, spilled = map(int, re.search(r"(\d+) bytes stack frame, (\d+) bytes spill", report).groups())
-    assert stack <= spilled <= 8, report
+    allowed_spill = 8 if name == "wide Gaussian" and gpu is HOPPER else 0
+    assert stack <= spilled <= allowed_spill, report
     assert (".shared" in ptx) == (variant == "tiled")
     assert ("L2::256B" in ptx) == (isinstance(spec, Stepping) and gpu is HOPPER)
     assert ("u16x2" in ptx) == (name.startswith(("packed", "fused")) and gpu is HOPPER)
