@@ -223,8 +223,22 @@ def test_a_cut_chunk_is_refused_among_those_that_are_decoded_together(damaged):
     chunks = np.random.default_rng(0).integers(256, size=(3, 8, 8), dtype="uint8")
     chain = CodecChain([{"name": "bytes"}, {"name": "zstd"}], chunks.dtype)
     contents = [numcodecs.Zstd().encode(chunk) for chunk in chunks]
-    assert_array_equal(list(chain.decode_each(contents, (8, 8))), chunks)
+    assert_array_equal(list(chain.decode_in_stacks(contents, (8, 8))), [chunks])
     for length in range(1, len(contents[damaged])):
         cut = [content[:length] if at == damaged else content for at, content in enumerate(contents)]
         with pytest.raises((RuntimeError, ValueError)):
-            list(chain.decode_each(cut, (8, 8)))
+            list(chain.decode_in_stacks(cut, (8, 8)))
+
+
+@pytest.mark.parametrize("name", ["gzip", "zlib"])
+def test_a_deflated_chunk_that_is_cut_or_too_large_is_refused(name):
+    from gpufilt.formats.zarr.codecs import CodecChain
+
+    chunk = np.random.default_rng(0).integers(9, size=(8, 8), dtype="uint8")
+    chain = CodecChain([{"name": "bytes"}, {"name": name}], chunk.dtype)
+    encode = numcodecs.get_codec({"id": name}).encode
+    content = encode(chunk)
+    assert_array_equal(chain.decode(content, (8, 8)), chunk)
+    for damaged in *(content[:length] for length in range(1, len(content))), encode(bytes(1 << 20)):
+        with pytest.raises((RuntimeError, ValueError)):
+            chain.decode(damaged, (8, 8))

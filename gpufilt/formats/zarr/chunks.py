@@ -183,10 +183,9 @@ class ZarrChunks(ChunkedVoxels):
         # The grid's axes come first in this view, and then a chunk's.
         by_chunk = values.reshape([side for sides in zip(grid, self._chunk, strict=True) for side in sides])
         by_chunk = by_chunk.transpose(*range(0, by_chunk.ndim, 2), *range(1, by_chunk.ndim, 2))
-        for at, chunk in zip(
-            chunks, self._codecs.decode_each(list(chunks.values()), self._chunk), strict=True
-        ):
-            by_chunk[at] = chunk
+        places = iter(chunks)
+        for stack in self._codecs.decode_in_stacks(list(chunks.values()), self._chunk):
+            by_chunk[tuple(zip(*itertools.islice(places, len(stack)), strict=True))] = stack
         return values[tuple(map(slice, shape))]
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:

@@ -41,6 +41,17 @@ _DECLARED_SIZES: dict[str, Callable[[Any], int]] = {
 }
 
 
+def _decoder(name: str) -> Callable[[Any, int], Any]:
+    """It is given a chunk, and the most bytes that this may hold."""
+    if name in ("gzip", "zlib"):  # numcodecs takes Python's own zlib, which is half as fast
+        import imagecodecs
+
+        inflate = imagecodecs.gzip_decode if name == "gzip" else imagecodecs.deflate_decode
+        return lambda content, most: inflate(content, out=np.empty(most, np.uint8))
+    codec = numcodecs.get_codec({"id": name})
+    return lambda content, most: codec.decode(content)
+
+
 class CodecChain:
     """A list of codecs as Zarr 3 describes it. It is common if it only compresses and adds checksums."""
 
@@ -54,29 +65,33 @@ class CodecChain:
         self.ends_in_blosc = ids[-1:] == ["blosc"]
         endian = codecs[0].get("configuration", {}).get("endian")
         self.dtype, self._order = dtype.newbyteorder(endian or "|"), order
-        self._codecs = [(own, numcodecs.get_codec({"id": own})) for own in ids if self.is_common]
+        self._codecs = [(own, _decoder(own)) for own in ids if self.is_common]
 
     def decode(self, content: Any, shape: Shape) -> np.ndarray:
         """Raises ValueError for a chunk of another size: before decoding, if it is far too large."""
         size = math.prod(shape) * self.dtype.itemsize
-        for name, codec in reversed(self._codecs):
+        most = 2 * size + _WRAPPING_BYTES  # an inner compressor may have enlarged it
+        for name, decode in reversed(self._codecs):
             declared = _DECLARED_SIZES[name](content) if name in _DECLARED_SIZES else 0
-            if declared > 2 * size + _WRAPPING_BYTES:  # an inner compressor may have enlarged it
+            if declared > most:
                 raise ValueError(f"it claims {declared:,} bytes, but a chunk has {size:,}")
-            content = codec.decode(content)
+            content = decode(content, most)
         return np.frombuffer(content, self.dtype).reshape(shape, order=self._order)
 
-    def decode_each(self, contents: Sequence[Any], shape: Shape) -> Iterator[np.ndarray]:
-        """zstd takes long to set up, but reads frames that lie end to end. So small chunks share a call."""
+    def decode_in_stacks(self, contents: Sequence[Any], shape: Shape) -> Iterator[np.ndarray]:
+        """The chunks in their order, in stacks of one or more.
+
+        zstd takes long to set up, but reads frames that lie end to end. So its small chunks share a call.
+        """
         size = math.prod(shape) * self.dtype.itemsize
         can_join = [name for name, _ in self._codecs] == ["zstd"] and self._order == "C"
         step = max(1, _JOINED_BYTES // size) if can_join else 1
         for start in range(0, len(contents), step):
             some = contents[start : start + step]
             if len(some) > 1 and all(_zstd_size(content) == size for content in some):
-                yield from self.decode(b"".join(some), (len(some), *shape))
+                yield self.decode(b"".join(some), (len(some), *shape))
             else:
-                yield from (self.decode(content, shape) for content in some)
+                yield from (self.decode(content, shape)[np.newaxis] for content in some)
 
 
 def format_2_codecs(described: Mapping[str, Any]) -> list[dict[str, str]]:

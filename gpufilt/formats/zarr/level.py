@@ -1,6 +1,5 @@
 """One array of a Zarr output: its metadata, and how its chunks and shards are encoded and stored."""
 
-import gzip
 import json
 import math
 import zlib
@@ -182,7 +181,9 @@ class Level:
         chunk = np.ascontiguousarray(voxels.transpose(self._stored_order), self.dtype.newbyteorder("<"))
         content = chunk.reshape(-1).view(np.uint8).data
         if self.compression == "zlib":
-            return gzip.compress(content, _LEVEL, mtime=0)  # with no date, the bytes are always the same
+            from imagecodecs import gzip_encode  # three times as fast as numcodecs, and it stores no date
+
+            return bytes(gzip_encode(content, _LEVEL))
         settings = _COMPRESSORS[self.compression]
         return numcodecs.get_codec(settings).encode(chunk) if settings else content
 
