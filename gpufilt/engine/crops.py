@@ -6,7 +6,7 @@ from gpufilt.core.regions import Region
 from gpufilt.errors import InputError, OptionError
 from gpufilt.filters.shared.channels import channel_number
 from gpufilt.filters.shared.kinds import COLOURS
-from gpufilt.formats import ImageInfo
+from gpufilt.formats import ImageInfo, has_stated_axes
 from gpufilt.messages import Message, mention
 
 _RANGE = re.compile(r" *([0-9]{0,18}) *(?:(:) *([0-9]{0,18}) *)?")
@@ -54,7 +54,9 @@ class Crop:
             start = channel_number(typed, length, info.metadata.channel_names if axis == "C" else COLOURS)
             span = range(start, start + 1)
         part = Message("{flag} {axis}={typed}", flag=self._flag, axis=axis.lower(), typed=typed)
-        if axis not in info.axes:
+        # An axis of one voxel is left out of an image's axes, but one voxel is still there to be named.
+        is_only_voxel = axis in "TZC" and span == range(1) and has_stated_axes(info)
+        if axis not in info.axes and not is_only_voxel:
             raise InputError(
                 Message("{part} names an axis that it lacks", part=part), f"Its axes are {info.axes}"
             )

@@ -25,6 +25,7 @@ from gpufilt.formats.masks.read import mask_voxel_size, read_mask
 from gpufilt.formats.outputs import plan_output
 from gpufilt.formats.registry import attachment_of, install_hint
 from gpufilt.formats.shared.atomic import atomic_file, scratch_folder, writing
+from gpufilt.formats.shared.axes import has_stated_axes
 from gpufilt.formats.shared.headers import Headers, KeptHeaders
 from gpufilt.formats.shared.image import (
     ImageInfo,
@@ -58,6 +59,7 @@ __all__ = [
     "batch_warning",
     "cropped",
     "decoded",
+    "has_stated_axes",
     "input_fingerprint",
     "install_hint",
     "is_url",

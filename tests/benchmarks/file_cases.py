@@ -1,6 +1,7 @@
 """Whole commands on awkward files, beside the same voxels in a file that is quick."""
 
 import functools
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -37,8 +38,9 @@ def save_shot_noise(name, shape):
     )
 
 
-def raced(backend, line, neighbour):
+def raced(backend, line, neighbour, others=None):
     commands = {"gpufilt": gpufilt(line, backend), "its neighbour": gpufilt(neighbour, backend)}
+    commands |= others or {}
     if line.startswith("info"):  # which takes its back end from the environment
         commands["gpufilt"] = ["env", f"GPUFILT_BACKEND={backend}", *commands["gpufilt"][:-2]]
     return Result(race_processes(commands, runs=3))
@@ -56,7 +58,9 @@ def single_planes(backend, plane):
     names = [f"planes/{number:03}.tif" for number in range(500)]
     for name, image in zip(names, shot_noise((len(names), *plane)), strict=True):
         tifffile.imwrite(name, image)
-    return raced(backend, f"median {' '.join(names)} -d out", "median planes --2d -o out/planes/")
+    in_four = f"ls planes/* | xargs -P 4 -n {len(names) // 4} {shlex.join(gpufilt('median -d out', backend))}"
+    others = {"four processes": ["sh", "-c", in_four]}
+    return raced(backend, f"median {' '.join(names)} -d out", "median planes --2d -o out/planes/", others)
 
 
 @in_temporary_folder
@@ -66,7 +70,8 @@ def joined(backend, parts, shape):
     for number in range(1, parts):
         shutil.copyfile("parts/0.tif", f"parts/{number}.tif")
     subprocess.run(gpufilt("convert parts --join T -o in.tif -q", "cpu"), check=True)
-    return raced(backend, "median parts --join T -o out/in.tif", "median in.tif -o out/in.tif")
+    others = {"cat of the parts": ["sh", "-c", "cat parts/* > /dev/null"]}
+    return raced(backend, "median parts --join T -o out/in.tif", "median in.tif -o out/in.tif", others)
 
 
 def cases():

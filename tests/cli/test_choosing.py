@@ -105,6 +105,17 @@ def test_a_crop_is_that_part_of_the_whole(gpufilt, cells, crop, index, axes, mod
     )
 
 
+@pytest.mark.parametrize("crop", ["c=0", "t=0,c=0:1"])
+def test_a_crop_may_name_the_only_voxel_of_an_axis(gpufilt, crop):
+    stack = np.arange(2 * 5 * 6, dtype="uint16").reshape(2, 5, 6)
+    tifffile.imwrite("labelled.tif", stack, imagej=True, metadata={"axes": "ZYX"})
+    tifffile.imwrite("unlabelled.tif", stack)
+    gpufilt(f"convert labelled.tif --crop {crop},x=1:3 -o out.tif")
+    assert_array_equal(tifffile.imread("out.tif"), stack[..., 1:3])
+    assert "axis that it lacks" in gpufilt("convert labelled.tif --crop c=1 -o no.tif", status=1).stderr
+    assert "axis that it lacks" in gpufilt(f"convert unlabelled.tif --crop {crop} -o no.tif", status=1).stderr
+
+
 def test_each_channel_is_measured_on_the_steps_own_input_within_the_crop(gpufilt, cells):
     (line,) = gpufilt(
         "median in.ome.tif --then rescale --range 5%:60000 --crop c=1:,x=2:6 -o out.npy --json"

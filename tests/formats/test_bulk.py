@@ -9,6 +9,7 @@ from gpufilt.formats.shared import bulk
 
 @pytest.mark.parametrize("populates", [True, False])
 def test_threads_fill_a_shared_file_in_any_order(tmp_path, monkeypatch, populates):
+    monkeypatch.setattr(bulk, "_LEAST_MAPPED_FILE", 0)
     monkeypatch.setattr(bulk, "_PIECE_BYTES", 1 << 20)
     monkeypatch.setattr(bulk, "_WINDOW_BYTES", 2 << 20)
     if not populates:  # as on a kernel that lacks the call

@@ -116,6 +116,12 @@ def interpret(stored: ImageInfo, options: ReadOptions) -> ImageInfo:
     )
 
 
+def has_stated_axes(info: ImageInfo) -> bool:
+    """Whether the file or the user has named them all, so that none was merely taken as Z."""
+    stored_axes, _ = squeezed(info.metadata.stored_axes, info.metadata.stored_shape)
+    return set(stored_axes).isdisjoint(UNLABELLED)
+
+
 def reordered(info: ImageInfo, order: Sequence[int]) -> ImageInfo:
     """The image whose axis `i` is the axis `order[i]` of this one."""
     axes, shape = "".join(info.axes[axis] for axis in order), tuple(info.shape[axis] for axis in order)

@@ -18,7 +18,8 @@ from gpufilt.formats.shared.parallel import run_tasks
 
 _BULK_BYTES = 1 << 20
 _KEEP_SIZE = 1
-_LEAST_MAPPED = 2 << 20  # bytes that pay for a mapping
+_LEAST_MAPPED_FILE = 16 << 20  # a mapping takes more work than a write, and gains only if threads share it
+_LEAST_MAPPED_WRITE = 2 << 20
 _WINDOW_BYTES = 256 << 20  # of one mapping. Making one waits for all copies, and stops them
 _PIECE_BYTES = 4 << 20  # that a thread fills at once, since they count as the process's memory
 _MOST_COPIERS = 8  # threads of one write
@@ -57,7 +58,7 @@ class BulkFile(io.BufferedWriter):
         Writes to one file take turns in the kernel, and copies into a mapping of it do not. On ext4, reserved
         blocks cannot run out under a mapping. Network and copy-on-write file systems promise no such thing.
         """
-        if sys.platform == "linux" and size >= _LEAST_MAPPED:
+        if sys.platform == "linux" and size >= _LEAST_MAPPED_FILE:
             import resource
 
             status = (ctypes.c_long * 32)()  # a `struct statfs`, which starts with the file system's kind
@@ -68,7 +69,7 @@ class BulkFile(io.BufferedWriter):
 
     def write_at(self, start: int, content: np.ndarray) -> None:
         """From any thread. `content` is contiguous."""
-        if self._is_mappable and content.nbytes >= _LEAST_MAPPED:
+        if self._is_mappable and content.nbytes >= _LEAST_MAPPED_WRITE:
             with suppress(OSError):  # a plain write names the cause, if it is more than an old kernel
                 flat = content.reshape(-1).view(np.uint8)
                 pieces = cut(range(start, start + len(flat)), _PIECE_BYTES)
