@@ -173,6 +173,17 @@ def test_a_short_strip_or_tile_is_not_filled_up(tmp_path, compression, options):
         read(path)
 
 
+@pytest.mark.parametrize("compression", ["lzw", "zlib", "zstd", "packbits", "lzma"])
+def test_strips_that_unpack_to_too_few_rows_are_refused(tmp_path, compression):
+    tifffile.imwrite(
+        path := tmp_path / "a.tif", np.ones((12, 9), "u1"), compression=compression, rowsperstrip=4
+    )
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        tiff.pages[0].tags["RowsPerStrip"].overwrite(5)  # the last strip makes up for the others
+    with pytest.raises(InputError, match="too few values"):
+        read(path)
+
+
 def test_pages_that_form_a_loop_are_refused(tmp_path):
     path = layouts.grey(tmp_path / "a.tif", STACK, metadata=None)
     with tifffile.TiffFile(path) as tiff:

@@ -106,7 +106,7 @@ def test_one_uncompressed_strip_that_needs_unpacking_is_read_in_parts(tmp_path, 
     }[kind]
     tifffile.imwrite(tmp_path / "a.tif", stored, rowsperstrip=900, **options)
     with open_source(tmp_path / "a.tif") as source:
-        assert source.chunk_shape[1] < 200
+        assert source.chunk_shape[1] < 700
         assert_any_region_reads(source, expected)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from io import FileIO
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from tifffile import TiffPage
@@ -17,9 +17,11 @@ from gpufilt.formats.shared.stored import COPY_AGAIN, StoredFile
 from gpufilt.formats.shared.voxels import ChunkedVoxels, RawVoxels, Voxels, delivered_dtype, tile_at
 from gpufilt.formats.tiff.directory import Run
 from gpufilt.formats.tiff.segments import JPEG, Pages, Segments
-from gpufilt.formats.tiff.unpacking import Unpacker, can_unpack
+from gpufilt.formats.tiff.unpacking import Content, Unpacker, can_unpack
 
-_LEAST_CHUNK_BYTES = 1 << 17  # smaller segments are decoded several at a time: each chunk has its cost
+# Smaller segments are decoded several at a time, since each chunk has its cost. Tiles and pages make smaller
+# chunks than a page's strips do, since a crop or a channel often needs few of them.
+_LEAST_CHUNK_BYTES, _LEAST_BYTES_OF_STRIPS = 1 << 17, 1 << 19
 _LARGEST_TRIAL = 16 << 20
 
 
@@ -106,7 +108,8 @@ class _DecodedPages(ChunkedVoxels):
     def __init__(
         self, file: StoredFile, key: TiffPage, segments: Segments, palette: np.ndarray | None
     ) -> None:
-        self._file, self._palette, self._is_bilevel = file, palette, key.bitspersample == 1
+        self._file, self._palette = file, palette
+        self._is_bilevel, self._is_tiled = key.bitspersample == 1, key.is_tiled
         pages, self._offsets, self._counts, self._tables = segments
         *_, height, width, samples = key.shaped
         rows = min(key.rowsperstrip, height)
@@ -121,13 +124,14 @@ class _DecodedPages(ChunkedVoxels):
         segment_bytes = math.prod(self._segment[:-1]) * samples * np.dtype(key.dtype).itemsize
         # The axis along which segments follow each other.
         self._axis = 0 if math.prod(self._grid[1:]) == 1 else 4 if key.is_tiled else 3
-        self._together = max(1, min(self._grid[self._axis], _LEAST_CHUNK_BYTES // segment_bytes))
+        least = _LEAST_BYTES_OF_STRIPS if self._axis == 3 else _LEAST_CHUNK_BYTES
+        self._together = min(self._grid[self._axis], -(-least // segment_bytes))
         chunk_shape = list(self._segment)
         chunk_shape[self._axis] *= self._together
         memory = self._together * segment_bytes * (3 if palette is None else 16)
         super().__init__(shape, tuple(chunk_shape), self._decode_chunk, memory)
-        if segment_bytes <= _LARGEST_TRIAL and pages[0] == 0:  # refuse an unknown codec before any work
-            self._decode_chunk((0,) * len(shape))
+        if not self._unpack and segment_bytes <= _LARGEST_TRIAL and pages[0] == 0:
+            self._decode_segments(range(1))  # to refuse an unknown codec before any work
 
     def _split_strips(self, key: TiffPage) -> int:
         """Take one uncompressed strip for many, so that it is never held whole. Returns the rows of each."""
@@ -143,25 +147,54 @@ class _DecodedPages(ChunkedVoxels):
     def _decode_chunk(self, index: Shape) -> np.ndarray:
         axis, grid = self._axis, self._grid
         line = np.ravel_multi_index(index[:axis], grid[:axis]) * grid[axis] if axis else 0
-        numbers = range(line, line + grid[axis])[index[axis] * self._together :][: self._together]
+        return self._decode_segments(
+            range(line, line + grid[axis])[index[axis] * self._together :][: self._together]
+        )
+
+    def _decode_segments(self, numbers: range) -> np.ndarray:
+        """Those that follow each other along the axis. They are numbered through all pages."""
+        pages, segments = np.divmod(numbers, math.prod(self._grid[1:]))
         with self._file.borrow() as handle:
-            per_page = math.prod(grid[1:])
-            segments = [self._decode_segment(handle, *divmod(number, per_page)) for number in numbers]
-            values = np.concatenate(segments, axis) if len(segments) > 1 else segments[0]
+            contents = self._read_spans(handle, self._offsets[pages, segments], self._counts[pages, segments])
+            if self._unpack and not self._is_tiled:
+                values = self._decode_strips(self._unpack, contents, int(segments[0]))
+            else:
+                each = list(map(self._decode_segment, contents, pages.tolist(), segments.tolist()))
+                values = np.concatenate(each, self._axis) if len(each) > 1 else each[0]
             if self._is_bilevel:  # the fax codecs give integers
                 values = values != 0
             if self._palette is not None:
                 values = self._palette.take(values[..., 0], axis=0)
         return values
 
-    def _decode_segment(self, handle: FileIO, page: int, segment: int) -> np.ndarray:
-        handle.seek(self._offsets.item(page, segment))
-        data = self._file.read_next(handle, self._counts.item(page, segment))
+    def _read_spans(self, handle: FileIO, offsets: np.ndarray, counts: np.ndarray) -> list[Content]:
+        """In one call, if they lie together."""
+
+        def read(offset: int, count: int) -> bytes:
+            handle.seek(offset)
+            return self._file.read_next(handle, count)
+
+        spans = list(zip(offsets.tolist(), counts.tolist(), strict=True))
+        start, stop = int(offsets.min()), int((offsets + counts).max())
+        if stop - start > 2 * counts.sum():
+            return [read(offset, count) for offset, count in spans]
+        together = memoryview(read(start, stop - start))
+        return [together[offset - start :][:count] for offset, count in spans]
+
+    def _decode_strips(self, unpack: Unpacker, contents: list[Content], first: int) -> np.ndarray:
+        """Of one page, from its strip with that number on. Or of several pages, which are one strip each."""
+        strip_rows, height = self._segment[3], self.shape[3]
+        pages = len(contents) if self._axis == 0 else 1
+        rows = min(len(contents) * strip_rows, pages * height - first % self._grid[3] * strip_rows)
+        values = unpack.strips(contents, rows)
+        return values.reshape(pages, 1, 1, -1, *values.shape[1:])
+
+    def _decode_segment(self, content: Content, page: int, segment: int) -> np.ndarray:
         if self._unpack:
-            decoded: np.ndarray | None = self._unpack(data, partial(self._inside, segment))
+            decoded: np.ndarray | None = self._unpack.tile(content, partial(self._inside, segment))
         else:
-            tables = self._tables[page]
-            decoded = self._decode_image(data, segment, jpegtables=tables, jpegheader=self._jpeg_header)[0]
+            jpeg: dict[str, Any] = {"jpegtables": self._tables[page], "jpegheader": self._jpeg_header}
+            decoded = self._decode_image(bytes(content), segment, **jpeg)[0]
         assert decoded is not None  # it is only for a segment without data
         return decoded[None, None, :, : self._segment[3], : self._segment[4]]
 

@@ -1,10 +1,10 @@
-"""From the bytes of a strip or tile to its values, where the compression knows nothing of images.
+"""From the bytes of strips or tiles to their values, where the compression knows nothing of images.
 
 tifffile would fill up one that is too short with zeros, and can only decode a strip as a whole.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from tifffile import TIFF, TiffPage
@@ -14,6 +14,9 @@ from gpufilt.core.regions import Shape
 _BYTE_COMPRESSIONS = (1, 5, 8, 32773, 32946, 34925, 34926, 50000)  # none, LZW, deflate, PackBits, LZMA, zstd
 _FLOAT_PREDICTORS = (3, 34894, 34895)  # these order the bytes in their own way
 _LOWEST_BIT_FIRST = 2
+_TOO_FEW = "a strip or tile holds too few values"
+
+Content = bytes | memoryview
 
 
 def can_unpack(page: TiffPage) -> bool:
@@ -35,32 +38,55 @@ class Unpacker:
         if not (self._unpredict and page.predictor in _FLOAT_PREDICTORS):
             self._stored_dtype = self._dtype.newbyteorder(self._byte_order)
         self._size = math.prod(shape)
+        self._row_bytes = -(-math.prod(shape[2:]) * self._bits // 8)  # each row starts on a byte
 
-    def __call__(self, data: bytes, inside: Callable[[], Shape]) -> np.ndarray:
-        """At the image's ends, a segment need hold only the part of its shape that is `inside`."""
+    def strips(self, contents: Sequence[Content], rows: int) -> np.ndarray:
+        """So many rows, from strips that follow each other.
+
+        They are unpacked into one array, since many threads would queue for the GIL after each further step.
+        """
+        _, strip_rows, columns, samples = self._shape
+        room = self._size * self._dtype.itemsize  # for one strip, and for any padding after packed bits
+        stored = np.empty((len(contents) - 1) * strip_rows * self._row_bytes + room, np.uint8)
+        for first, content in zip(range(0, rows, strip_rows), contents, strict=True):
+            size = self._unpack_into(stored[first * self._row_bytes :][:room], content)
+            if size < min(strip_rows, rows - first) * self._row_bytes:
+                raise ValueError(_TOO_FEW)
+        return self._finished(self._values(stored[: rows * self._row_bytes]).reshape(rows, columns, samples))
+
+    def tile(self, content: Content, inside: Callable[[], Shape]) -> np.ndarray:
+        """At the image's ends, a tile need hold only the part of its shape that is `inside`."""
+        stored = np.empty(self._size * self._dtype.itemsize, np.uint8)
+        values = self._values(stored[: self._unpack_into(stored, content)])
+        if values.size >= self._size:
+            return self._finished(values[: self._size].reshape(self._shape))
+        return self._finished(self._partial(values, inside()))
+
+    def _unpack_into(self, stored: np.ndarray, content: Content) -> int:
+        """Returns how many bytes it has filled."""
         if self._is_bit_reversed:
             import imagecodecs
 
-            data = bytes(imagecodecs.bitorder_decode(data))
+            content = bytes(imagecodecs.bitorder_decode(bytes(content)))
         if self._decompress:
-            data = self._decompress(data, out=self._size * self._dtype.itemsize)
-        values = self._values(data)
-        if values.size >= self._size:
-            values = values[: self._size].reshape(self._shape)
-        else:
-            values = self._partial(values, inside())
-        values = values.astype(self._dtype, copy=False)
-        return self._unpredict(values, axis=-2, out=values) if self._unpredict else values
+            return len(self._decompress(content, out=stored))
+        size = min(len(content), len(stored))
+        stored.data[:size] = content[:size]
+        return size
 
-    def _values(self, data: bytes) -> np.ndarray:
+    def _values(self, stored: np.ndarray) -> np.ndarray:
         if self._bits == 8 * self._dtype.itemsize:
-            return np.frombuffer(data, self._stored_dtype, len(data) // self._dtype.itemsize)
+            return np.frombuffer(stored, self._stored_dtype, len(stored) // self._dtype.itemsize)
         import imagecodecs
 
         if self._dtype.kind == "f":
-            return imagecodecs.float24_decode(data, byteorder=self._byte_order)
-        row = math.prod(self._shape[2:])  # each starts on a byte
-        return imagecodecs.packints_decode(data, self._stored_dtype, self._bits, runlen=row)
+            return imagecodecs.float24_decode(stored.data, byteorder=self._byte_order)
+        row = math.prod(self._shape[2:])
+        return imagecodecs.packints_decode(stored.data, self._stored_dtype, self._bits, runlen=row)
+
+    def _finished(self, values: np.ndarray) -> np.ndarray:
+        values = values.astype(self._dtype, copy=False)
+        return self._unpredict(values, axis=-2, out=values) if self._unpredict else values
 
     def _partial(self, values: np.ndarray, inside: Shape) -> np.ndarray:
         depth, rows, columns, samples = self._shape
@@ -68,5 +94,5 @@ class Unpacker:
             return values.reshape(inside)
         shape = (1, inside[1], columns, samples) if depth == 1 else (inside[0], rows, columns, samples)
         if values.size < math.prod(shape):
-            raise ValueError("a strip or tile holds too few values")
+            raise ValueError(_TOO_FEW)
         return values[: math.prod(shape)].reshape(shape)
