@@ -1,5 +1,6 @@
 """A small part of a large file costs little: no whole chunk is read, and no page parsed."""
 
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -46,14 +47,18 @@ def test_an_uncompressed_chunk_of_another_size_is_refused_for_any_row(tmp_path, 
         read_region(source, (range(1), range(1), range(128)))
 
 
-@pytest.mark.parametrize("size", [3000, 1 << 17, 1 << 24])  # zstd has a layout for each
-@pytest.mark.parametrize("name", ["blosc", "zstd", "lz4"])
-def test_an_oversized_chunk_is_refused_by_its_header(tmp_path, name, size):
+@pytest.mark.parametrize("size", [82, 86, 1 << 24])
+@pytest.mark.parametrize("name", ["blosc", "zstd", "lz4", "gzip", "zlib"])
+def test_a_chunk_of_another_size_is_refused_in_little_memory(tmp_path, name, size):
     codec = numcodecs.get_codec({"id": name})
     zarr.create_array(tmp_path, data=noise((6, 7)), zarr_format=2, compressors=codec)
     Path(tmp_path, "0.0").write_bytes(codec.encode(np.zeros(size, "u1")))
-    with pytest.raises(InputError, match=f"claims {size:,} bytes"):
+    tracemalloc.start()
+    with pytest.raises(InputError, match=r"0\.0 is damaged"):
         read(tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 23
 
 
 @pytest.mark.parametrize(

@@ -230,8 +230,8 @@ def test_a_cut_chunk_is_refused_among_those_that_are_decoded_together(damaged):
             list(chain.decode_in_stacks(cut, (8, 8)))
 
 
-@pytest.mark.parametrize("name", ["gzip", "zlib"])
-def test_a_deflated_chunk_that_is_cut_or_too_large_is_refused(name):
+@pytest.mark.parametrize("name", ["gzip", "zlib", "zstd", "lz4"])
+def test_a_chunk_that_is_cut_or_of_another_size_is_refused(name):
     from gpufilt.formats.zarr.codecs import CodecChain
 
     chunk = np.random.default_rng(0).integers(9, size=(8, 8), dtype="uint8")
@@ -239,6 +239,8 @@ def test_a_deflated_chunk_that_is_cut_or_too_large_is_refused(name):
     encode = numcodecs.get_codec({"id": name}).encode
     content = encode(chunk)
     assert_array_equal(chain.decode(content, (8, 8)), chunk)
-    for damaged in *(content[:length] for length in range(1, len(content))), encode(bytes(1 << 20)):
+    short = encode(bytes(63))
+    other_sizes = short, content[:4] + short[4:], encode(bytes(65)), encode(bytes(1 << 20))
+    for damaged in *(content[:length] for length in range(1, len(content))), *other_sizes:
         with pytest.raises((RuntimeError, ValueError)):
             chain.decode(damaged, (8, 8))

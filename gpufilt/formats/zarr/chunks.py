@@ -18,7 +18,7 @@ from gpufilt.core.regions import Shape, grid_shape, shape_of, whole, within
 from gpufilt.errors import InputError
 from gpufilt.formats.shared.stored import StoredFile, reading
 from gpufilt.formats.shared.voxels import ChunkCache, ChunkedVoxels, RawVoxels, tile_at
-from gpufilt.formats.zarr.codecs import INDEX_TYPE, CodecChain
+from gpufilt.formats.zarr.codecs import CHECKSUM_BYTES, INDEX_TYPE, CodecChain
 from gpufilt.formats.zarr.descriptions import Array
 from gpufilt.formats.zarr.storage import Content, Folder, require
 
@@ -27,7 +27,6 @@ _MOST_LOOKS = 1000  # for absent files before any work; reading finds the rest
 _MOST_LOOKS_IN_SHARDS = 32  # each may read an index
 _INDEX_MEMORY = 1 << 20  # for the indices of the shards that were read last
 _BLOSC_HEADER = 16  # it ends with the length of the whole chunk
-_CHECKSUM_BYTES = 4
 NOT_STORED = np.iinfo(INDEX_TYPE).max  # in a shard's index
 _LEAST_PARTED_BYTES = 1 << 17  # a smaller chunk is read whole as quickly
 
@@ -236,7 +235,7 @@ class ZarrChunks(ChunkedVoxels):
     def _index_place(self) -> tuple[int, int]:
         """Its offset in a shard, which is negative if it counts from the end, and its length."""
         checksums = len(self._sharding["index_codecs"]) - 1
-        length = self._index_bytes + _CHECKSUM_BYTES * checksums
+        length = self._index_bytes + CHECKSUM_BYTES * checksums
         return 0 if self._sharding.get("index_location") == "start" else -length, length
 
     def _decoded_index(self, content: Content) -> np.ndarray:

@@ -1,15 +1,17 @@
-"""The codecs that most Zarr arrays use, called without zarr-python."""
+"""The codecs that most Zarr arrays use, without zarr-python and numcodecs, which are slow to import."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numcodecs
+import google_crc32c
+import imagecodecs
 import numpy as np
 
 from gpufilt.core.regions import Shape
 
 INDEX_TYPE = np.dtype(np.uint64)  # of a shard
+CHECKSUM_BYTES = 4
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _WRAPPING_BYTES = 1024  # more than any codec adds to a small chunk
 _JOINED_BYTES = 1 << 19  # of the small chunks that are decoded in one call
@@ -31,25 +33,27 @@ def _zstd_size(content: Any) -> int:
     return _number(header[start : start + length]) + 256 * (length == 2)
 
 
-# The compressors that decode without settings, each with how many bytes a chunk says it holds (0 if unsaid).
-_DECLARED_SIZES: dict[str, Callable[[Any], int]] = {
-    "blosc": lambda content: _number(content[4:8]),
-    "lz4": lambda content: _number(content[:4]),
-    "zstd": _zstd_size,
-    "gzip": lambda content: 0,
-    "zlib": lambda content: 0,
+def with_checksum(content: bytes) -> bytes:
+    """As the codec crc32c stores it."""
+    return content + google_crc32c.value(content).to_bytes(CHECKSUM_BYTES, "little")
+
+
+def _checked(stored: Any, out: np.ndarray) -> bytes:
+    content = bytes(stored[:-CHECKSUM_BYTES])
+    if len(stored) < CHECKSUM_BYTES or google_crc32c.value(content) != _number(stored[-CHECKSUM_BYTES:]):
+        raise ValueError("its checksum does not match")
+    return content
+
+
+# The codecs that decode without settings. Each is given an array, `out`, and refuses what does not fit in it.
+_DECODERS: dict[str, Callable[..., Any]] = {
+    "blosc": lambda content, out: imagecodecs.blosc_decode(content, numthreads=1, out=out),
+    "lz4": lambda content, out: imagecodecs.lz4_decode(content, header=True, out=out),
+    "zstd": lambda content, out: imagecodecs.zstd_decode(content, out=out),
+    "gzip": lambda content, out: imagecodecs.gzip_decode(content, out=out),
+    "zlib": lambda content, out: imagecodecs.deflate_decode(content, out=out),
+    "crc32c": _checked,
 }
-
-
-def _decoder(name: str) -> Callable[[Any, int], Any]:
-    """It is given a chunk, and the most bytes that this may hold."""
-    if name in ("gzip", "zlib"):  # numcodecs takes Python's own zlib, which is half as fast
-        import imagecodecs
-
-        inflate = imagecodecs.gzip_decode if name == "gzip" else imagecodecs.deflate_decode
-        return lambda content, most: inflate(content, out=np.empty(most, np.uint8))
-    codec = numcodecs.get_codec({"id": name})
-    return lambda content, most: codec.decode(content)
 
 
 class CodecChain:
@@ -57,25 +61,21 @@ class CodecChain:
 
     def __init__(self, codecs: Sequence[Mapping[str, Any]], dtype: np.dtype, order: Any = "C") -> None:
         first, *self.names = (codec["name"] for codec in codecs)
-        ids = [name.removeprefix("numcodecs.") for name in self.names]
-        self.is_common = first == "bytes" and all(
-            name == "crc32c" or own in _DECLARED_SIZES for name, own in zip(self.names, ids, strict=True)
-        )
+        # numcodecs' own checksum may stand before the content.
+        ids = [name if name.endswith("crc32c") else name.removeprefix("numcodecs.") for name in self.names]
+        self.is_common = first == "bytes" and all(own in _DECODERS for own in ids)
         self.is_raw = self.is_common and not ids and order == "C"
         self.ends_in_blosc = ids[-1:] == ["blosc"]
         endian = codecs[0].get("configuration", {}).get("endian")
         self.dtype, self._order = dtype.newbyteorder(endian or "|"), order
-        self._codecs = [(own, _decoder(own)) for own in ids if self.is_common]
+        self._ids = ids
 
     def decode(self, content: Any, shape: Shape) -> np.ndarray:
-        """Raises ValueError for a chunk of another size: before decoding, if it is far too large."""
+        """Raises for a chunk of another size, and takes no more memory if it is far too large."""
         size = math.prod(shape) * self.dtype.itemsize
-        most = 2 * size + _WRAPPING_BYTES  # an inner compressor may have enlarged it
-        for name, decode in reversed(self._codecs):
-            declared = _DECLARED_SIZES[name](content) if name in _DECLARED_SIZES else 0
-            if declared > most:
-                raise ValueError(f"it claims {declared:,} bytes, but a chunk has {size:,}")
-            content = decode(content, most)
+        for place, name in reversed(list(enumerate(self._ids))):
+            most = 2 * size + _WRAPPING_BYTES if place else size  # an inner codec may have enlarged it
+            content = _DECODERS[name](content, np.empty(most, np.uint8))
         return np.frombuffer(content, self.dtype).reshape(shape, order=self._order)
 
     def decode_in_stacks(self, contents: Sequence[Any], shape: Shape) -> Iterator[np.ndarray]:
@@ -84,7 +84,7 @@ class CodecChain:
         zstd takes long to set up, but reads frames that lie end to end. So its small chunks share a call.
         """
         size = math.prod(shape) * self.dtype.itemsize
-        can_join = [name for name, _ in self._codecs] == ["zstd"] and self._order == "C"
+        can_join = self._ids == ["zstd"] and self._order == "C"
         step = max(1, _JOINED_BYTES // size) if can_join else 1
         for start in range(0, len(contents), step):
             some = contents[start : start + step]

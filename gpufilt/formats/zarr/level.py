@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal, cast
 
-import numcodecs
+import imagecodecs
 import numpy as np
 
 from gpufilt.core.framing import MOST_CHUNK_BYTES, Compress, Framing
@@ -20,7 +20,7 @@ from gpufilt.formats.shared.parallel import Task, run_tasks
 from gpufilt.formats.shared.voxels import Voxels
 from gpufilt.formats.zarr import blosc
 from gpufilt.formats.zarr.chunks import NOT_STORED, ZarrChunks
-from gpufilt.formats.zarr.codecs import INDEX_TYPE
+from gpufilt.formats.zarr.codecs import INDEX_TYPE, with_checksum
 from gpufilt.formats.zarr.descriptions import Array, Json, describe_format_2, describe_format_3, plain_node
 from gpufilt.formats.zarr.layout import Layout, channel_axes
 from gpufilt.formats.zarr.storage import Content, Folder
@@ -180,12 +180,19 @@ class Level:
             voxels = np.pad(voxels, [(0, side - length) for side, length in sides])
         chunk = np.ascontiguousarray(voxels.transpose(self._stored_order), self.dtype.newbyteorder("<"))
         content = chunk.reshape(-1).view(np.uint8).data
-        if self.compression == "zlib":
-            from imagecodecs import gzip_encode  # three times as fast as numcodecs, and it stores no date
-
-            return bytes(gzip_encode(content, _LEVEL))
-        settings = _COMPRESSORS[self.compression]
-        return numcodecs.get_codec(settings).encode(chunk) if settings else content
+        if self.compression == "blosc":
+            return imagecodecs.blosc_encode(
+                content,
+                _LEVEL,
+                compressor="zstd",
+                shuffle=imagecodecs.BLOSC.SHUFFLE.SHUFFLE,
+                typesize=self.dtype.itemsize,
+                blocksize=_BLOSC_BLOCK_BYTES,
+                numthreads=1,
+            )
+        if self.compression == "zstd":
+            return imagecodecs.zstd_encode(content, _LEVEL)
+        return imagecodecs.gzip_encode(content, _LEVEL) if self.compression == "zlib" else content
 
     def _shard_index(self, part: Region, lengths: list[int]) -> bytes:
         """Each chunk's offset and length, and a checksum. Only those beyond the image are not stored."""
@@ -195,7 +202,7 @@ class Level:
         inside[..., 0] = np.cumsum([0, *lengths[:-1]]).reshape(inside.shape[:-1])
         inside[..., 1] = np.reshape(lengths, inside.shape[:-1])
         stored = index.transpose(*self._stored_order, -1).astype("<u8").tobytes()
-        return bytes(numcodecs.get_codec({"id": "crc32c"}).encode(stored))
+        return with_checksum(stored)
 
     def checksum(self, region: Region) -> int | None:
         """Of the files that make up the region. None if one is missing."""

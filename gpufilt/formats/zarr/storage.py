@@ -19,7 +19,7 @@ from gpufilt.errors import InputError
 from gpufilt.formats.shared.stored import COPY_AGAIN
 from gpufilt.formats.zarr import NODE_FILES
 
-Content = bytes | memoryview
+Content = bytes | bytearray | memoryview
 
 REWRITING = "rewriting"
 """The folder of an unfinished output in which a file is written that is to replace another."""
