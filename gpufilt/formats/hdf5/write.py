@@ -17,7 +17,7 @@ from typing import BinaryIO
 import h5py
 import numpy as np
 
-from gpufilt.core.regions import Region, Shape, shape_of, tiles, trailing_box, whole, within
+from gpufilt.core.regions import Region, Shape, grid_shape, shape_of, tiles, trailing_box, whole, within
 from gpufilt.formats.hdf5 import NEXUS_SUFFIXES, attributes, labels, nexus, ownership
 from gpufilt.formats.hdf5.copying import FileCopy, copy_attributes, unreachable
 from gpufilt.formats.hdf5.labels import Place
@@ -81,9 +81,9 @@ class Hdf5Output(RawOutput):
         if not self._is_chunked:
             return super().chunk_shapes
         shape, plane = self.info.shape, self.info.plane_shape
-        return [
-            (1,) * (len(shape) - len(plane)) + trailing_box(plane, _CHUNK_BYTES // self.info.dtype.itemsize)
-        ]
+        counts = grid_shape(plane, trailing_box(plane, _CHUNK_BYTES // self.info.dtype.itemsize))
+        # So many chunks share the plane evenly, since the last is padded to the size of the others.
+        return [(1,) * (len(shape) - len(plane)) + grid_shape(plane, counts)]
 
     def memory(self, chunk_shape: Shape) -> int:
         return self.options.threads * ENCODER_MEMORY if self._is_chunked else 0
