@@ -11,6 +11,7 @@ from gpufilt.cli.display import Display, PlainDisplay
 from gpufilt.cli.others import Run
 from gpufilt.cli.signals import Interrupted
 from gpufilt.engine.batch import Batch
+from gpufilt.engine.memory import keep_freed_memory
 from gpufilt.engine.options import JobOptions
 from gpufilt.engine.settings import recorded_options
 from gpufilt.filters.shared.options import Context
@@ -28,6 +29,8 @@ def filter_inputs(typed: list[str], steps: list[Step], options: JobOptions) -> b
     """Whether every input was filtered or skipped. Raises only for a wrong command line."""
     names = _expanded(typed) if sys.platform == "win32" and options.out_dir and not options.join else typed
     batch = Batch(names, steps, options)
+    if options.memory is None:
+        keep_freed_memory()
     try:
         with (
             batch.runner(lambda text: streams.alert("note", text)) as runner,

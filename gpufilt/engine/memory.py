@@ -17,6 +17,8 @@ GIB = 1 << 30
 _BYTES_PER = {"": 1, "k": 1 << 10, "m": MIB, "g": GIB, "t": 1 << 40}
 _LEAST_DEFAULT_BUDGET = GIB
 _DEFAULT_BYTES_PER_BLOCK = 256 * MIB
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's options
+_MOST_KEPT_BYTES = 32 * MIB  # of what a thread has freed
 
 
 class Memory(NamedTuple):
@@ -65,6 +67,15 @@ def format_size(size: int) -> str:
         if size >= (scale := _BYTES_PER[unit.lower()]):
             return f"{math.ceil(10 * size / scale) / 10:.10g}{unit}"
     return f"{size}B"
+
+
+def keep_freed_memory() -> None:
+    """For the whole process. Otherwise glibc gives each decoded chunk's pages back to the system, and
+    getting them anew takes a third as long as decoding.
+    """
+    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+        set_option(_M_MMAP_THRESHOLD, _MOST_KEPT_BYTES)
+        set_option(_M_TRIM_THRESHOLD, _MOST_KEPT_BYTES)
 
 
 def return_freed_memory() -> None:
