@@ -29,7 +29,7 @@ def filter_inputs(typed: list[str], steps: list[Step], options: JobOptions) -> b
     """Whether every input was filtered or skipped. Raises only for a wrong command line."""
     names = _expanded(typed) if sys.platform == "win32" and options.out_dir and not options.join else typed
     batch = Batch(names, steps, options)
-    if options.memory is None:
+    if options.memory is None:  # a budget has no room for it
         keep_freed_memory()
     try:
         with (

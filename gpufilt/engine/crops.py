@@ -54,11 +54,11 @@ class Crop:
             start = channel_number(typed, length, info.metadata.channel_names if axis == "C" else COLOURS)
             span = range(start, start + 1)
         part = Message("{flag} {axis}={typed}", flag=self._flag, axis=axis.lower(), typed=typed)
-        # An axis of one voxel is left out of an image's axes, but one voxel is still there to be named.
-        is_only_voxel = axis in "TZC" and span == range(1) and has_stated_axes(info)
-        if axis not in info.axes and not is_only_voxel:
+        # An axis of one voxel is left out of an image's axes, but that voxel is still there to be named.
+        if axis not in info.axes and not (axis in "TZC" and span == range(1) and has_stated_axes(info)):
+            hint = "Its axes are {axes}" + ("" if has_stated_axes(info) else ", unless {--axes} names others")
             raise InputError(
-                Message("{part} names an axis that it lacks", part=part), f"Its axes are {info.axes}"
+                Message("{part} names an axis that it lacks", part=part), Message(hint, axes=info.axes)
             )
         if not span or span.stop > length:
             raise InputError(

@@ -70,8 +70,9 @@ def format_size(size: int) -> str:
 
 
 def keep_freed_memory() -> None:
-    """For the whole process. Otherwise glibc gives each decoded chunk's pages back to the system, and
-    getting them anew takes a third as long as decoding.
+    """Have glibc keep some of what each thread of the process frees.
+
+    It would give each decoded chunk's pages back, and getting them anew takes a third as long as decoding.
     """
     if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
         set_option(_M_MMAP_THRESHOLD, _MOST_KEPT_BYTES)

@@ -102,7 +102,7 @@ def whole_commands(gibibytes):
         metadata = json.loads(Path("like.zarr/0/zarr.json").read_text()) | {"shape": shape}
         commands["TensorStore's copy"] = [sys.executable, "-c", TENSORSTORE_COPY, json.dumps(metadata)]
     with on_few_cores():
-        return Result(race_processes(commands, runs=5 if gibibytes == 1 else 2))
+        return Result(race_processes(commands, runs=5 if gibibytes == 1 else 1))
 
 
 @in_temporary_folder

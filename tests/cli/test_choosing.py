@@ -113,7 +113,7 @@ def test_a_crop_may_name_the_only_voxel_of_an_axis(gpufilt, crop):
     gpufilt(f"convert labelled.tif --crop {crop},x=1:3 -o out.tif")
     assert_array_equal(tifffile.imread("out.tif"), stack[..., 1:3])
     assert "axis that it lacks" in gpufilt("convert labelled.tif --crop c=1 -o no.tif", status=1).stderr
-    assert "axis that it lacks" in gpufilt(f"convert unlabelled.tif --crop {crop} -o no.tif", status=1).stderr
+    assert "unless --axes" in gpufilt(f"convert unlabelled.tif --crop {crop} -o no.tif", status=1).stderr
 
 
 def test_each_channel_is_measured_on_the_steps_own_input_within_the_crop(gpufilt, cells):

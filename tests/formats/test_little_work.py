@@ -54,7 +54,7 @@ def test_a_chunk_of_another_size_is_refused_in_little_memory(tmp_path, name, siz
     zarr.create_array(tmp_path, data=noise((6, 7)), zarr_format=2, compressors=codec)
     Path(tmp_path, "0.0").write_bytes(codec.encode(np.zeros(size, "u1")))
     tracemalloc.start()
-    with pytest.raises(InputError, match=r"0\.0 is damaged"):
+    with pytest.raises(InputError, match=r"0\.0 is damaged.*does not unpack to the 84 bytes"):
         read(tmp_path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

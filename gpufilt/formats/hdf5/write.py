@@ -83,7 +83,8 @@ class Hdf5Output(RawOutput):
         shape, plane = self.info.shape, self.info.plane_shape
         counts = grid_shape(plane, trailing_box(plane, _CHUNK_BYTES // self.info.dtype.itemsize))
         # So many chunks share the plane evenly, since the last is padded to the size of the others.
-        return [(1,) * (len(shape) - len(plane)) + grid_shape(plane, counts)]
+        sides = tuple(math.ceil(length / count) for length, count in zip(plane, counts, strict=True))
+        return [(1,) * (len(shape) - len(plane)) + sides]
 
     def memory(self, chunk_shape: Shape) -> int:
         return self.options.threads * ENCODER_MEMORY if self._is_chunked else 0

@@ -19,9 +19,11 @@ from gpufilt.formats.tiff.directory import Run
 from gpufilt.formats.tiff.segments import JPEG, Pages, Segments
 from gpufilt.formats.tiff.unpacking import Content, Unpacker, can_unpack
 
-# Smaller segments are decoded several at a time, since each chunk has its cost. Tiles and pages make smaller
-# chunks than a page's strips do, since a crop or a channel often needs few of them.
-_LEAST_CHUNK_BYTES, _LEAST_BYTES_OF_STRIPS = 1 << 17, 1 << 19
+_ALONG_PAGES, _ALONG_Y, _ALONG_X = 0, 3, 4  # the axes along which segments may follow each other
+# Smaller segments are decoded several at a time, since each chunk has its cost. Pages and tiles make smaller
+# chunks than a page's strips do, since a channel or a crop often needs few of them.
+_LEAST_CHUNK_BYTES = {_ALONG_PAGES: 1 << 17, _ALONG_Y: 1 << 19, _ALONG_X: 1 << 17}
+_SPLIT_STRIP_BYTES = 1 << 17
 _LARGEST_TRIAL = 16 << 20
 
 
@@ -122,10 +124,9 @@ class _DecodedPages(ChunkedVoxels):
         self._segment = (1, 1, *segment, shape[-1])
         self._grid = grid_shape(shape, self._segment)
         segment_bytes = math.prod(self._segment[:-1]) * samples * np.dtype(key.dtype).itemsize
-        # The axis along which segments follow each other.
-        self._axis = 0 if math.prod(self._grid[1:]) == 1 else 4 if key.is_tiled else 3
-        least = _LEAST_BYTES_OF_STRIPS if self._axis == 3 else _LEAST_CHUNK_BYTES
-        self._together = min(self._grid[self._axis], -(-least // segment_bytes))
+        is_one_a_page = math.prod(self._grid[1:]) == 1
+        self._axis = _ALONG_PAGES if is_one_a_page else _ALONG_X if key.is_tiled else _ALONG_Y
+        self._together = min(self._grid[self._axis], -(-_LEAST_CHUNK_BYTES[self._axis] // segment_bytes))
         chunk_shape = list(self._segment)
         chunk_shape[self._axis] *= self._together
         memory = self._together * segment_bytes * (3 if palette is None else 16)
@@ -136,7 +137,7 @@ class _DecodedPages(ChunkedVoxels):
     def _split_strips(self, key: TiffPage) -> int:
         """Take one uncompressed strip for many, so that it is never held whole. Returns the rows of each."""
         row_bytes = -(-key.imagewidth * key.shaped[-1] * key.bitspersample // 8)
-        rows = min(key.imagelength, max(1, _LEAST_CHUNK_BYTES // max(row_bytes, key.imagewidth)))
+        rows = min(key.imagelength, max(1, _SPLIT_STRIP_BYTES // max(row_bytes, key.imagewidth)))
         step = rows * row_bytes
         starts = np.arange(0, key.imagelength * row_bytes, step)
         pages = len(self._offsets)
@@ -181,13 +182,13 @@ class _DecodedPages(ChunkedVoxels):
         together = memoryview(read(start, stop - start))
         return [together[offset - start :][:count] for offset, count in spans]
 
-    def _decode_strips(self, unpack: Unpacker, contents: list[Content], first: int) -> np.ndarray:
-        """Of one page, from its strip with that number on. Or of several pages, which are one strip each."""
-        strip_rows, height = self._segment[3], self.shape[3]
-        pages = len(contents) if self._axis == 0 else 1
-        rows = min(len(contents) * strip_rows, pages * height - first % self._grid[3] * strip_rows)
-        values = unpack.strips(contents, rows)
-        return values.reshape(pages, 1, 1, -1, *values.shape[1:])
+    def _decode_strips(self, unpack: Unpacker, contents: list[Content], first_strip: int) -> np.ndarray:
+        strip_rows = self._segment[_ALONG_Y]
+        rows = len(contents) * strip_rows
+        if self._axis == _ALONG_PAGES:
+            return unpack.strips(contents, rows).reshape(len(contents), *self._page_shape)
+        first_row = first_strip % self._grid[_ALONG_Y] * strip_rows
+        return unpack.strips(contents, min(rows, self.shape[_ALONG_Y] - first_row))[None, None, None]
 
     def _decode_segment(self, content: Content, page: int, segment: int) -> np.ndarray:
         if self._unpack:

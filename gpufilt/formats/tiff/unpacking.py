@@ -46,11 +46,12 @@ class Unpacker:
         They are unpacked into one array, since many threads would queue for the GIL after each further step.
         """
         _, strip_rows, columns, samples = self._shape
-        room = self._size * self._dtype.itemsize  # for one strip, and for any padding after packed bits
+        # Padding after packed bits may run into the next strip's rows, which are unpacked over it.
+        room = self._size * self._dtype.itemsize
         stored = np.empty((len(contents) - 1) * strip_rows * self._row_bytes + room, np.uint8)
-        for first, content in zip(range(0, rows, strip_rows), contents, strict=True):
-            size = self._unpack_into(stored[first * self._row_bytes :][:room], content)
-            if size < min(strip_rows, rows - first) * self._row_bytes:
+        for top, content in zip(range(0, rows, strip_rows), contents, strict=True):
+            size = self._unpack_into(stored[top * self._row_bytes :][:room], content)
+            if size < min(strip_rows, rows - top) * self._row_bytes:
                 raise ValueError(_TOO_FEW)
         return self._finished(self._values(stored[: rows * self._row_bytes]).reshape(rows, columns, samples))
 

@@ -184,7 +184,8 @@ class ZarrChunks(ChunkedVoxels):
         by_chunk = by_chunk.transpose(*range(0, by_chunk.ndim, 2), *range(1, by_chunk.ndim, 2))
         places = iter(chunks)
         for stack in self._codecs.decode_in_stacks(list(chunks.values()), self._chunk):
-            by_chunk[tuple(zip(*itertools.islice(places, len(stack)), strict=True))] = stack
+            indices_by_axis = zip(*itertools.islice(places, len(stack)), strict=True)
+            by_chunk[tuple(indices_by_axis)] = stack
         return values[tuple(map(slice, shape))]
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:

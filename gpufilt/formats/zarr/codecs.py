@@ -45,7 +45,7 @@ def _checked(stored: Any, out: np.ndarray) -> bytes:
     return content
 
 
-# The codecs that decode without settings. Each is given an array, `out`, and refuses what does not fit in it.
+# The codecs that decode without settings. A compressor unpacks into `out`, and refuses what does not fit.
 _DECODERS: dict[str, Callable[..., Any]] = {
     "blosc": lambda content, out: imagecodecs.blosc_decode(content, numthreads=1, out=out),
     "lz4": lambda content, out: imagecodecs.lz4_decode(content, header=True, out=out),
@@ -61,7 +61,7 @@ class CodecChain:
 
     def __init__(self, codecs: Sequence[Mapping[str, Any]], dtype: np.dtype, order: Any = "C") -> None:
         first, *self.names = (codec["name"] for codec in codecs)
-        # numcodecs' own checksum may stand before the content.
+        # numcodecs' crc32c keeps its prefix, and so is left to zarr-python: it may stand before the content.
         ids = [name if name.endswith("crc32c") else name.removeprefix("numcodecs.") for name in self.names]
         self.is_common = first == "bytes" and all(own in _DECODERS for own in ids)
         self.is_raw = self.is_common and not ids and order == "C"
@@ -71,11 +71,18 @@ class CodecChain:
         self._ids = ids
 
     def decode(self, content: Any, shape: Shape) -> np.ndarray:
-        """Raises for a chunk of another size, and takes no more memory if it is far too large."""
+        """Raises ValueError for a chunk of another size, and takes no more memory if it is far too large."""
         size = math.prod(shape) * self.dtype.itemsize
+        problem = f"it does not unpack to the {size:,} bytes of a chunk"
         for place, name in reversed(list(enumerate(self._ids))):
-            most = 2 * size + _WRAPPING_BYTES if place else size  # an inner codec may have enlarged it
-            content = _DECODERS[name](content, np.empty(most, np.uint8))
+            gives_voxels = place == 0  # what any other gives, a codec may have enlarged
+            out = np.empty(size if gives_voxels else 2 * size + _WRAPPING_BYTES, np.uint8)
+            try:
+                content = _DECODERS[name](content, out)
+            except RuntimeError as error:
+                raise ValueError(problem) from error
+        if len(content) != size:
+            raise ValueError(problem)
         return np.frombuffer(content, self.dtype).reshape(shape, order=self._order)
 
     def decode_in_stacks(self, contents: Sequence[Any], shape: Shape) -> Iterator[np.ndarray]:

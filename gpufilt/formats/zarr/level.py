@@ -26,13 +26,14 @@ from gpufilt.formats.zarr.layout import Layout, channel_axes
 from gpufilt.formats.zarr.storage import Content, Folder
 
 _LEVEL = 1  # of compression: noisy images gain next to nothing from a higher one
+_BLOSC_COMPRESSOR, _BLOSC_SHUFFLE = "zstd", 1  # which shuffles bytes
 _BLOSC_BLOCK_BYTES = 1 << 19  # with Blosc's own 32 KiB, zstd takes half as long again and packs less well
 _COMPRESSORS: dict[str, Json | None] = {  # as format 2 describes them
     "blosc": {
         "id": "blosc",
-        "cname": "zstd",
+        "cname": _BLOSC_COMPRESSOR,
         "clevel": _LEVEL,
-        "shuffle": 1,
+        "shuffle": _BLOSC_SHUFFLE,
         "blocksize": _BLOSC_BLOCK_BYTES,
     },
     "zstd": {"id": "zstd", "level": _LEVEL},
@@ -184,8 +185,8 @@ class Level:
             return imagecodecs.blosc_encode(
                 content,
                 _LEVEL,
-                compressor="zstd",
-                shuffle=imagecodecs.BLOSC.SHUFFLE.SHUFFLE,
+                compressor=_BLOSC_COMPRESSOR,
+                shuffle=_BLOSC_SHUFFLE,
                 typesize=self.dtype.itemsize,
                 blocksize=_BLOSC_BLOCK_BYTES,
                 numthreads=1,
