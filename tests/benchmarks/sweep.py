@@ -36,8 +36,9 @@ REASONS = (
     ("gauss:40.*(int32|float64)", 1 / 4, "the chains that neighbours share are too coarse for float64"),
 )
 REASONS_ON_A_GPU = (
-    ("--tile 8$", 1 / 25, "the halo is many times as large as the tile"),
+    ("--tile 8$", 1 / 35, "the halo is many times as large as the tile"),
     ("log:2: few planes|gauss:40.*narrow rows", 1 / 5, "the window is wider than the image"),
+    ("gauss:2: small volumes", 1 / 4, "the window is deeper than such volumes"),
     ("^smooth26.*--nan omit", 1 / 5, "an iteration takes two sums, and no two iterations share a pass"),
     ("^rescale.*float64", 1 / 4, "64-bit keys need more histograms, and each is a wait for the GPU"),
     ("^flatfield.*few planes", 1 / 10, "the flat's file is a fifth of the image, and is read on every call"),
