@@ -116,6 +116,14 @@ def test_a_crop_may_name_the_only_voxel_of_an_axis(gpufilt, crop):
     assert "unless --axes" in gpufilt(f"convert unlabelled.tif --crop {crop} -o no.tif", status=1).stderr
 
 
+def test_an_unlabelled_axis_may_be_channels_although_the_output_reorders_it(gpufilt):
+    movie = np.arange(2 * 3 * 5 * 6, dtype="uint16").reshape(2, 3, 5, 6)
+    tifffile.imwrite("in.tif", movie, photometric="minisblack", metadata={"axes": "QTYX"})
+    assert "unless --axes" in gpufilt("convert in.tif --crop c=0 --format imagej -o out.tif", status=1).stderr
+    gpufilt("convert in.tif --crop z=1 --format imagej -o out.tif")
+    assert_array_equal(tifffile.imread("out.tif"), movie[1])
+
+
 def test_each_channel_is_measured_on_the_steps_own_input_within_the_crop(gpufilt, cells):
     (line,) = gpufilt(
         "median in.ome.tif --then rescale --range 5%:60000 --crop c=1:,x=2:6 -o out.npy --json"

@@ -125,7 +125,9 @@ def has_stated_axes(info: ImageInfo) -> bool:
 def reordered(info: ImageInfo, order: Sequence[int]) -> ImageInfo:
     """The image whose axis `i` is the axis `order[i]` of this one."""
     axes, shape = "".join(info.axes[axis] for axis in order), tuple(info.shape[axis] for axis in order)
-    metadata = replace(info.metadata, stored_axes=axes, stored_shape=shape)
+    is_z_stated = "Z" in squeezed(info.metadata.stored_axes, info.metadata.stored_shape)[0]
+    stored_axes = axes if is_z_stated else axes.replace("Z", UNLABELLED[0])
+    metadata = replace(info.metadata, stored_axes=stored_axes, stored_shape=shape)
     labels, leading = metadata.imagej.get("Labels"), len(info.leading_axes.removesuffix("S"))
     if isinstance(labels, list) and len(labels) == np.prod(info.shape[:leading]):
         by_plane = np.array(labels, object).reshape(info.shape[:leading]).transpose(order[:leading])
