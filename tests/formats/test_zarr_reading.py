@@ -230,6 +230,13 @@ def test_a_cut_chunk_is_refused_among_those_that_are_decoded_together(damaged):
             list(chain.decode_in_stacks(cut, (8, 8)))
 
 
+@pytest.mark.parametrize("size", [64, 3000, 1 << 17, 1 << 24])  # zstd's header has a layout for each
+def test_a_zstd_frame_says_how_much_it_holds(size):
+    from gpufilt.formats.zarr.codecs import _zstd_size
+
+    assert _zstd_size(numcodecs.Zstd().encode(bytes(size))) == size
+
+
 @pytest.mark.parametrize("name", ["gzip", "zlib", "zstd", "lz4"])
 def test_a_chunk_that_is_cut_or_of_another_size_is_refused(name):
     from gpufilt.formats.zarr.codecs import CodecChain

@@ -82,7 +82,7 @@ class Hdf5Output(RawOutput):
             return super().chunk_shapes
         shape, plane = self.info.shape, self.info.plane_shape
         counts = grid_shape(plane, trailing_box(plane, _CHUNK_BYTES // self.info.dtype.itemsize))
-        # So many chunks share the plane evenly, since the last is padded to the size of the others.
+        # HDF5 pads the last chunk to the size of the others, so the plane is cut into equal parts.
         sides = tuple(math.ceil(length / count) for length, count in zip(plane, counts, strict=True))
         return [(1,) * (len(shape) - len(plane)) + sides]
 

@@ -19,7 +19,7 @@ from gpufilt.formats.shared.parallel import run_tasks
 _BULK_BYTES = 1 << 20
 _KEEP_SIZE = 1
 _LEAST_MAPPED_FILE = 16 << 20  # a mapping takes more work than a write, and gains only if threads share it
-_LEAST_MAPPED_WRITE = 2 << 20
+_LEAST_MAPPED_WRITE = 2 << 20  # a smaller one into such a file is written plainly
 _WINDOW_BYTES = 256 << 20  # of one mapping. Making one waits for all copies, and stops them
 _PIECE_BYTES = 4 << 20  # that a thread fills at once, since they count as the process's memory
 _MOST_COPIERS = 8  # threads of one write

@@ -197,7 +197,7 @@ class _DecodedPages(ChunkedVoxels):
             jpeg: dict[str, Any] = {"jpegtables": self._tables[page], "jpegheader": self._jpeg_header}
             decoded = self._decode_image(bytes(content), segment, **jpeg)[0]
         assert decoded is not None  # it is only for a segment without data
-        return decoded[None, None, :, : self._segment[3], : self._segment[4]]
+        return decoded[None, None, :, : self._segment[_ALONG_Y], : self._segment[_ALONG_X]]
 
     def _inside(self, segment: int) -> Shape:
         """The depth, rows, columns and samples of a segment that lie inside its page."""

@@ -38,7 +38,7 @@ def with_checksum(content: bytes) -> bytes:
     return content + google_crc32c.value(content).to_bytes(CHECKSUM_BYTES, "little")
 
 
-def _checked(stored: Any, out: np.ndarray) -> bytes:
+def _without_checksum(stored: Any) -> bytes:
     content = bytes(stored[:-CHECKSUM_BYTES])
     if len(stored) < CHECKSUM_BYTES or google_crc32c.value(content) != _number(stored[-CHECKSUM_BYTES:]):
         raise ValueError("its checksum does not match")
@@ -52,7 +52,7 @@ _DECODERS: dict[str, Callable[..., Any]] = {
     "zstd": lambda content, out: imagecodecs.zstd_decode(content, out=out),
     "gzip": lambda content, out: imagecodecs.gzip_decode(content, out=out),
     "zlib": lambda content, out: imagecodecs.deflate_decode(content, out=out),
-    "crc32c": _checked,
+    "crc32c": lambda content, out: _without_checksum(content),
 }
 
 
@@ -60,9 +60,9 @@ class CodecChain:
     """A list of codecs as Zarr 3 describes it. It is common if it only compresses and adds checksums."""
 
     def __init__(self, codecs: Sequence[Mapping[str, Any]], dtype: np.dtype, order: Any = "C") -> None:
-        first, *self.names = (codec["name"] for codec in codecs)
+        first, *names = (codec["name"] for codec in codecs)
         # numcodecs' crc32c keeps its prefix, and so is left to zarr-python: it may stand before the content.
-        ids = [name if name.endswith("crc32c") else name.removeprefix("numcodecs.") for name in self.names]
+        ids = [name if name.endswith("crc32c") else name.removeprefix("numcodecs.") for name in names]
         self.is_common = first == "bytes" and all(own in _DECODERS for own in ids)
         self.is_raw = self.is_common and not ids and order == "C"
         self.ends_in_blosc = ids[-1:] == ["blosc"]
@@ -75,7 +75,7 @@ class CodecChain:
         size = math.prod(shape) * self.dtype.itemsize
         problem = f"it does not unpack to the {size:,} bytes of a chunk"
         for place, name in reversed(list(enumerate(self._ids))):
-            gives_voxels = place == 0  # what any other gives, a codec may have enlarged
+            gives_voxels = place == 0  # the others give encoded bytes, which may be more than the voxels
             out = np.empty(size if gives_voxels else 2 * size + _WRAPPING_BYTES, np.uint8)
             try:
                 content = _DECODERS[name](content, out)

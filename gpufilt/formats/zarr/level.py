@@ -26,7 +26,8 @@ from gpufilt.formats.zarr.layout import Layout, channel_axes
 from gpufilt.formats.zarr.storage import Content, Folder
 
 _LEVEL = 1  # of compression: noisy images gain next to nothing from a higher one
-_BLOSC_COMPRESSOR, _BLOSC_SHUFFLE = "zstd", 1  # which shuffles bytes
+_BLOSC_COMPRESSOR = "zstd"
+_BLOSC_SHUFFLE = 1  # Blosc's code for shuffling bytes, not bits
 _BLOSC_BLOCK_BYTES = 1 << 19  # with Blosc's own 32 KiB, zstd takes half as long again and packs less well
 _COMPRESSORS: dict[str, Json | None] = {  # as format 2 describes them
     "blosc": {
@@ -193,7 +194,9 @@ class Level:
             )
         if self.compression == "zstd":
             return imagecodecs.zstd_encode(content, _LEVEL)
-        return imagecodecs.gzip_encode(content, _LEVEL) if self.compression == "zlib" else content
+        if self.compression == "zlib":
+            return imagecodecs.gzip_encode(content, _LEVEL)  # with no date, so the bytes are always the same
+        return content
 
     def _shard_index(self, part: Region, lengths: list[int]) -> bytes:
         """Each chunk's offset and length, and a checksum. Only those beyond the image are not stored."""
