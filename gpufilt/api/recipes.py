@@ -10,7 +10,7 @@ from typing import Any
 from gpufilt.api.arrays import filter_array
 from gpufilt.api.functions import ARRAY_KEYWORDS, SHARED_KEYWORDS, check_call, remembered
 from gpufilt.api.messages import as_keywords, in_keywords, warn
-from gpufilt.engine.batch import Batch
+from gpufilt.engine.batches.batch import Batch
 from gpufilt.engine.options import JobOptions
 from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.settings import recorded_options

@@ -26,9 +26,13 @@ def main() -> NoReturn:
 
 def _run() -> int:
     streams.prepare()
-    # Start-up is most of a small job: no pool of BLAS threads, and few collections among the imports.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(100_000)
+    speed_up_imports()
     from gpufilt.cli.commands import run
 
     return run(sys.argv[1:])
+
+
+def speed_up_imports() -> None:
+    """They are most of a small job. So BLAS gets no pool of threads, and garbage is seldom collected."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)

@@ -10,7 +10,7 @@ from gpufilt.cli import streams
 from gpufilt.cli.display import Display, PlainDisplay
 from gpufilt.cli.others import Run
 from gpufilt.cli.signals import Interrupted
-from gpufilt.engine.batch import Batch
+from gpufilt.engine.batches.batch import Batch
 from gpufilt.engine.memory import keep_freed_memory
 from gpufilt.engine.options import JobOptions
 from gpufilt.engine.settings import recorded_options
@@ -35,7 +35,7 @@ def filter_inputs(typed: list[str], steps: list[Step], options: JobOptions) -> b
         with (
             batch.runner(lambda text: streams.alert("note", text)) as runner,
             _display(len(batch.names), steps, options) as display,
-            closing(batch.run(runner, display)) as reports,
+            closing(batch.run(runner, display, worker_module="gpufilt.cli.worker")) as reports,
         ):
             return "failed" not in {report.status for report in reports}
     except Interrupted:

@@ -5,11 +5,12 @@ import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from gpufilt.backends import choice
 from gpufilt.backends.base import Backend, Outcome
 from gpufilt.core.regions import Region, tile_count
 from gpufilt.engine.blocks import ALIGNMENT, Done, carving, run_block
@@ -17,6 +18,7 @@ from gpufilt.engine.memory import Memory, default_budget, memory_allowance, retu
 from gpufilt.engine.planner import BLOCK_BYTES, BLOCKS_PER_THREAD, Planner
 from gpufilt.engine.report import Listener
 from gpufilt.engine.runner import Ended, Prepared, Runner, RunnerUnavailableError, drain
+from gpufilt.engine.settings import Settings
 from gpufilt.engine.tiling import Route, Tiling
 from gpufilt.engine.work import Work
 from gpufilt.errors import BackendError
@@ -44,6 +46,13 @@ class LocalRunner(Runner):
         self._buffers: list[np.ndarray] = []  # kept for the next pass, since pinning takes time
         self._prepared: dict[Hashable, Prepared] = {}
         self.small_jobs = 1 if memory else min(threads, _MOST_SMALL_JOBS)
+
+    @classmethod
+    def with_settings(cls, settings: Settings, notify: Callable[[str], None]) -> "LocalRunner":
+        """`notify` hears why a GPU was passed over."""
+        tuning = replace(settings.tuning, threads=settings.read.threads)
+        opening = partial(choice.open_backend, settings.backend, tuning, notify)
+        return cls(opening, settings.read.threads, settings.memory)
 
     @property
     def _backend(self) -> Backend:

@@ -56,7 +56,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
-    _told: int = 0  # of the warnings
+    told: int = 0  # how many of the warnings a listener has heard
 
     def warn(self, *warnings: str) -> None:
         if warnings:
@@ -73,9 +73,9 @@ class Report:
 
     def tell(self, listener: "Listener") -> None:
         """Pass on the warnings that are new."""
-        for warning in self.warnings[self._told :]:
+        for warning in self.warnings[self.told :]:
             listener.warned(self, warning)
-        self._told = len(self.warnings)
+        self.told = len(self.warnings)
 
     def add(self, *outcomes: Outcome) -> None:
         for outcome in outcomes:

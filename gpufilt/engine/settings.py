@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpufilt.backends import choice
 from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.backends.base import Tuning
 from gpufilt.core.extents import parse_frame_interval, parse_tile, parse_voxel_size
@@ -17,10 +18,19 @@ from gpufilt.engine.crops import Crop
 from gpufilt.engine.measuring import Measurements
 from gpufilt.engine.memory import MIB, parse_size
 from gpufilt.engine.options import InputOptions, JobOptions
+from gpufilt.engine.origins import origin_of
 from gpufilt.engine.preview.request import Preview
 from gpufilt.errors import OptionError
 from gpufilt.filters.shared.options import Words
-from gpufilt.formats import Headers, Metadata, ReadOptions, WriteOptions, locate_outputs, path_or_url
+from gpufilt.formats import (
+    Destination,
+    KeptHeaders,
+    Metadata,
+    ReadOptions,
+    WriteOptions,
+    locate_outputs,
+    path_or_url,
+)
 from gpufilt.formats.registry import written_name
 from gpufilt.formats.shared.axes import parse_axes
 from gpufilt.formats.shared.image import RawLayout
@@ -41,7 +51,7 @@ class Settings:
         self.steps, self.filters, self.resume = steps, [step.filter for step in steps], options.resume
         self.title = " --then ".join(step.written.as_given() for step in steps)  # of a preview
         self.origin: Callable[[], Origin | None] = lambda: None  # of the one input that a copy is for
-        self._options = options
+        self.options = options
         self._unmeasured_lines = functools.cache(lambda: _step_lines(steps, Measurements()))
         self.memory = None if options.memory is None else parse_size(options.memory)
         self.read = read_options(options, thread_count(options.threads, self.memory), names)
@@ -77,24 +87,32 @@ class Settings:
     def _as_one_input(self, parts: Sequence[str]) -> Sequence[str]:
         """Under --join, the input and its output go by the name of the first part."""
         self.also_read += map(path_or_url, parts[1:])
-        if self._options.scheduler is not None:  # whose workers have working folders of their own
+        if self.options.scheduler is not None:  # whose workers have working folders of their own
             places = (part if "://" in part else str(Path(part).absolute()) for part in parts)
             self.read = replace(self.read, parts=tuple(places))
         return parts[:1]
 
-    def for_input(self, origin: Callable[[], Origin | None], headers: Headers) -> Self:
-        own = copy.copy(self)
-        own.origin, own.read = origin, replace(self.read, headers=headers)
+    @property
+    def backend(self) -> str:
+        return self.options.backend or choice.resolve_name("auto")
+
+    def for_input(self, name: str, destination: Destination | None) -> Self:
+        """Its `read.headers` are kept for all its images, until the caller closes them."""
+        own, parts = copy.copy(self), self.read.parts or [name]
+        own.read = replace(self.read, headers=KeptHeaders(parts))
+        # An output with a name of its own records no origin: that name may be meant to hide it.
+        if destination and (self.options.out_dir or destination.is_named_after(name)):
+            own.origin = functools.cache(lambda: origin_of(parts, self.options.dataset, destination.path))
         return own
 
     def for_series(self, index: int) -> Self:
         own = copy.copy(self)
         own.read = replace(self.read, series=index)
-        own._options = replace(self._options, series=index)
+        own.options = replace(self.options, series=index)
         return own
 
     def recorded_options(self) -> Words:
-        return recorded_options(self._options)
+        return recorded_options(self.options)
 
     def history(self, earlier: Metadata, measured: Measurements) -> str:
         """What an output records: the history that its input's metadata has, and then this run."""

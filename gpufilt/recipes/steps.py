@@ -40,6 +40,16 @@ class Written(NamedTuple):
         """With any defaults that were spelled out."""
         return shlex.join([self.name, *spelled(self.words, self.words)])
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Options travel to another process by their keywords, since a copy of one is not equal to it."""
+        by_keyword = {each.keyword: given for each, given in self.words.items()}
+        return _from_keywords, (self.name, by_keyword, self.where)
+
+
+def _from_keywords(name: str, words: dict[str, tuple[str, ...]], where: str) -> Written:
+    options = {each.keyword: each for each in filters.filter_named(name).options}
+    return Written(name, {options[keyword]: given for keyword, given in words.items()}, where)
+
 
 class Step(NamedTuple):
     filter: Filter

@@ -6,13 +6,14 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_array_equal
 
-from gpufilt.engine import batch, pace
+from gpufilt.engine.batches import image_job, pace
 from gpufilt.formats.tiff.directory import Directory
 from tests.cli.support import files_here, finish, launch, save_noise
 
@@ -22,7 +23,7 @@ OME = '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OM
 @pytest.fixture
 def jobs_aside(monkeypatch):
     """The inputs that were filtered on another thread."""
-    names, run_job = [], batch.run_job
+    names, run_job = [], image_job.run_job
 
     def watched(settings, source, *rest):
         if threading.current_thread() is not threading.main_thread():
@@ -30,7 +31,7 @@ def jobs_aside(monkeypatch):
         run_job(settings, source, *rest)
 
     monkeypatch.setattr(pace, "_TIMED_ALONE", 1)
-    monkeypatch.setattr(batch, "run_job", watched)
+    monkeypatch.setattr(image_job, "run_job", watched)
     return names
 
 
@@ -62,7 +63,7 @@ def test_side_by_side_they_give_the_same_files_and_lines(gpufilt, jobs_aside, st
 def test_the_quicker_way_is_found_by_trying(alone, aside, way):
     trial, ways = pace.Pace(), []
     for number in range(100):
-        ways.append(trial.way(1000).name)
+        ways.append(trial.way(1000, SimpleNamespace(are_ready=False)).name)
         if ways[-1] == "ALONE":
             trial.ran_alone(1000, alone if number else 2)
         elif ways[-1] == "ASIDE":
@@ -71,7 +72,7 @@ def test_the_quicker_way_is_found_by_trying(alone, aside, way):
 
 
 def test_inline_they_give_the_same_files(gpufilt, jobs_aside, monkeypatch):
-    monkeypatch.setattr(pace.Pace, "way", lambda self, size: pace.Way.INLINE)
+    monkeypatch.setattr(pace.Pace, "way", lambda *_: pace.Way.INLINE)
     images = [save_noise(f"{seed}.tif", seed=seed) for seed in range(4)]
     lines = gpufilt("convert -d out --threads 4 --json", *files_here()).lines
     assert_array_equal([tifffile.imread(line["output"]) for line in lines], images)
@@ -165,8 +166,8 @@ def test_an_output_that_is_under_way_is_not_replaced_by_its_namesake(gpufilt, jo
     images = [save_noise(name, (8, 9), seed=ord(name[0])) for name in ("0.tif", "a.tif", "A.tif")]
     Path("out").mkdir()
     Path("out/A.tif").symlink_to("a.tif")
-    run_job = batch.run_job
-    monkeypatch.setattr(batch, "run_job", lambda *given: time.sleep(0.1) or run_job(*given))
+    run_job = image_job.run_job
+    monkeypatch.setattr(image_job, "run_job", lambda *given: time.sleep(0.1) or run_job(*given))
     lines = gpufilt("convert 0.tif a.tif A.tif -d out --threads 4 --json", status=1).lines
     assert ([line["status"] for line in lines], jobs_aside) == (["ok", "ok", "failed"], ["a.tif"])
     assert_array_equal(tifffile.imread("out/a.tif"), images[1])

@@ -5,7 +5,6 @@ import importlib.util
 import os
 import pickle
 import re
-import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from gpufilt.backends import cache
 from gpufilt.backends.allowance import cpu_allowance
+from gpufilt.backends.children import start_child
 from gpufilt.backends.cuda import driver
 from gpufilt.backends.cuda.specs import Spec
 from gpufilt.errors import BackendError
@@ -116,12 +116,7 @@ def _store(keyed: list[tuple[str, Spec]], capability: tuple[int, int]) -> None:
 
 
 def _store_in_a_child(keyed: list[tuple[str, Spec]], capability: tuple[int, int]) -> None:
-    subprocess.run(
-        [sys.executable, "-P", "-m", __name__],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        input=pickle.dumps((keyed, capability)),
-        capture_output=True,
-    )
+    start_child(__name__).communicate(pickle.dumps((keyed, capability)))
 
 
 def _key(spec: Spec, capability: tuple[int, int]) -> str:

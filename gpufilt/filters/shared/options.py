@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -103,6 +104,11 @@ class Declared:
             value = getattr(self, each.keyword)
             if each.choices and not (value is None is each.default):
                 choose(value, each.choices, mention(each.flag))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Only the options travel to another process. What was worked out from them may not be able to."""
+        values = {each.keyword: getattr(self, each.keyword) for each in self.options}
+        return functools.partial(type(self), **values), ()
 
 
 def _declared(field: dataclasses.Field[Any]) -> Option:

@@ -1,12 +1,14 @@
 """Finds out, by trying, how a batch's small images of one kind are filtered fastest.
 
 Threads gain where codecs, kernels or a slow disk take the time. Where Python does, they only queue for the
-GIL, and what that costs differs from one machine to the next.
+GIL, and what that costs differs from one machine to the next. Worker processes have no such limit, but are
+slow to start.
 """
 
 import math
 from enum import Enum, auto
 
+from gpufilt.engine.batches.workers import Workers
 from gpufilt.engine.runner import TICK_SECONDS
 
 _TIMED_ALONE = 3  # images. The first also loads the kernels
@@ -19,6 +21,7 @@ class Way(Enum):
     ALONE = auto()  # with the whole runner, as a large image is
     ASIDE = auto()  # beside others, each on a thread that does its blocks too
     INLINE = auto()  # on the caller's thread, blocks and all
+    WORKER = auto()  # in another process
 
 
 class Pace:
@@ -30,11 +33,15 @@ class Pace:
         self._first_start = math.inf  # of those
         self._threads_gain = True
 
-    def way(self, size: int) -> Way:
+    def way(self, size: int, workers: Workers) -> Way:
         if len(self._alone) < _TIMED_ALONE:
             return Way.ALONE
-        is_brief = min(self._alone) * _counted(size) < TICK_SECONDS  # inline, a signal has to wait for it
-        return Way.INLINE if is_brief and not self._threads_gain else Way.ASIDE
+        # A signal has to wait for an image that is inline or in a worker.
+        if min(self._alone) * _counted(size) >= TICK_SECONDS:
+            return Way.ASIDE
+        if workers.are_ready:
+            return Way.WORKER if workers.have_room else Way.INLINE
+        return Way.ASIDE if self._threads_gain else Way.INLINE
 
     def ran_alone(self, size: int, seconds: float) -> None:
         if len(self._alone) < _TIMED_ALONE:

@@ -1,33 +1,33 @@
 """From the names of inputs to a report on each image in them. A bad one fails alone.
 
 Each image is opened on the caller's thread, in order, where all is settled that depends on earlier ones: its
-output's name, and whether it is skipped. What is left is a `Job`, which `side_by_side.py` runs.
+output's name, and whether it is skipped. What is left is an `ImageJob`, which `side_by_side.py` runs.
 """
 
 import functools
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import replace
+from contextlib import closing
 from importlib.util import find_spec
 from itertools import zip_longest
 from typing import NoReturn
 
 from gpufilt import formats
-from gpufilt.backends import choice
-from gpufilt.engine.file_sets import FileSets
-from gpufilt.engine.job import result_info, run_job
+from gpufilt.engine.batches.file_sets import FileSets
+from gpufilt.engine.batches.image_job import ImageJob, is_of_other_input, reported
+from gpufilt.engine.batches.side_by_side import SideBySide
+from gpufilt.engine.batches.workers import Workers
+from gpufilt.engine.job import result_info
 from gpufilt.engine.local import LocalRunner
 from gpufilt.engine.options import JobOptions
-from gpufilt.engine.origins import existing_metadata, origin_of
+from gpufilt.engine.origins import existing_metadata
 from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.runner import Runner, RunnerUnavailableError
 from gpufilt.engine.settings import Settings
-from gpufilt.engine.side_by_side import Job, SideBySide
 from gpufilt.errors import InputError, OptionError, OutputError
-from gpufilt.formats import Destination, ImageInfo, Metadata, SeveralImagesError
+from gpufilt.formats import Destination, ImageInfo, SeveralImagesError
 from gpufilt.messages import Message
-from gpufilt.recipes.history import History, Origin
+from gpufilt.recipes.history import History
 from gpufilt.recipes.steps import Step
 
 _SLICES_TO_SUSPECT = 8  # among how many inputs in a row numbered planes are looked for
@@ -48,18 +48,9 @@ class Batch:
 
     def runner(self, notify: Callable[[str], None]) -> Runner:
         """The one that the options ask for. `notify` hears what is no input's business."""
-        options, tuning, read, memory = (
-            self._options,
-            self._settings.tuning,
-            self._settings.read,
-            self._settings.memory,
-        )
-        backend = options.backend or choice.resolve_name("auto")
-        if options.scheduler is None:
-            opening = functools.partial(
-                choice.open_backend, backend, replace(tuning, threads=read.threads), notify
-            )
-            return LocalRunner(opening, read.threads, memory)
+        settings, scheduler = self._settings, self._options.scheduler
+        if scheduler is None:
+            return LocalRunner.with_settings(settings, notify)
         if not find_spec("distributed"):
             problem = RunnerUnavailableError(
                 Message("{--scheduler} needs the cluster extra"), formats.install_hint("cluster")
@@ -67,26 +58,29 @@ class Batch:
             return LocalRunner(functools.partial(_refuse, problem), 1, None)
         from gpufilt.engine.cluster.runner import ClusterRunner
 
-        return ClusterRunner(options.scheduler, backend, tuning, memory, notify)
+        return ClusterRunner(scheduler, settings.backend, settings.tuning, settings.memory, notify)
 
-    def run(self, runner: Runner, listener: Listener) -> Generator[Report, None, None]:
-        """Filter the images, and give their reports in order. Closing it ends those that are under way."""
-        with SideBySide(runner, listener) as jobs:
+    def run(
+        self, runner: Runner, listener: Listener, worker_module: str | None = None
+    ) -> Generator[Report, None, None]:
+        """Filter the images, and give their reports in order. Closing it ends those that are under way.
+
+        Only with a `worker_module` may it start processes, which a library's caller would not expect.
+        """
+        with SideBySide(runner, listener, Workers(worker_module, self._settings), len(self.names)) as jobs:
             for name, destination in zip_longest(self.names, self._settings.destinations):
-                jobs.announce(listener.started, name)
-                found_series = functools.partial(jobs.announce, listener.found_series)
-                for report, job in self._images_in(name, destination, found_series):
+                jobs.start_input(name)
+                for report, job in self._images_in(name, destination, jobs.found_series):
                     yield from jobs.add(report, job)
                     self._sets.record(report)
             yield from jobs.finish()
 
     def _images_in(
         self, name: str, destination: Destination | None, found_series: Callable[[int], None]
-    ) -> Iterator[tuple[Report, Job | None]]:
+    ) -> Iterator[tuple[Report, ImageJob | None]]:
         """Under -d, a file of several images is a batch of all of them."""
-        with closing(formats.KeptHeaders(self._settings.read.parts or [name])) as headers:
-            origin = functools.cache(functools.partial(self._origin, name, destination))
-            settings = self._settings.for_input(origin, headers)
+        settings = self._settings.for_input(name, destination)
+        with closing(settings.read.headers):
             try:
                 yield self._attempt(Report(name), settings, destination)
                 return
@@ -98,16 +92,16 @@ class Batch:
 
     def _attempt(
         self, report: Report, settings: Settings, destination: Destination | None
-    ) -> tuple[Report, Job | None]:
+    ) -> tuple[Report, ImageJob | None]:
         """It raises only where each of several images is to have a turn."""
         report.output = destination.path if destination and report.series is None else None
         takes_all = self._options.out_dir and not settings.preview and settings.read.series is None
         job = None
-        with _reported(report, raises_for_series=bool(takes_all)):
+        with reported(report, raises_for_series=bool(takes_all)):
             job = self._open(report, settings, destination)
         return report, job
 
-    def _open(self, report: Report, settings: Settings, destination: Destination | None) -> Job | None:
+    def _open(self, report: Report, settings: Settings, destination: Destination | None) -> ImageJob | None:
         """None for an image that is skipped."""
         if report.series is None and self._sets.skips(report):
             return None
@@ -135,33 +129,7 @@ class Batch:
                 return None
         report.notes += info.notes
         report.warn(*info.warnings, *self._numbered_planes_warning(info))
-        return functools.partial(self._filter, report, settings, source, destination)
-
-    def _filter(
-        self,
-        report: Report,
-        settings: Settings,
-        source: formats.Source,
-        destination: Destination | None,
-        runner: Runner,
-        listener: Listener,
-    ) -> None:
-        """A `Job`, which may run on another thread, and so changes nothing in the batch."""
-        with (
-            _reported(report),
-            source,
-            source.in_order(destination.axis_order if destination else "") as ordered,
-        ):
-            if destination:  # only now, since an earlier image may have been under way when this was opened
-                self._refuse_other_inputs_output(settings, destination)
-            run_job(settings, ordered, destination, runner, report, listener)
-            report.warn_of_counts()
-
-    def _origin(self, name: str, destination: Destination | None) -> Origin | None:
-        """None for an output with a name of its own: that may be meant to hide where it came from."""
-        if destination and (self._options.out_dir or destination.is_named_after(name)):
-            return origin_of(self._settings.read.parts or [name], self._options.dataset, destination.path)
-        return None
+        return ImageJob(report, settings, source, destination)
 
     def _own_destination(
         self, report: Report, destination: Destination, source: formats.Source
@@ -190,7 +158,7 @@ class Batch:
             return False
         metadata = existing_metadata(destination)
         history = History.of(metadata, JobOptions.options)
-        if self._options.out_dir and _is_of_other_input(metadata, settings):
+        if self._options.out_dir and is_of_other_input(metadata, settings):
             return False
         was_one_series = any(each.keyword == "series" for each in history.last_job())
         if self._options.out_dir and settings.read.series is None and was_one_series:
@@ -200,15 +168,6 @@ class Batch:
             report.warn(f"{destination.path} was made by other steps or options: see gpufilt info --history")
         return True
 
-    def _refuse_other_inputs_output(self, settings: Settings, destination: Destination) -> None:
-        if not self._options.out_dir or self._options.overwrite or not destination.exists():
-            return
-        if _is_of_other_input(existing_metadata(destination), settings):
-            raise OutputError(
-                f"{destination.path} was made from another input of the same name",
-                Message("Filter the two into different folders, or pass {--overwrite} to replace it"),
-            )
-
     def _numbered_planes_warning(self, info: ImageInfo) -> list[str]:
         if self._recent is None or len(info.series) > 1:
             return []
@@ -217,26 +176,6 @@ class Batch:
             self._recent = None
             return [warning]
         return []
-
-
-@contextmanager
-def _reported(report: Report, raises_for_series: bool = False) -> Iterator[None]:
-    """The time goes into the report, and so does a failure."""
-    start = time.perf_counter()
-    try:
-        yield
-    except RunnerUnavailableError as error:
-        report.status, report.error = "failed", error
-    except Exception as error:
-        if raises_for_series and isinstance(error, SeveralImagesError) and error.series:
-            raise
-        report.fail(error)
-    report.seconds["total"] += time.perf_counter() - start
-
-
-def _is_of_other_input(output: Metadata, settings: Settings) -> bool:
-    recorded = Origin.of(output)
-    return bool(recorded and (own := settings.origin()) and recorded.is_other_than(own))
 
 
 def _refuse(error: Exception) -> NoReturn:
