@@ -17,8 +17,9 @@ def origin_of(names: Sequence[str], dataset: str | None, output: Path | Url) -> 
 
     The place is relative to the output, so that a project may move as a whole.
     """
-    places = [_place(name, output) for name in names]
-    contents = [formats.input_fingerprint(name) for name in (names[0], *names[1:][-1:])]
+    ends = names[0], *names[1:][-1:]  # there may be thousands
+    places = [_place(name, output) for name in ends]
+    contents = [formats.input_fingerprint(name) for name in ends]
     # Short, since they only have to tell a few inputs of one name apart.
     return Origin(_digest([*places, dataset or ""])[:8], _digest([*contents, dataset or ""])[:16])
 

@@ -4,6 +4,7 @@ A format's own modules never import this one, and are loaded when a file first n
 """
 
 import functools
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -129,10 +130,11 @@ _MRC_SIGNATURE = rb".{208}MAP|.{64}(\0{0,3}[\1-\3]\0{0,3}){3}"  # or, in an old 
 def _is_dicom_folder(path: Path) -> bool:
     """JPEGs and their like beside a scan are previews. Other slices win if they are more and larger."""
     with suppress(OSError):
-        members = [member for member in path.iterdir() if named_format(member) is not FORMATS["picture"]]
-        scans = filter(dicom.is_dicom, (member for member in members if not slice_rank(member)))
+        members = list(os.scandir(path))
+        scans = filter(dicom.is_dicom, (Path(member) for member in members if not slice_rank(member)))
         if first := next(scans, None):
-            if not (slices := [member for member in members if slice_rank(member) and member.is_file()]):
+            images = (member for member in members if named_format(member) is not FORMATS["picture"])
+            if not (slices := [member for member in images if slice_rank(member) and member.is_file()]):
                 return True
             scan_sizes = [scan.stat().st_size for scan in (first, *scans)]
             slice_bytes = sum(each.stat().st_size for each in slices)
@@ -223,11 +225,11 @@ def format_of_kind(kind: str) -> Format:
     return next(format for format in FORMATS.values() if kind in format.kinds)
 
 
-def named_format(path: Path) -> Format | None:
+def named_format(path: Path | os.DirEntry[str]) -> Format | None:
     return split_suffix(path.name)[1]
 
 
-def slice_rank(path: Path) -> Slice:
+def slice_rank(path: Path | os.DirEntry[str]) -> Slice:
     format = named_format(path)
     return format.as_slice if format and not path.name.startswith(".") else Slice.NEVER
 
@@ -255,10 +257,10 @@ def attachment_of(path: Path) -> Path | None:
 
 def read_file(path: Path, options: ReadOptions) -> StoredImage:
     """The headers of one image file."""
+    if image := lookalikes.read_like_last(path, options):
+        return image
     file = StoredFile(path)
     with reading(path):
-        if image := lookalikes.read_like_last(file, options):
-            return image
         format = _checked_format(file)
         image = format.load(format.reader, path, InputError)(file, options)
         if format_of_kind(image.info.format).is_self_contained:

@@ -1,7 +1,6 @@
 """Whole commands on awkward files, beside the same voxels in a file that is quick."""
 
 import functools
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -58,9 +57,7 @@ def single_planes(backend, plane):
     names = [f"planes/{number:03}.tif" for number in range(500)]
     for name, image in zip(names, shot_noise((len(names), *plane)), strict=True):
         tifffile.imwrite(name, image)
-    in_four = f"ls planes/* | xargs -P 4 -n {len(names) // 4} {shlex.join(gpufilt('median -d out', backend))}"
-    others = {"four processes": ["sh", "-c", in_four]}
-    return raced(backend, f"median {' '.join(names)} -d out", "median planes --2d -o out/planes/", others)
+    return raced(backend, f"median {' '.join(names)} -d out", "median planes --2d -o out/planes/")
 
 
 @in_temporary_folder
@@ -88,6 +85,6 @@ def cases():
             yield Case(
                 table, f"500 planes of {plane[0]} rows as a batch, beside one folder", measure, (goal,)
             )
-        for parts, shape in (20, (50, *PLANE)), (1000, (2, *PLANE)), (10_000, (2, 127, 131)):
+        for parts, shape in (20, (50, *PLANE)), (10_000, (1, *PLANE)), (10_000, (2, 127, 131)):
             measure, goal = functools.partial(joined, backend, parts, shape), Target("its neighbour", 0.9)
-            yield Case(table, f"{parts:,} parts joined, beside one file", measure, (goal,))
+            yield Case(table, f"{parts:,} parts of {shape[1]} rows, beside one file", measure, (goal,))

@@ -23,15 +23,16 @@ from tests.cli.support import COMMAND, launch
 CHUNKS = (64, 128, 128)
 PLANE = (1024, 1024)
 CORES = 4
+ONE_PLAIN_LEVEL = "--levels 1 --chunks 64x128x128 --shards none"
 
 # Into the chunks and codecs that gpufilt writes, and like it without flushing them.
 TENSORSTORE_COPY = """
 import json, sys, tensorstore
-def array_at(path, **options):
-    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": path}}
-    spec["context"] = {"file_io_sync": False}
+def array_at(place, **options):
+    store = place if "://" in place else {"driver": "file", "path": place}
+    spec = {"driver": "zarr3", "kvstore": store, "context": {"file_io_sync": False}}
     return tensorstore.open(spec | options, create=bool(options)).result()
-array_at("out/copy.zarr", metadata=json.loads(sys.argv[1])).write(array_at("in.zarr")).result()
+array_at("out/copy.zarr", metadata=json.loads(sys.argv[1])).write(array_at(sys.argv[2])).result()
 """
 
 SLOW_SERVER = """
@@ -85,6 +86,33 @@ def median(line):
     return [*COMMAND, "median", *line.split()]
 
 
+def tensorstore_copy(input, shape):
+    """Into an array like the one that gpufilt makes of in.zarr."""
+    subprocess.run(median(f"in.zarr -o like.zarr {ONE_PLAIN_LEVEL} --crop z=0:64 -q"), check=True)
+    metadata = json.loads(Path("like.zarr/0/zarr.json").read_text()) | {"shape": shape}
+    return [sys.executable, "-c", TENSORSTORE_COPY, json.dumps(metadata), input]
+
+
+@contextlib.contextmanager
+def slow_server():
+    """The URL of in.zarr, on loopback. Its server has a GIL of its own, and answers after 30 ms."""
+    server = launch("", [sys.executable, "-c", SLOW_SERVER], stdin=subprocess.PIPE)
+    try:
+        yield f"{server.stdout.readline().strip()}/in.zarr"
+    finally:
+        server.kill()
+        server.communicate()
+
+
+@in_temporary_folder
+def remote_commands(gibibytes, chunks, shards):
+    save_volume("in.zarr", shape := (512 * gibibytes, *PLANE), chunks, shards)
+    with slow_server() as url, on_few_cores():
+        own = median(f"{url} -o out/a.zarr {ONE_PLAIN_LEVEL}")
+        commands = {"gpufilt": own, "TensorStore": tensorstore_copy(url, shape)}
+        return Result(race_processes(commands, runs=3 if gibibytes == 1 else 1))
+
+
 @in_temporary_folder
 def whole_commands(gibibytes):
     shape = (512 * gibibytes, *PLANE)
@@ -98,16 +126,14 @@ def whole_commands(gibibytes):
         "with shards": median("in.zarr -o out/a.zarr --levels 1 --shards 256"),
     }
     if find_spec("tensorstore"):
-        subprocess.run(median("in.zarr -o like.zarr --levels 1 --crop z=0:64 -q"), check=True)
-        metadata = json.loads(Path("like.zarr/0/zarr.json").read_text()) | {"shape": shape}
-        commands["TensorStore's copy"] = [sys.executable, "-c", TENSORSTORE_COPY, json.dumps(metadata)]
+        commands["TensorStore's copy"] = tensorstore_copy("in.zarr", shape)
     with on_few_cores():
         return Result(race_processes(commands, runs=5 if gibibytes == 1 else 1))
 
 
 @in_temporary_folder
 def remote_reading(chunks, shards):
-    """From a server on loopback that waits 30 ms before each answer. Both read it into an array."""
+    """Both read it into an array, in this process and on all cores."""
     import tensorstore
 
     def by_gpufilt():
@@ -119,13 +145,8 @@ def remote_reading(chunks, shards):
         tensorstore.open(spec).result().read().result()
 
     voxels = save_volume("in.zarr", (256, *PLANE), chunks, shards)
-    server = launch("", [sys.executable, "-c", SLOW_SERVER], stdin=subprocess.PIPE)  # with a GIL of its own
-    try:
-        url = f"{server.stdout.readline().strip()}/in.zarr"
+    with slow_server() as url:
         return Result(race({"gpufilt": by_gpufilt, "TensorStore": by_tensorstore}), voxels)
-    finally:
-        server.kill()
-        server.communicate()
 
 
 def cases():
@@ -144,3 +165,8 @@ def cases():
         if find_spec("tensorstore") and find_spec("obstore"):
             measure = partial(remote_reading, chunks, shards)
             yield Case("HTTP with 30 ms of delay", name, measure, (Target("TensorStore", 1),))
+            for gibibytes in 1, 8:
+                measure = partial(remote_commands, gibibytes, chunks, shards)
+                yield Case(
+                    "Median 3 from HTTP", f"{gibibytes} GiB, {name}", measure, (Target("TensorStore", 1),)
+                )

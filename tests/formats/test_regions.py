@@ -38,7 +38,7 @@ def source_of(stored, threads=1):
 @pytest.mark.parametrize("seed", range(60))
 def test_views_of_stored_voxels_agree_with_numpy(tmp_path, monkeypatch, seed):
     rng = np.random.default_rng(seed)
-    for name in "_GAP_BYTES", "_STAGED_BYTES", "_DIRECT_BYTES":
+    for name in "_GAP_BYTES", "_STAGED_BYTES", "DIRECT_BYTES":
         monkeypatch.setattr(voxels, name, int(rng.choice([2, 10, 50, 10_000])))
 
     def shape_of_360():

@@ -234,7 +234,7 @@ def test_a_cut_chunk_is_refused_among_those_that_are_decoded_together(damaged):
 def test_a_zstd_frame_says_how_much_it_holds(size):
     from gpufilt.formats.zarr.codecs import _zstd_size
 
-    assert _zstd_size(numcodecs.Zstd().encode(bytes(size))) == size
+    assert _zstd_size(numcodecs.Zstd().encode(bytes(size)))[0] == size
 
 
 @pytest.mark.parametrize("name", ["gzip", "zlib", "zstd", "lz4"])

@@ -30,6 +30,8 @@ class FileSets:
         self._unopened: dict[str, _Earlier] = {}  # inputs that may have been members
 
     def record(self, report: Report) -> None:
+        if len(self._names) == 1:  # which may be thousands of parts
+            return
         earlier = _Earlier(report.input, report.output, report.status == "failed")
         if not report.info:
             self._unopened.setdefault(os.path.realpath(report.input), earlier)
@@ -39,6 +41,8 @@ class FileSets:
 
     def skips(self, report: Report) -> bool:
         """Whether it is part of an earlier input's image. That is asked before it is opened, and after."""
+        if not (self._members or self._unopened):
+            return False
         if report.info and _is_set(report.info):
             paths = sorted(map(str, report.info.identity))
             known = [each.get(path) for each in (self._members, self._unopened) for path in paths]

@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,24 +14,28 @@ from gpufilt.formats.slices.listing import natural_key, without_suffix
 
 def holds_parts(name: str) -> bool:
     """A Zarr and a folder of DICOM files are one part each."""
-    return is_pattern(name) or (Path(name).is_dir() and not folder_format(Path(name)))
+    return is_pattern(name) or (os.path.isdir(name) and not folder_format(Path(name)))  # noqa: PTH112
 
 
 def members(name: str) -> list[str]:
-    """The images in a folder, or all that a pattern matches, in natural order."""
+    """The images in a folder, or all that a pattern matches, in natural order.
+
+    They are text, since a `Path` for each of thousands takes as long as checking its header.
+    """
     if is_pattern(name):
-        paths = list(map(Path, glob.glob(name)))  # noqa: PTH207 - it may be absolute
+        names = [match.rstrip("/" + os.sep) for match in glob.glob(name)]  # noqa: PTH207 - it may be absolute
     else:
-        paths = [path for path in Path(name).iterdir() if _is_named_as_image(path)]
-    if not paths:
+        names = [member.path for member in os.scandir(Path(name)) if _is_named_as_image(member)]
+    if not names:
         raise InputError(f"{name} {'matches' if is_pattern(name) else 'holds'} no image", "Check the name")
-    return list(map(str, sorted(paths, key=natural_key)))
+    return sorted(names, key=natural_key)
 
 
-def _is_named_as_image(path: Path) -> bool:
-    is_other_archive = path.suffix.lower() == ".zip" and not path.name.lower().endswith(".zarr.zip")
-    is_image = (format := named_format(path)) is not None and not format.is_sidecar
-    return is_image and path.name[0] != "." and not is_other_archive  # such as Fiji's ROIs
+def _is_named_as_image(member: os.DirEntry[str]) -> bool:
+    name = member.name.lower()
+    is_other_archive = name.endswith(".zip") and not name.endswith(".zarr.zip")  # such as Fiji's ROIs
+    is_image = (format := named_format(member)) is not None and not format.is_sidecar
+    return is_image and name[0] != "." and not is_other_archive
 
 
 def order_warnings(names: Sequence[str]) -> list[str]:

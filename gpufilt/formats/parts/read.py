@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from gpufilt.formats.parts.metadata import joined_metadata
 from gpufilt.formats.shared.arranging import TransposedVoxels, joined_voxels, reshaped_voxels
 from gpufilt.formats.shared.axes import UNLABELLED, interpret, squeezed
 from gpufilt.formats.shared.image import ImageInfo, ReadOptions, shape_text
+from gpufilt.formats.shared.lookalikes import Lookalikes, read_all
 from gpufilt.formats.shared.names import is_pattern
 from gpufilt.formats.shared.recordings import Piece, whole_volumes
 from gpufilt.formats.shared.voxels import StoredImage, Voxels
@@ -28,38 +29,32 @@ _USUAL_ORDER = "TZCSYX"  # in which an axis that the parts lack finds its place
 def read_parts(names: Sequence[str], axis: str, options: ReadOptions, read: Reader) -> StoredImage:
     """Unlike a single input's, the result has the user's options applied already."""
     names = [part for name in names for part in _parts_in(name, len(names), options, read)]
-    stored = [read(name, options) for name in names]
-    if isinstance(stored[0].info.metadata.header, Piece):
-        for each in stored:
-            _check_alike(stored[0].info, each.info, axis)
-        stored = [whole_volumes(stored, options.allow_gaps)]
-    parts = list(_all_described(stored, axis, options))
-    first = parts[0].info
-    longest = next((part.info for part in parts if axis in part.info.axes), first)
+    runs = [_described(run, axis, options) for run in _runs(names, axis, options, read)]
+    first = runs[0].info
+    longest = next((run.info for run in runs if axis in run.info.axes), first)
     axes = _with_axis(longest.axes, axis)
-    for _, alike in itertools.groupby(parts, _likeness):
-        _check_alike(longest, next(alike).info, axis)
+    for run in runs:
+        _check_alike(longest, run.info, axis)
 
     # Voxels are joined along their first axis.
     at = axes.index(axis)
     to_front = [at, *(place for place in range(len(axes)) if place != at)]
-    arrays = [reshaped_voxels(voxels, tuple(map(info.size, axes))) for info, voxels in parts]
-    joined = joined_voxels([TransposedVoxels(each, to_front) for each in arrays] if at else arrays)
-    joined.warnings = _PartsWarnings(arrays)
+    joined = joined_voxels([_end_to_end(run, axes, to_front) for run in runs])
+    joined.warnings = _PartsWarnings([run.voxels for run in runs])
     voxels = TransposedVoxels(joined, list(map(to_front.index, range(len(axes))))) if at else joined
 
-    infos = [part.info for part in parts]
-    metadata = joined_metadata(infos, longest, axis)
+    metadata = joined_metadata([run.info for run in runs for _ in range(run.images)], longest, axis)
     axes, shape = squeezed(axes, voxels.shape)
+    warnings = (warning for run in runs for warning in run.info.warnings)
     info = replace(
         first,
         axes=axes,
         shape=shape,
-        files=tuple(dict.fromkeys(path for info in infos for path in info.files)),
+        files=_files(runs),
         voxel_size=units.voxel_size(metadata.spacing, axes),
         metadata=replace(metadata, stored_axes=axes, stored_shape=shape),
         notes=(*first.notes, f"Joined along {axis}: {len(names):,} parts, {names[0]} to {names[-1]}"),
-        warnings=tuple(dict.fromkeys([*order_warnings(names), *(w for i in infos for w in i.warnings)])),
+        warnings=tuple(dict.fromkeys([*order_warnings(names), *warnings])),
     )
     return StoredImage(info, voxels)
 
@@ -77,19 +72,38 @@ def _parts_in(name: str, inputs: int, options: ReadOptions, read: Reader) -> lis
     return inside
 
 
-def _likeness(part: StoredImage) -> Hashable:
-    """Files that differ only in their voxels share the very same metadata, and are looked at once."""
-    return id(part.info.metadata), part.info.shape
+def _runs(names: Sequence[str], axis: str, options: ReadOptions, read: Reader) -> list[Lookalikes]:
+    """The pieces of a recording become one."""
+    runs = read_all(names, lambda name: read(name, options), options)
+    first = next(runs)
+    if not isinstance(first.info.metadata.header, Piece):
+        return [first, *runs]
+    pieces = [StoredImage(first.info, first.voxels), *(read(name, options) for name in names[1:])]
+    for each in pieces:
+        _check_alike(first.info, each.info, axis)
+    return [Lookalikes(*whole_volumes(pieces, options.allow_gaps), further=[])]
 
 
-def _all_described(stored: Sequence[StoredImage], axis: str, options: ReadOptions) -> Iterator[StoredImage]:
-    for _, alike in itertools.groupby(stored, _likeness):
-        yield (first := _described(next(alike), axis, options))
-        for info, voxels in alike:  # noqa: B031 - it goes on after the first
-            yield StoredImage(replace(first.info, name=info.name, files=info.files), voxels)
+def _end_to_end(run: Lookalikes, axes: str, to_front: Sequence[int]) -> Voxels:
+    """With the axes in the order `to_front`, along whose first the run's images follow each other."""
+    shape = tuple(map(run.info.size, axes))
+    if not run.further:
+        voxels = reshaped_voxels(run.voxels, shape)
+        return TransposedVoxels(voxels, to_front) if to_front[0] else voxels
+    stacked = TransposedVoxels(run.stacked(shape), [0, *(place + 1 for place in to_front)])
+    images, length, *others = stacked.shape
+    return reshaped_voxels(stacked, (images * length, *others))
 
 
-def _described(stored: StoredImage, axis: str, options: ReadOptions) -> StoredImage:
+def _files(runs: Sequence[Lookalikes]) -> tuple[Path, ...]:
+    """Each once."""
+    names: list[str] = []
+    for run in runs:
+        names += [*map(str, run.info.files), *(name for name, _ in run.further)]
+    return tuple(map(Path, dict.fromkeys(names)))
+
+
+def _described(stored: Lookalikes, axis: str, options: ReadOptions) -> Lookalikes:
     own_axes, shape = squeezed(stored.info.axes, stored.info.shape)
     if options.axes is None and not set(own_axes).isdisjoint(UNLABELLED):
         guess = "".join("Z" if each in UNLABELLED else each for each in own_axes)

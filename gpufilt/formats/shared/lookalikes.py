@@ -1,25 +1,58 @@
 """A file that differs from the one before only in its voxels is not parsed again.
 
-Slices, parts and a batch's inputs often do, and parsing a small one takes longer than filtering it.
+Slices, parts and a batch's inputs often do, and parsing a small one takes longer than filtering it. There may
+be tens of thousands, so a run of them is kept as a list of names, and each costs few system calls.
 """
 
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from io import FileIO
+from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from gpufilt.core.regions import Region, Shape, whole
+from gpufilt.formats.shared.arranging import reshaped_voxels
 from gpufilt.formats.shared.image import ImageInfo, ReadOptions
-from gpufilt.formats.shared.stored import StoredFile
-from gpufilt.formats.shared.voxels import RawVoxels, StoredImage
+from gpufilt.formats.shared.parallel import Task
+from gpufilt.formats.shared.stored import BINARY, Stamp, StoredFile, reading, stamp_of
+from gpufilt.formats.shared.voxels import DIRECT_BYTES, ChunkCache, RawVoxels, StoredImage, Voxels
 
 _MOST_PARTS, _MOST_BYTES = 16, 1 << 20  # that are compared
+_WITHOUT_WAITING = getattr(os, "O_NONBLOCK", 0)  # or a named pipe would hold the opening up
 
 
 class _Model(NamedTuple):
+    """The file that was read last."""
+
     file: StoredFile
     options: ReadOptions
     info: ImageInfo
     voxels: RawVoxels
-    parts: list[range]  # of the file, that are not voxels
-    content: list[bytes]  # of those
+    others: list[tuple[int, bytes]]  # the offset and the content of each part that is not voxels
+
+    def stamp_if_alike(self, name: str) -> Stamp | None:
+        """None too for a file that cannot be read. Its format's reader then says why."""
+        try:
+            file = os.open(name, os.O_RDONLY | BINARY | _WITHOUT_WAITING)
+            try:
+                stamp = stamp_of(os.fstat(file))
+                if stamp[0] != self.file.size:
+                    return None
+                for offset, content in self.others:
+                    if offset:
+                        os.lseek(file, offset, os.SEEK_SET)
+                    if os.read(file, len(content)) != content:
+                        return None
+                return stamp
+            finally:
+                os.close(file)
+        except OSError:
+            return None
 
 
 def remember(file: StoredFile, image: StoredImage, options: ReadOptions) -> None:
@@ -28,28 +61,99 @@ def remember(file: StoredFile, image: StoredImage, options: ReadOptions) -> None
     names_file = any(file.path.name in text for text in (*info.notes, *info.warnings))
     if not isinstance(voxels, RawVoxels) or info.files != (file.path,) or len(info.series) > 1 or names_file:
         return
-    parts = voxels.other_bytes()
+    parts, others = voxels.other_bytes(), []
     if len(parts) <= _MOST_PARTS and sum(map(len, parts)) <= _MOST_BYTES:
-        options.last_read.model = _Model(file, options, info, voxels, parts, _content(file, parts))
+        with file.open() as handle:
+            for part in parts:
+                handle.seek(part.start)
+                others.append((part.start, file.read_next(handle, len(part))))
+        options.last_read.model = _Model(file, options, info, voxels, others)
 
 
-def read_like_last(file: StoredFile, options: ReadOptions) -> StoredImage | None:
+def read_like_last(path: Path, options: ReadOptions) -> StoredImage | None:
     """None unless it is like the one that was remembered."""
     model: _Model | None = options.last_read.model
-    if not model or (model.file.size, model.file.path.suffix) != (file.size, file.path.suffix):
+    if not model or model.file.path.suffix != path.suffix or model.options != options:
         return None
-    if model.options != options or model.content != _content(file, model.parts):
+    if not (stamp := model.stamp_if_alike(str(path))):
         return None
-    return StoredImage(
-        replace(model.info, name=str(file.path), files=(file.path,)), model.voxels.in_file(file)
-    )
+    file = StoredFile(path, stamp)
+    info, voxels = replace(model.info, name=str(path), files=(path,)), model.voxels.in_file(file)
+    options.last_read.model = model._replace(file=file, info=info, voxels=voxels)
+    return StoredImage(info, voxels)
 
 
-def _content(file: StoredFile, parts: list[range]) -> list[bytes]:
-    content = []
-    with file.open() as handle:
-        for part in parts:
-            if part.start:
-                handle.seek(part.start)
-            content.append(file.read_next(handle, len(part)))
-    return content
+class Lookalikes(NamedTuple):
+    """An image, and those after it that differ from it only in their voxels."""
+
+    info: ImageInfo  # of the first
+    voxels: Voxels  # likewise
+    further: list[tuple[str, Stamp]]  # the others' files
+
+    @property
+    def images(self) -> int:
+        return 1 + len(self.further)
+
+    def stacked(self, shape: Shape) -> Voxels:
+        """The voxels of all. Each image has that shape, after a new first axis that counts them."""
+        if not self.further:
+            return reshaped_voxels(self.voxels, (1, *shape))
+        assert isinstance(self.voxels, RawVoxels)
+        first = str(self.voxels.file.path), self.voxels.file.stamp
+        return _StackedFiles(self.voxels.with_shape(shape), [first, *self.further])
+
+
+def read_all(
+    names: Sequence[str], read: Callable[[str], StoredImage], options: ReadOptions
+) -> Iterator[Lookalikes]:
+    """The images that `read` would give for these names, which is asked only for the first of each run."""
+    at = 0
+    while at < len(names):
+        run = Lookalikes(*read(names[at]), further=[])
+        model: _Model | None = options.last_read.model
+        is_model = model and model.file.path == Path(names[at]) and model.voxels is run.voxels
+        at += 1
+        if model and is_model:
+            suffix = model.file.path.suffix
+            while (
+                at < len(names) and names[at].endswith(suffix) and (stamp := model.stamp_if_alike(names[at]))
+            ):
+                run.further.append((names[at], stamp))
+                at += 1
+        yield run
+
+
+class _StackedFiles(Voxels):
+    chunk_shape = None
+
+    def __init__(self, layout: RawVoxels, files: Sequence[tuple[str, Stamp]]) -> None:
+        self._layout, self._files = layout, files
+        self.shape, self.task_memory = (len(files), *layout.shape), layout.task_memory
+
+    def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
+        numbers = region[0]
+        offset = self._layout.offset_of_whole(out[0]) if out.flags.c_contiguous else None
+        if offset is None:
+            for number, part in zip(numbers, out, strict=True):
+                yield from self._voxels_in(number).tasks(region[1:], part, cache)
+            return
+        count = math.ceil(DIRECT_BYTES / out[0].nbytes)
+        for start in range(0, len(numbers), count):
+            yield partial(
+                self._read_whole, numbers[start : start + count], offset, out[start : start + count]
+            )
+
+    def _voxels_in(self, number: int) -> RawVoxels:
+        name, stamp = self._files[number]
+        return self._layout.in_file(StoredFile(Path(name), stamp))
+
+    def _read_whole(self, numbers: range, offset: int, out: np.ndarray) -> None:
+        """One call reads each file. Where that meets with anything unusual, the general way takes over."""
+        for number, part in zip(numbers, out, strict=True):
+            name, stamp = self._files[number]
+            with reading(name), FileIO(name) as handle:
+                handle.seek(offset)
+                is_read = handle.readinto(part.data) == part.nbytes
+                is_unchanged = stamp_of(os.fstat(handle.fileno())) == stamp
+            if not (is_read and is_unchanged):
+                self._voxels_in(number).read(whole(part.shape), part)

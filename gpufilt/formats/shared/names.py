@@ -7,10 +7,11 @@ from pathlib import Path
 from gpufilt.formats.shared.urls import is_url
 
 FILE_MANAGER_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+NUMBERS = re.compile("([0-9]+)")
 
 
 def is_pattern(name: str) -> bool:
-    return any(wildcard in name for wildcard in "*?[") and not os.path.lexists(name) and not is_url(name)
+    return ("*" in name or "?" in name or "[" in name) and not os.path.lexists(name) and not is_url(name)
 
 
 def pattern_folder(pattern: str) -> Path:
@@ -20,5 +21,5 @@ def pattern_folder(pattern: str) -> Path:
 
 def split_numbers(text: str) -> tuple[tuple[str, ...], tuple[int, ...]]:
     """The words of a name, in lower case, and the numbers between them."""
-    parts = re.split("([0-9]+)", text.lower())
+    parts = NUMBERS.split(text.lower())
     return tuple(parts[::2]), tuple(map(int, parts[1::2]))

@@ -15,6 +15,7 @@ from gpufilt.errors import GpufiltError, InputError
 
 COPY_AGAIN = "Copy or export it again"
 DEFLATE_RATIO = 1032  # the best that zlib and gzip can reach
+BINARY = getattr(os, "O_BINARY", 0)  # for `os.open`, or Windows would change line ends
 
 # The decoders' logs would reach stderr. What matters in them is checked here, and raised.
 for _decoder in ("tifffile", "imagecodecs"):
@@ -54,22 +55,34 @@ def not_regular(path: Path) -> InputError:
     return InputError(f"{path} is not a regular file", "Save the image to a file first")
 
 
+Stamp = tuple[int, int]
+"""A file's size and the time of its last change."""
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return status.st_size, status.st_mtime_ns
+
+
+def _present_stamp(path: Path) -> Stamp:
+    with reading(path):
+        status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise not_regular(path)
+    if status.st_size == 0:
+        raise InputError(f"{path} is empty (0 bytes)", COPY_AGAIN)
+    return stamp_of(status)
+
+
 class StoredFile:
     """A file as it was when its headers were read.
 
     It is open only while it is read, so that a set of thousands holds no descriptors.
     """
 
-    def __init__(self, path: Path) -> None:
-        with reading(path):
-            status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise not_regular(path)
-        if status.st_size == 0:
-            raise InputError(f"{path} is empty (0 bytes)", COPY_AGAIN)
-        self.path = path
-        self.size = status.st_size
-        self._modified = status.st_mtime_ns
+    def __init__(self, path: Path, stamp: Stamp | None = None) -> None:
+        """With the `stamp` that it had then, or else as it is now."""
+        self.path, self.stamp = path, stamp or _present_stamp(path)
+        self.size = self.stamp[0]
         self._turn, self._borrowers, self._lent = threading.Lock(), 0, ExitStack()
         self._idle: list[FileIO] = []
 
@@ -78,7 +91,7 @@ class StoredFile:
         with reading(self.path), FileIO(self.path) as handle:
             yield handle
             status = os.fstat(handle.fileno())
-            if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
+            if stamp_of(status) != self.stamp:
                 raise self._changed(status.st_size)
 
     @contextmanager

@@ -24,7 +24,7 @@ from gpufilt.formats.shared.image import ImageInfo
 from gpufilt.formats.shared.parallel import Task
 from gpufilt.formats.shared.stored import StoredFile
 
-_DIRECT_BYTES = 4 << 20  # one task's share of a read that goes straight into the caller's buffer
+DIRECT_BYTES = 4 << 20  # one task's share of a read that goes straight into the caller's buffer
 _STAGED_BYTES = 1 << 19  # and of one that is copied on the way, small enough to stay in the CPU's cache
 _GAP_BYTES = 1 << 14  # reading through a gap of this size costs about as much as a second read
 _LEAST_BYTES = 1 << 10  # what it costs to keep even the smallest array
@@ -162,7 +162,7 @@ class RawVoxels(Voxels):
         firsts: Sequence[int] = (0,),
     ) -> None:
         self.shape = shape
-        self._file, self._dtype, self._offsets = file, dtype, offsets
+        self.file, self._dtype, self._offsets = file, dtype, offsets
         self._bounds = [*firsts, math.prod(shape)]
         lengths = (stop - start for start, stop in itertools.pairwise(self._bounds))
         end = max(offset + length * dtype.itemsize for offset, length in zip(offsets, lengths, strict=True))
@@ -176,7 +176,7 @@ class RawVoxels(Voxels):
     def in_file(self, file: StoredFile) -> "RawVoxels":
         """Those at the same places in another file of the same size."""
         twin = copy.copy(self)
-        twin._file = file
+        twin.file = file
         return twin
 
     def other_bytes(self) -> list[range]:
@@ -186,15 +186,21 @@ class RawVoxels(Voxels):
         for offset, length in sorted(zip(self._offsets, lengths, strict=True)):
             parts.append(range(end, offset))
             end = max(end, offset + length * self._dtype.itemsize)
-        return list(filter(None, [*parts, range(end, self._file.size)]))
+        return list(filter(None, [*parts, range(end, self.file.size)]))
+
+    def offset_of_whole(self, out: np.ndarray) -> int | None:
+        """Where they start in the file, if `out` takes them all and one small read can fill it."""
+        is_one_run = len(self._offsets) == 1 and out.shape == self.shape
+        return (
+            self._offsets[0] if is_one_run and out.nbytes <= DIRECT_BYTES and self._takes_bytes(out) else None
+        )
 
     def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
-        is_one_run = len(self._offsets) == 1 and out.shape == self.shape
-        if is_one_run and out.nbytes <= _DIRECT_BYTES and self._takes_bytes(out):  # one of many small files
+        if self.offset_of_whole(out) is not None:  # one of many small files
             yield partial(self._read_whole, out)
             return
         covered, _ = self._covered(region)
-        size = _DIRECT_BYTES if covered == region and self._takes_bytes(out) else _STAGED_BYTES
+        size = DIRECT_BYTES if covered == region and self._takes_bytes(out) else _STAGED_BYTES
         if math.prod(shape_of(covered)) * self._dtype.itemsize <= size:
             yield partial(self._read, region, out)
             return
@@ -203,21 +209,21 @@ class RawVoxels(Voxels):
             yield partial(self._read, tuple(map(range.__getitem__, region, place)), out[place])
 
     def _read_whole(self, out: np.ndarray) -> None:
-        with self._file.open() as handle:
-            self._file.fill(handle, self._offsets[0], out.reshape(-1).view(np.uint8))
+        with self.file.open() as handle:
+            self.file.fill(handle, self._offsets[0], out.reshape(-1).view(np.uint8))
 
     def _read(self, region: Region, out: np.ndarray) -> None:
         covered, run_axis = self._covered(region)
         is_direct = covered == region and self._takes_bytes(out)
         stored = out if is_direct else np.empty(shape_of(covered), self._dtype)
         starts = run_starts(covered, self.shape, run_axis)
-        with self._file.borrow() as handle:
+        with self.file.borrow() as handle:
             for start, rest in zip(starts, stored.reshape(len(starts), -1), strict=True):
                 while rest.size:  # more than once only where the file has something else between two planes
                     run = bisect.bisect_right(self._bounds, start) - 1
                     count = self._bounds[run + 1] - start
                     offset = self._offsets[run] + (start - self._bounds[run]) * stored.itemsize
-                    self._file.fill(handle, offset, rest[:count].view(np.uint8))
+                    self.file.fill(handle, offset, rest[:count].view(np.uint8))
                     start, rest = start + count, rest[count:]
         if not is_direct:
             _deliver(stored[within(region, covered)], out)

@@ -2,12 +2,12 @@
 
 import glob
 import os
-import re
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 from gpufilt.formats.registry import Slice, named_format, slice_rank, split_suffix
-from gpufilt.formats.shared.names import is_pattern, pattern_folder
+from gpufilt.formats.shared.names import NUMBERS, is_pattern, pattern_folder
 
 
 def _members(name: str) -> list[Path]:
@@ -65,6 +65,7 @@ def without_suffix(path: Path | str) -> str:
     return split_suffix(str(path))[0]
 
 
-def natural_key(path: Path) -> tuple[list[str | int], str]:
-    parts = re.split("([0-9]+)", without_suffix(path).lower())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
+def natural_key(path: Path | str) -> tuple[list[str | int], str]:
+    parts: list[Any] = NUMBERS.split(without_suffix(path).lower())
+    parts[1::2] = map(int, parts[1::2])
+    return parts, str(path)

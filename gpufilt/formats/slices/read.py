@@ -1,5 +1,6 @@
 """A folder or pattern of slices, read as one stack."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +10,10 @@ from gpufilt.core.units import voxel_size
 from gpufilt.errors import InputError
 from gpufilt.formats.dicom import is_dicom
 from gpufilt.formats.registry import read_file, slice_rank, split_suffix
-from gpufilt.formats.shared.arranging import joined_voxels, reshaped_voxels
+from gpufilt.formats.shared.arranging import joined_voxels
 from gpufilt.formats.shared.axes import UNLABELLED, squeezed
 from gpufilt.formats.shared.image import MIN_IS_WHITE, ImageInfo, ReadOptions, shape_text
+from gpufilt.formats.shared.lookalikes import read_all
 from gpufilt.formats.shared.names import is_pattern
 from gpufilt.formats.shared.values import VALUE_CALIBRATION
 from gpufilt.formats.shared.voxels import StoredImage
@@ -36,26 +38,29 @@ def read_slices(name: str, options: ReadOptions) -> StoredImage:
         )
     extras = unnumbered_extras(paths)
     paths = [path for path in paths if path not in extras]
-    first = read_file(paths[0], options)
-    if len(first.info.files) > 1 and first.info.identity >= {path.resolve() for path in paths}:
-        return first  # one multi-file image, whose own metadata orders its planes
+    sample = read_file(paths[0], options)
+    if len(sample.info.files) > 1 and sample.info.identity >= {path.resolve() for path in paths}:
+        return sample  # one multi-file image, whose own metadata orders its planes
     paths, warnings = order_slices(paths, options.allow_gaps)
     if others:
         warnings += (
             Message("In {name}, {what}, and are left out. {hint}", name=name, what=left_out, hint=as_batch),
         )
-    if not is_pattern(name) and any(is_dicom(path) for path in Path(name).iterdir() if not slice_rank(path)):
+    if not is_pattern(name) and any(
+        is_dicom(Path(each)) for each in os.scandir(name) if not slice_rank(each)
+    ):
         warnings += (f"The DICOM files in {name} are left out: they need a folder of their own",)
-    if first.info.name != str(paths[0]):
-        first = read_file(paths[0], options)
+    later = read_all(list(map(str, paths)), lambda name: read_file(Path(name), options), options)
+    runs = [first := next(later)]
     axes, shape = squeezed(first.info.axes, first.info.shape)
     if len(paths) > 1 and options.axes is None and set(axes) - set("CSYX"):
         raise InputError(
             f"{paths[0]} is a stack of its own ({shape_text(shape)}), not a slice", _stacks_hint(axes, shape)
         )
-    images, files, expected = [first], list(first.info.files), _describe(first.info)
-    for path in paths[1:]:
-        image = read_file(path, options)
+    files, expected = [*first.info.files, *paths[1 : first.images]], _describe(first.info)
+    done = first.images
+    for image in later:
+        path = paths[done]
         if _describe(image.info) != expected:
             raise InputError(
                 f"The slices differ: {paths[0]} is {expected}, but {path} is {_describe(image.info)}",
@@ -70,9 +75,10 @@ def read_slices(name: str, options: ReadOptions) -> StoredImage:
             raise InputError(
                 f"{path} is one of several files of an image, not a slice", "Pass one file of that image"
             )
-        images.append(image)
-        files += image.info.files
-    infos, parts = zip(*images, strict=True)
+        runs.append(image)
+        files += [*image.info.files, *paths[done + 1 : done + image.images]]
+        done += image.images
+    infos = [run.info for run in runs]
     calibrated = [info for info in infos if voxel_size(info.metadata.spacing, "ZYX")]
     if not options.voxel_size:
         warnings += _check_voxel_sizes(calibrated, infos)
@@ -88,7 +94,7 @@ def read_slices(name: str, options: ReadOptions) -> StoredImage:
     metadata = replace(
         first.info.metadata,
         slice_names=stems,
-        slice_origins=tuple(info.metadata.origin for info in infos),
+        slice_origins=tuple(run.info.metadata.origin for run in runs for _ in range(run.images)),
         imagej={key: value for key, value in first.info.metadata.imagej.items() if key != "Labels"},
         ome_planes=(),
     )
@@ -104,7 +110,7 @@ def read_slices(name: str, options: ReadOptions) -> StoredImage:
         notes=notes,
         warnings=first.info.warnings + warnings,
     )
-    return StoredImage(info, joined_voxels([reshaped_voxels(part, (1, *shape)) for part in parts]))
+    return StoredImage(info, joined_voxels([run.stacked(shape) for run in runs]))
 
 
 def _stacks_hint(axes: str, shape: tuple[int, ...]) -> Message:

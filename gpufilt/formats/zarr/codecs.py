@@ -21,16 +21,22 @@ def _number(field: bytes) -> int:
     return int.from_bytes(field, "little")
 
 
-def _zstd_size(content: Any) -> int:
-    """From a frame's header, as RFC 8878 lays it out."""
+def _zstd_size(content: Any) -> tuple[int, bytes]:
+    """From a frame's header, as RFC 8878 lays it out. With the header up to there."""
     header = bytes(content[:18])
     if not header.startswith(_ZSTD_MAGIC):
-        return 0
+        return 0, b""
     flags = _number(header[4:5])
     is_one_segment = flags >> 5 & 1
     start = 6 - is_one_segment + (0, 1, 2, 4)[flags & 3]
     length = (is_one_segment, 2, 4, 8)[flags >> 6]
-    return _number(header[start : start + length]) + 256 * (length == 2)
+    return _number(header[start : start + length]) + 256 * (length == 2), header[: start + length]
+
+
+def _all_unpack_to(size: int, contents: Sequence[Any]) -> bool:
+    """Whether zstd frames say so. One writer gives them all the same header, so only the first is parsed."""
+    stated, header = _zstd_size(contents[0])
+    return stated == size and all(content[: len(header)] == header for content in contents)
 
 
 def with_checksum(content: bytes) -> bytes:
@@ -95,7 +101,7 @@ class CodecChain:
         step = max(1, _JOINED_BYTES // size) if can_join else 1
         for start in range(0, len(contents), step):
             some = contents[start : start + step]
-            if len(some) > 1 and all(_zstd_size(content) == size for content in some):
+            if len(some) > 1 and _all_unpack_to(size, some):
                 yield self.decode(b"".join(some), (len(some), *shape))
             else:
                 yield from (self.decode(content, shape)[np.newaxis] for content in some)

@@ -178,11 +178,12 @@ class Server(Storage):
 
     def read_parts(self, key: str, spans: Sequence[range]) -> list[Content]:
         """Those that lie near each other come in one answer. Another part, the index, was read before."""
-        require(self.name(key), self._sizes[key], max(span.stop for span in spans))  # or obstore would panic
+        name = self.name(key)
+        require(name, self._sizes[key], max(span.stop for span in spans))  # or obstore would panic
         ends = {"starts": [span.start for span in spans], "ends": [span.stop for span in spans]}
         parts = self._ask(key, lambda client, path: client.get_ranges(path, **ends, coalesce=_LARGEST_GAP))
         for span, part in zip(spans, parts, strict=True):
-            require(self.name(key), span.start + len(part), span.stop)
+            require(name, span.start + len(part), span.stop)
         return [memoryview(part) for part in parts]
 
     def has_cheap_parts(self, key: str) -> bool:

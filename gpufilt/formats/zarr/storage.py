@@ -16,15 +16,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpufilt.errors import InputError
-from gpufilt.formats.shared.stored import COPY_AGAIN
+from gpufilt.formats.shared.stored import BINARY, COPY_AGAIN
 from gpufilt.formats.zarr import NODE_FILES
 
 Content = bytes | bytearray | memoryview
 
 REWRITING = "rewriting"
 """The folder of an unfinished output in which a file is written that is to replace another."""
-
-_BINARY = getattr(os, "O_BINARY", 0)  # or Windows would change line ends
 
 
 class UnreachableError(InputError):
@@ -152,7 +150,7 @@ class Disk(Storage):
     def _opened(self, key: str) -> Iterator[tuple[int, int]]:
         """A file's descriptor, and its size."""
         try:
-            file = os.open(self.name(key), os.O_RDONLY | _BINARY)
+            file = os.open(self.name(key), os.O_RDONLY | BINARY)
         except NotADirectoryError as error:
             raise FileNotFoundError(errno.ENOENT, error.strerror) from error
         try:
@@ -185,7 +183,7 @@ class Disk(Storage):
 
 
 def _write_new(path: str, parts: Sequence[Content]) -> None:
-    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY, 0o666)
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o666)
     try:
         for part in parts:
             rest = memoryview(part)
