@@ -57,6 +57,7 @@ def median(source, output, **options):
         {"chunks": (2, 5, 6), "compression": "gzip"},
         {"chunks": (2, 5, 6), "compression": "gzip", "shuffle": True, "dtype": ">i4"},
         {"chunks": (2, 5, 6), "compression": "gzip", "fletcher32": True},
+        {"chunks": (2, 5, 6), "compression": "gzip", "maxshape": (9, None, 30)},
         {"chunks": (2, 5, 6), "compression": "lzf"},  # which leaves a chunk as it is, if it gains nothing
         {"chunks": (2, 5, 6), "compression": "lzf", "dtype": "i4"},
         {"chunks": (2, 5, 6), "compression": "lzf", "shuffle": True, "dtype": ">i4"},
@@ -66,7 +67,7 @@ def median(source, output, **options):
 )
 def test_any_region_reads_from_any_storage(tmp_path, monkeypatch, options):
     monkeypatch.setattr(datasets, "_CHUNK_BYTES", 500)
-    monkeypatch.setattr(datasets, "_SMALLEST_INFLATED", 0)
+    monkeypatch.setattr("gpufilt.formats.hdf5.chunks._SMALLEST_INFLATED", 0)
     with open_source(hdf5(tmp_path / "a.h5", {"deep/inside": VOLUME}, **options)) as source:
         assert_any_region_reads(source, VOLUME)
 

@@ -131,6 +131,6 @@ def test_mappings_of_boxes_are_read_without_hdf5s_walk_through_all(monkeypatch, 
         expected = file["all"][()]
     monkeypatch.setattr(datasets, "_CHUNK_BYTES", 100)
     if step == 1:
-        monkeypatch.delattr(datasets, "_opened_and_read")
+        monkeypatch.delattr(datasets, "read_by_library")
     with open_source("all.h5") as opened:
         assert_any_region_reads(opened, expected)

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from gpufilt.core.regions import Region, Shape, shape_of, tiles, trailing_box, whole, within
+from gpufilt.core.regions import Region, Shape, shape_of, tiles, trailing_box, whole
 from gpufilt.errors import InputError
+from gpufilt.formats.hdf5.chunks import Inflater, can_inflate, read_by_library
 from gpufilt.formats.hdf5.nexus import Scaling
-from gpufilt.formats.hdf5.storage import Storage, filters, has_numpy_type, raw_place, survey
+from gpufilt.formats.hdf5.storage import Storage, raw_place, survey
 from gpufilt.formats.hdf5.tree import follow
 from gpufilt.formats.hdf5.virtual import BoxReader
 from gpufilt.formats.shared.arranging import joined_voxels
@@ -25,10 +26,6 @@ from gpufilt.messages import Message
 _CHUNK_BYTES = 1 << 21  # smaller chunks are read several at a time
 # HDF5 keeps open each source that a read has touched, and fills in zeros once no more files can be opened.
 _SOURCES_PER_READ = 8
-_SMALLEST_INFLATED = 1 << 15  # for smaller chunks, a call from Python costs more than it gains
-_GZIP, _LZF, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_LZF, h5py.h5z.FILTER_SHUFFLE
-
-_Read = Callable[[h5py.Dataset, Region], np.ndarray]
 
 
 class Contents(NamedTuple):
@@ -85,9 +82,10 @@ def _reading(
     if storage.boxes:
         return trailing_box(shape, most_voxels), BoxReader(dataset, storage.boxes).read
     most_voxels = min(most_voxels, _SOURCES_PER_READ * dataset.size // len(set(storage.files)))
-    read = _inflated if _can_inflate(dataset) and not storage.warnings else _sliced
     chunk_shape = _several_chunks(shape, dataset.chunks or (1,) * len(shape), most_voxels)
-    return chunk_shape, partial(_opened_and_read, file, path, read)
+    if can_inflate(dataset) and not storage.warnings:
+        return chunk_shape, Inflater(file, path, dataset).read
+    return chunk_shape, partial(read_by_library, file, path)
 
 
 def joined(file: StoredFile, volumes: Sequence[Contents]) -> Contents:
@@ -133,40 +131,3 @@ def _several_chunks(shape: Shape, chunk: Shape, most_voxels: int) -> Shape:
     """The box that is read at a time: one chunk, or as many as fit."""
     grid = tuple(-(-length // side) for length, side in zip(shape, chunk, strict=True))
     return tuple(map(operator.mul, trailing_box(grid, most_voxels // math.prod(chunk)), chunk))
-
-
-def _opened_and_read(file: StoredFile, path: str, read: _Read, region: Region) -> np.ndarray:
-    # No file stays open, for an image may link to thousands.
-    with file.open(), h5py.File(file.path, "r", rdcc_nbytes=0) as root:
-        return read(root[path], region)
-
-
-def _sliced(dataset: h5py.Dataset, region: Region) -> np.ndarray:
-    return dataset[within(region, whole(dataset.shape))]
-
-
-def _can_inflate(dataset: h5py.Dataset) -> bool:
-    return (
-        list(filters(dataset)) in ([_GZIP], [_LZF], [_SHUFFLE, _GZIP], [_SHUFFLE, _LZF])
-        and math.prod(dataset.chunks) * dataset.dtype.itemsize >= _SMALLEST_INFLATED
-        and has_numpy_type(dataset)
-    )
-
-
-def _inflated(dataset: h5py.Dataset, region: Region) -> np.ndarray:
-    """Outside h5py's lock, so that threads decode side by side. The region starts at a chunk's corner."""
-    import imagecodecs
-
-    decode = imagecodecs.deflate_decode if _GZIP in filters(dataset) else imagecodecs.lzf_decode
-    chunk, dtype, is_shuffled = dataset.chunks, dataset.dtype, dataset.shuffle
-    values = np.empty(shape_of(region), dtype)
-    for part in tiles(region, chunk):
-        skipped_filters, packed = dataset.id.read_direct_chunk(tuple(span.start for span in part))
-        if skipped_filters:
-            values[within(part, region)] = _sliced(dataset, part)
-            continue
-        content = np.frombuffer(decode(packed, out=math.prod(chunk) * dtype.itemsize), np.uint8)
-        if is_shuffled:
-            content = np.stack(np.split(content, dtype.itemsize), axis=1)
-        values[within(part, region)] = content.view(dtype).reshape(chunk)[within(part, part)]
-    return values

@@ -189,8 +189,8 @@ class ZarrChunks(ChunkedVoxels):
         return values[tuple(map(slice, shape))]
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:
-        """A few rows of an uncompressed chunk are read alone."""
-        can_part = self._codecs.is_raw and self._chunk_bytes >= _LEAST_PARTED_BYTES
+        """A few rows of an uncompressed chunk are read alone, unless a cache keeps it for the next ones."""
+        can_part = self._codecs.is_raw and self._chunk_bytes >= _LEAST_PARTED_BYTES and not cache.capacity
         are_few = 4 * math.prod(out.shape[:-1]) <= math.prod(self._chunk[:-1])
         if can_part and are_few and (rows := self._as_rows(index)):
             rows.read(tuple(range(part.start, part.stop) for part in in_chunk), out)
