@@ -1,7 +1,7 @@
 """The Typer application: a command for each filter, and `run` and `info`."""
 
 import functools
-import os
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +11,8 @@ from typer.core import TyperGroup
 from gpufilt import filters
 from gpufilt.cli import epilogs, streams
 from gpufilt.cli.others import OTHER_COMMANDS
+from gpufilt.engine.batches.processes import WorkerProcesses
+from gpufilt.engine.head_start import wake_gpu
 from gpufilt.engine.options import REPORT, JobOptions
 from gpufilt.errors import OptionError
 from gpufilt.filters.shared.options import Context, build
@@ -115,25 +117,21 @@ def _carry_out(ctx: Any) -> None:
     options = build(OTHER_COMMANDS.get(command, JobOptions), chain.job, context)
     if command == "info":
         if options.stats:
-            _wake_gpu(None)
+            wake_gpu(None)
         from gpufilt.cli.info import describe
 
         raise typer.Exit(0 if describe(chain.inputs, options) else FAILED)
     if not chain.inputs:
         raise OptionError("no input is named", f"Write gpufilt {command} INPUT -o OUTPUT")
     if options.scheduler is None:
-        _wake_gpu(options.backend)
-    from gpufilt.cli.filtering import filter_inputs, recipe_steps
+        wake_gpu(options.backend)
+    with closing(WorkerProcesses("gpufilt.cli.worker", options)) as workers:
+        workers.start_for(1 if options.join else len(chain.inputs))
+        from gpufilt.cli.filtering import filter_inputs, recipe_steps
 
-    steps = recipe_steps(options, _warn) if command == "run" else [each.read(context) for each in chain.steps]
-    raise typer.Exit(0 if filter_inputs(chain.inputs, steps, options) else FAILED)
-
-
-def _wake_gpu(backend: str | None) -> None:
-    if (backend or os.environ.get("GPUFILT_BACKEND")) != "cpu":
-        from gpufilt.engine.head_start import wake_gpu
-
-        wake_gpu()
+        is_recipe = command == "run"
+        steps = recipe_steps(options, _warn) if is_recipe else [each.read(context) for each in chain.steps]
+        raise typer.Exit(0 if filter_inputs(chain.inputs, steps, options, workers) else FAILED)
 
 
 def _warn(warning: str) -> None:

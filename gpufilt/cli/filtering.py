@@ -11,6 +11,7 @@ from gpufilt.cli.display import Display, PlainDisplay
 from gpufilt.cli.others import Run
 from gpufilt.cli.signals import Interrupted
 from gpufilt.engine.batches.batch import Batch
+from gpufilt.engine.batches.processes import WorkerProcesses
 from gpufilt.engine.memory import keep_freed_memory
 from gpufilt.engine.options import JobOptions
 from gpufilt.engine.settings import recorded_options
@@ -25,7 +26,7 @@ def recipe_steps(options: Run, warn: Callable[[str], None]) -> list[Step]:
     return read_recipe(recipe_text(path), str(path), JobOptions.options, Context(path.parent, warn), given)
 
 
-def filter_inputs(typed: list[str], steps: list[Step], options: JobOptions) -> bool:
+def filter_inputs(typed: list[str], steps: list[Step], options: JobOptions, workers: WorkerProcesses) -> bool:
     """Whether every input was filtered or skipped. Raises only for a wrong command line."""
     names = _expanded(typed) if sys.platform == "win32" and options.out_dir and not options.join else typed
     batch = Batch(names, steps, options)
@@ -35,7 +36,7 @@ def filter_inputs(typed: list[str], steps: list[Step], options: JobOptions) -> b
         with (
             batch.runner(lambda text: streams.alert("note", text)) as runner,
             _display(len(batch.names), steps, options) as display,
-            closing(batch.run(runner, display, worker_module="gpufilt.cli.worker")) as reports,
+            closing(batch.run(runner, display, workers)) as reports,
         ):
             return "failed" not in {report.status for report in reports}
     except Interrupted:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpufilt.backends.base import Backend, Outcome
-from gpufilt.core.regions import Block, Region, Shape, shape_of
+from gpufilt.core.regions import Block, Region, Shape, laps, shape_of
 from gpufilt.engine.sources import NewArray, Source
 from gpufilt.filters.shared.pipeline import Pipeline
 from gpufilt.messages import Message
@@ -88,6 +88,14 @@ def run_block(
     receipts = [take(blocks[0], out, backend) for take in pass_.takers]
     own.seconds["write"] = time.perf_counter() - writing
     return Done([*outcomes, own], receipts, region)
+
+
+def expect_block(pass_: Pass, region: Region) -> None:
+    """Tell the sources what that block will read."""
+    shapes = [source.shape for source in pass_.sources]
+    for place, needed in pass_.pipeline.source_regions(region, shapes).items():
+        for _, inside in laps(needed, shapes[place]):
+            pass_.sources[place].expect(inside)
 
 
 def _source_blocks(pass_: Pass, region: Region, new_array: NewArray) -> list[Block]:

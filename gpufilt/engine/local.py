@@ -1,6 +1,7 @@
 """Runs blocks on this process's threads. Each reads, filters and writes one, so the three overlap."""
 
 import copy
+import itertools
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
@@ -13,7 +14,7 @@ import numpy as np
 from gpufilt.backends import choice
 from gpufilt.backends.base import Backend, Outcome
 from gpufilt.core.regions import Region, tile_count
-from gpufilt.engine.blocks import ALIGNMENT, Done, carving, run_block
+from gpufilt.engine.blocks import ALIGNMENT, Done, carving, expect_block, run_block
 from gpufilt.engine.memory import Memory, default_budget, memory_allowance, return_freed_memory
 from gpufilt.engine.planner import BLOCK_BYTES, BLOCKS_PER_THREAD, Planner
 from gpufilt.engine.report import Listener
@@ -169,9 +170,15 @@ class LocalRunner(Runner):
                 self._buffers.append(buffer)
 
         def started() -> Iterator[Future[Done]]:
-            last = None
-            for region in Route(pass_.region, tiling.block, tiling.column, finished):
-                yield (last := self._pool.submit(run, region, last if work.ordered else None))
+            route, last = Route(pass_.region, tiling.block, tiling.column, finished), None
+            coming = iter(route)  # a round of blocks ahead, so that a server's answers are there in time
+            for region in itertools.islice(coming, tiling.in_flight):
+                expect_block(pass_, region)
+            for region in route:
+                last = self._pool.submit(run, region, last if work.ordered else None)
+                if later := next(coming, None):
+                    expect_block(pass_, later)
+                yield last
 
         self._drain(started(), tiling.in_flight, ended)
 

@@ -66,6 +66,9 @@ class Source(ABC):
     def read(self, region: Region, out: np.ndarray) -> None:
         """Fill `out`, which may be strided, with a region inside the image."""
 
+    def expect(self, region: Region) -> None:  # noqa: B027 - only a server needs notice
+        """That region, which is inside the image, will be read soon."""
+
     def block(self, region: Region, new_array: NewArray) -> Block:
         """One that holds at least the region, which may wrap around the image's ends."""
         voxels = new_array(shape_of(region), self.dtype)
@@ -117,6 +120,9 @@ class FileSource(Source):
     def read(self, region: Region, out: np.ndarray) -> None:
         self._opened.read(region, out)
 
+    def expect(self, region: Region) -> None:
+        self._opened.expect(region)
+
     def shared(self, threads: int, cache_bytes: int) -> "FileSource":
         return FileSource(self._opened.shared(threads, cache_bytes))
 
@@ -145,18 +151,23 @@ def _opened_again(name: str, options: formats.ReadOptions, shape: Shape) -> File
 class View(Source):
     def __init__(self, source: Source, layout: Layout) -> None:
         self._source, self._layout = source, layout
+        part, order = layout
+        self._inverse = tuple(order.index(axis) if axis in order else None for axis in range(len(part)))
         self.shape, self.dtype = layout.pick(shape_of(layout.part)), source.dtype
         self.chunk_shape = source.chunk_shape and tuple(map(min, layout.pick(source.chunk_shape), self.shape))
         self.threads, self.reading_memory = source.threads, source.reading_memory
 
     def read(self, region: Region, out: np.ndarray) -> None:
-        part, order = self._layout
-        inverse = tuple(order.index(axis) if axis in order else None for axis in range(len(part)))
-        spans = zip(part, inverse, strict=True)
-        behind = tuple(
+        self._source.read(self._behind(region), rearranged(out, self._inverse))
+
+    def expect(self, region: Region) -> None:
+        self._source.expect(self._behind(region))
+
+    def _behind(self, region: Region) -> Region:
+        spans = zip(self._layout.part, self._inverse, strict=True)
+        return tuple(
             span if own is None else span[region[own].start : region[own].stop] for span, own in spans
         )
-        self._source.read(behind, rearranged(out, inverse))
 
     def shared(self, threads: int, cache_bytes: int) -> "View":
         return View(self._source.shared(threads, cache_bytes), self._layout)

@@ -36,7 +36,6 @@ class Source:
         Shape  # the box that is decoded as one, so that any voxel costs all of it; a row if uncompressed
     )
     threads: int  # the most that share a call of `read`
-    extra_memory: int  # the most bytes that they hold beside `out`
 
     def __init__(self, info: ImageInfo, voxels: Voxels, options: ReadOptions) -> None:
         self._info, self._voxels, self._cache = info, reshaped_voxels(voxels, info.shape), ChunkCache()
@@ -47,13 +46,24 @@ class Source:
         self.threads = max(1, min(threads, self._chunk_count, _DECODING_MEMORY // voxels.task_memory))
         if max(info.plane_bytes, self._chunk_bytes) < SMALLEST_SHARED_JOB:
             self.threads = 1
-        self.extra_memory = self.threads * voxels.task_memory
+        self._is_remote = any(map(is_url, options.parts or [info.name]))
 
     @property
     def info(self) -> ImageInfo:
         """With the warnings that reading has led to so far."""
         found = tuple(self._voxels.warnings)
         return replace(self._info, warnings=self._info.warnings + found) if found else self._info
+
+    @property
+    def extra_memory(self) -> int:
+        """The most bytes that a read holds beside `out`."""
+        downloads = min(self.options.download_memory, self._chunk_count * self._chunk_bytes)
+        return self.threads * self._voxels.task_memory + (downloads if self._is_remote else 0)
+
+    def expect(self, region: Region) -> None:
+        """That region will be read soon. If it lies on a server, its chunks may be fetched meanwhile."""
+        if self._is_remote:
+            self._voxels.expect(region, self._cache)
 
     def read(self, region: Region, out: np.ndarray) -> None:
         """Fill `out`, which may be a strided view, with a region inside the image, from any thread.
@@ -76,7 +86,6 @@ class Source:
         """The same image with a cache of its own, and with at most so many threads for each read."""
         twin = copy.copy(self)
         twin.threads = min(self.threads, threads)
-        twin.extra_memory = twin.threads * self._voxels.task_memory
         twin.use_spare(cache_bytes)
         return twin
 

@@ -14,7 +14,7 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 from gpufilt import run_file
-from gpufilt.engine.batches import image_job, pace, workers
+from gpufilt.engine.batches import image_job, pace, processes, workers
 from tests.cli.support import PATIENCE, files_here, finish, launch, save_noise
 
 NAMES = [f"{number:02}.tif" for number in range(8)]
@@ -23,20 +23,21 @@ NAMES = [f"{number:02}.tif" for number in range(8)]
 @pytest.fixture
 def filtered_here(monkeypatch):
     """All images but the first go to one worker. Gives the inputs that this process filters."""
-    names, run_job, start_for = [], image_job.run_job, workers.Workers.start_for
+    names, run_job, prepare_for = [], image_job.run_job, workers.Workers.prepare_for
 
     def watched(settings, source, *rest):
         names.append(source.info.name)
         run_job(settings, source, *rest)
 
     def start_and_wait(self, *given):
-        start_for(self, *given)
-        await_that(lambda: not self._started or self._ready or self._started[0].poll() is not None)
+        prepare_for(self, *given)
+        for process in self._processes.started if self._processes else ():
+            await_that(lambda: self._ready or process.poll() is not None)  # noqa: B023
 
     monkeypatch.setattr(image_job, "run_job", watched)
-    monkeypatch.setattr(workers.Workers, "start_for", start_and_wait)
-    monkeypatch.setattr(workers, "_LEAST_IMAGES", 2)
-    monkeypatch.setattr(workers, "_JOBS_PER_WORKER", 99)
+    monkeypatch.setattr(workers.Workers, "prepare_for", start_and_wait)
+    monkeypatch.setattr(processes, "_LEAST_IMAGES", 2)
+    monkeypatch.setattr(workers, "_BUNDLES_PER_WORKER", 99)
     monkeypatch.setattr(pace, "_TIMED_ALONE", 1)
     monkeypatch.setattr(pace, "TICK_SECONDS", PATIENCE)
     yield names
@@ -106,9 +107,11 @@ def test_a_killed_worker_costs_no_image(gpufilt, filtered_here, monkeypatch):
     images, submit = [save_noise(name, seed=seed) for seed, name in enumerate(NAMES)], workers.Workers.submit
 
     def submit_and_kill(self, job):
-        wait([future := submit(self, job)])
+        future = submit(self, job)
+        self.flush()
+        wait([future])
         if job.report.input == NAMES[2]:
-            self._started[0].kill()
+            self._ready[0].kill()
         return future
 
     monkeypatch.setattr(workers.Workers, "submit", submit_and_kill)
@@ -120,14 +123,14 @@ def test_a_killed_worker_costs_no_image(gpufilt, filtered_here, monkeypatch):
 def test_a_worker_that_cannot_have_the_back_end_takes_nothing(gpufilt, filtered_here, monkeypatch):
     for name in NAMES:
         save_noise(name)
-    start_child = workers.start_child
+    start_child = processes.start_child
 
-    def start_without_back_end(module):
+    def start_without_back_end(*given):
         with monkeypatch.context() as only_there:
             only_there.setenv("GPUFILT_BACKEND", "none")
-            return start_child(module)
+            return start_child(*given)
 
-    monkeypatch.setattr(workers, "start_child", start_without_back_end)
+    monkeypatch.setattr(processes, "start_child", start_without_back_end)
     gpufilt("convert -d out --threads 2", *NAMES)
     assert sorted(filtered_here) == NAMES
 

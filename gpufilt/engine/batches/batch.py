@@ -15,6 +15,7 @@ from typing import NoReturn
 from gpufilt import formats
 from gpufilt.engine.batches.file_sets import FileSets
 from gpufilt.engine.batches.image_job import ImageJob, is_of_other_input, reported
+from gpufilt.engine.batches.processes import WorkerProcesses
 from gpufilt.engine.batches.side_by_side import SideBySide
 from gpufilt.engine.batches.workers import Workers
 from gpufilt.engine.job import result_info
@@ -61,13 +62,14 @@ class Batch:
         return ClusterRunner(scheduler, settings.backend, settings.tuning, settings.memory, notify)
 
     def run(
-        self, runner: Runner, listener: Listener, worker_module: str | None = None
+        self, runner: Runner, listener: Listener, processes: WorkerProcesses | None = None
     ) -> Generator[Report, None, None]:
         """Filter the images, and give their reports in order. Closing it ends those that are under way.
 
-        Only with a `worker_module` may it start processes, which a library's caller would not expect.
+        Only the command has `processes`: a library's caller would not expect any to be started.
         """
-        with SideBySide(runner, listener, Workers(worker_module, self._settings), len(self.names)) as jobs:
+        workers = Workers(processes, self._settings, runner)
+        with SideBySide(runner, listener, workers, len(self.names)) as jobs:
             for name, destination in zip_longest(self.names, self._settings.destinations):
                 jobs.start_input(name)
                 for report, job in self._images_in(name, destination, jobs.found_series):

@@ -23,7 +23,7 @@ from gpufilt.engine.runner import TICK_SECONDS, Runner
 from gpufilt.formats import ImageInfo
 
 _WAITING_PER_THREAD = 2  # open images
-_MOST_TURNS = 64  # that wait behind a worker's image. Most of them are done
+_MOST_TURNS = 100  # that wait behind a worker's image. Most of them are done
 
 
 class _Turn(NamedTuple):
@@ -88,7 +88,7 @@ class SideBySide:
         has_namesake = any(turn.name == name for turn in self._turns)
         if self._runner.small_jobs == 1 or not _is_small(job.report) or has_namesake:
             return Way.ALONE
-        self._workers.start_for(job, self._images_left)
+        self._workers.prepare_for(job, self._images_left)
         return self._paces[_kind(job.report)].way(_bytes(job.report.info), self._workers)
 
     def _start(self, job: ImageJob, way: Way) -> Future[Any] | None:
@@ -119,6 +119,7 @@ class SideBySide:
         for announcement in turn.announcements:
             announcement()
         while turn.running and not _has_ended(turn):
+            self._workers.flush()
             self._listener.waiting()
             wait([turn.running], TICK_SECONDS)
         is_done = turn.running.result() if turn.running else True

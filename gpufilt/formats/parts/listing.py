@@ -8,8 +8,9 @@ from pathlib import Path
 
 from gpufilt.errors import InputError
 from gpufilt.formats.registry import folder_format, named_format
-from gpufilt.formats.shared.names import is_pattern, split_numbers
-from gpufilt.formats.slices.listing import natural_key, without_suffix
+from gpufilt.formats.shared.names import is_pattern
+from gpufilt.formats.slices.listing import natural_key
+from gpufilt.formats.slices.numbering import before_number
 
 
 def holds_parts(name: str) -> bool:
@@ -40,13 +41,12 @@ def _is_named_as_image(member: os.DirEntry[str]) -> bool:
 
 def order_warnings(names: Sequence[str]) -> list[str]:
     """For names that differ only in one number, and do not count up one by one."""
-    words, numbers = zip(*(split_numbers(without_suffix(name)) for name in names), strict=True)
-    if len(set(words)) > 1:
+    start = len(before_number(names))
+    end = len(before_number([name[::-1] for name in names]))
+    numbers = [name[start : len(name) - end] for name in names]
+    if len(set(numbers)) == 1 or not all(map(str.isdecimal, numbers)):
         return []
-    counters = [column for column in zip(*numbers, strict=True) if len(set(column)) > 1]
-    if len(counters) != 1:
-        return []
-    steps = [after - before for before, after in itertools.pairwise(counters[0])]
+    steps = [after - before for before, after in itertools.pairwise(map(int, numbers))]
     if min(steps) < 0 and list(names) == sorted(names):
         at = steps.index(min(steps))
         return [

@@ -22,6 +22,8 @@ from gpufilt.formats.shared.voxels import (
 
 _PIECE_BYTES = 1 << 19
 
+_Place = tuple[int | slice, ...]  # in an array
+
 
 def in_pieces(
     stored: Voxels, dtype: DTypeLike, convert: Callable[[np.ndarray], np.ndarray] = np.asarray
@@ -47,9 +49,13 @@ class TransposedVoxels(Voxels):
         self.task_memory, self.warnings = stored.task_memory, stored.warnings
 
     def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
-        return self._stored.tasks(
-            tuple(region[axis] for axis in self._back), out.transpose(self._back), cache
-        )
+        return self._stored.tasks(self._as_stored(region), out.transpose(self._back), cache)
+
+    def expect(self, region: Region, cache: ChunkCache) -> None:
+        self._stored.expect(self._as_stored(region), cache)
+
+    def _as_stored(self, region: Region) -> Region:
+        return tuple(region[axis] for axis in self._back)
 
 
 def stack_order(axes: str) -> tuple[int, ...]:
@@ -87,16 +93,24 @@ class _ReshapedVoxels(Voxels):
         )
 
     def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
+        for place, box in self._stored_boxes(region):
+            # This only splits axes, so it gives a view whatever the strides.
+            yield from self._stored.tasks(box, out[place].reshape(shape_of(box)), cache)
+
+    def expect(self, region: Region, cache: ChunkCache) -> None:
+        for _, box in self._stored_boxes(region):
+            self._stored.expect(box, cache)
+
+    def _stored_boxes(self, region: Region) -> Iterator[tuple[_Place, Region]]:
         groups = (
             _pieces(region[own], self.shape[own], self._stored.shape[theirs]) for own, theirs in self._groups
         )
         for pieces in itertools.product(*groups):
             place, box = (sum(parts, ()) for parts in zip(*pieces, strict=True))
-            # This only splits axes, so it gives a view whatever the strides.
-            yield from self._stored.tasks(box, out[place].reshape(shape_of(box)), cache)
+            yield place, box
 
 
-def _pieces(region: Region, shape: Shape, stored: Shape) -> Iterator[tuple[tuple[int | slice, ...], Region]]:
+def _pieces(region: Region, shape: Shape, stored: Shape) -> Iterator[tuple[_Place, Region]]:
     """The stored boxes that make up a region, each with its place in an array that holds the region."""
     last = max((axis for axis, length in enumerate(shape) if length > 1), default=0)
     starts = run_starts(region[: last + 1], shape[: last + 1], last)
@@ -155,9 +169,18 @@ class _JoinedVoxels(Voxels):
         self.task_memory = max(part.task_memory for part in parts)
 
     def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
+        for part, box, start in self._parts_under(region):
+            yield from part.tasks(box, out[start : start + len(box[0])], cache)
+
+    def expect(self, region: Region, cache: ChunkCache) -> None:
+        for part, box, _ in self._parts_under(region):
+            part.expect(box, cache)
+
+    def _parts_under(self, region: Region) -> Iterator[tuple[Voxels, Region, int]]:
+        """Each with its box, and how far into the region that starts."""
         index = bisect.bisect_right(self._firsts, region[0].start) - 1
-        skip = region[0].start - self._firsts[index]
-        while len(out):
-            span = range(skip, self._parts[index].shape[0])[: len(out)]
-            yield from self._parts[index].tasks((span, *region[1:]), out[: len(span)], cache)
-            out, index, skip = out[len(span) :], index + 1, 0
+        skip, done = region[0].start - self._firsts[index], 0
+        while done < len(region[0]):
+            span = range(skip, self._parts[index].shape[0])[: len(region[0]) - done]
+            yield self._parts[index], (span, *region[1:]), done
+            index, skip, done = index + 1, 0, done + len(span)

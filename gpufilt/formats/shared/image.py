@@ -43,7 +43,7 @@ class ReadOptions:
     wants_result: bool = False  # of an HDF5 file, the dataset that gpufilt wrote last, for its history
     join: str | None = None  # the axis along which the input's parts are put end to end
     parts: tuple[str, ...] = ()  # their names, if the input's own is only the first
-    download_memory: int = 128 << 20  # for the requests to a server that are under way at once
+    download_memory: int = 128 << 20  # for what a server was asked for, until it is decoded
     headers: Headers = field(default_factory=Headers, repr=False, compare=False)
     last_read: LastRead = field(default_factory=LastRead, repr=False, compare=False)
 

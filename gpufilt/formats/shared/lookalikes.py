@@ -6,10 +6,10 @@ be tens of thousands, so a run of them is kept as a list of names, and each cost
 
 import math
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from gpufilt.formats.shared.stored import BINARY, Stamp, StoredFile, reading, st
 from gpufilt.formats.shared.voxels import DIRECT_BYTES, ChunkCache, RawVoxels, StoredImage, Voxels
 
 _MOST_PARTS, _MOST_BYTES = 16, 1 << 20  # that are compared
+_MOST_TASKS = 2  # for a region of whole files: more threads only queue for the GIL, at each system call
 _WITHOUT_WAITING = getattr(os, "O_NONBLOCK", 0)  # or a named pipe would hold the opening up
 
 
@@ -132,16 +133,16 @@ class _StackedFiles(Voxels):
 
     def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
         numbers = region[0]
-        offset = self._layout.offset_of_whole(out[0]) if out.flags.c_contiguous else None
+        can_scatter = out.flags.c_contiguous and sys.platform != "win32"
+        offset = self._layout.offset_of_whole(out[0]) if can_scatter else None
         if offset is None:
             for number, part in zip(numbers, out, strict=True):
                 yield from self._voxels_in(number).tasks(region[1:], part, cache)
             return
-        count = math.ceil(DIRECT_BYTES / out[0].nbytes)
+        count = math.ceil(max(DIRECT_BYTES / out[0].nbytes, len(numbers) / _MOST_TASKS))
         for start in range(0, len(numbers), count):
-            yield partial(
-                self._read_whole, numbers[start : start + count], offset, out[start : start + count]
-            )
+            some = slice(start, start + count)
+            yield partial(self._read_whole, numbers[some], offset, out[some])
 
     def _voxels_in(self, number: int) -> RawVoxels:
         name, stamp = self._files[number]
@@ -151,9 +152,12 @@ class _StackedFiles(Voxels):
         """One call reads each file. Where that meets with anything unusual, the general way takes over."""
         for number, part in zip(numbers, out, strict=True):
             name, stamp = self._files[number]
-            with reading(name), FileIO(name) as handle:
-                handle.seek(offset)
-                is_read = handle.readinto(part.data) == part.nbytes
-                is_unchanged = stamp_of(os.fstat(handle.fileno())) == stamp
+            with reading(name):
+                file = os.open(name, os.O_RDONLY)
+                try:
+                    is_read = os.preadv(file, [part.data], offset) == part.nbytes
+                    is_unchanged = stamp_of(os.fstat(file)) == stamp
+                finally:
+                    os.close(file)
             if not (is_read and is_unchanged):
                 self._voxels_in(number).read(whole(part.shape), part)

@@ -55,6 +55,9 @@ class ChunkCache:
                 self._kept.move_to_end(key)
         return values
 
+    def has_or_awaits(self, key: Hashable) -> bool:
+        return key in self._decoding or key in self._kept  # in the order in which it passes through them
+
     def idle_first(self, keys: Iterable[_Key]) -> Iterator[_Key]:
         """Last what another thread is decoding."""
         busy = []
@@ -100,6 +103,9 @@ class Voxels(ABC):
     @abstractmethod
     def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
         """Independent jobs that together fill `out` with the region."""
+
+    def expect(self, region: Region, cache: ChunkCache) -> None:  # noqa: B027 - only a server needs notice
+        """That region will be read soon, with that cache. It does not wait for anything."""
 
     def read(self, region: Region, out: np.ndarray) -> None:
         """On this thread alone, and keeping nothing."""
@@ -266,6 +272,10 @@ class ChunkedVoxels(Voxels):
         values = None  # or it could outlive its place in the cache
         for key in cache.idle_first(missing):
             yield partial(self._read, key[1], *missing[key], cache)
+
+    def chunks_under(self, region: Region) -> Iterator[Shape]:
+        """Their indices."""
+        return itertools.product(*(indices for indices, _, _ in map(_overlaps, region, self.chunk_shape)))
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:
         _deliver(cache.get((self, index), partial(self._at_most_a_chunk, index))[in_chunk], out)

@@ -58,7 +58,7 @@ def unnumbered_extras(paths: list[Path]) -> list[Path]:
     counts = Counter(words)
     usual, count = counts.most_common(1)[0]
     usual_suffix = paths[words.index(usual)].suffix.lower()
-    start = _before_number([name for name, own in zip(names, words, strict=True) if own == usual])
+    start = before_number([name for name, own in zip(names, words, strict=True) if own == usual])
     extras = []
     for path, name, own in zip(paths, names, words, strict=True):
         rest = name[len(_common_start([name, start])) :]
@@ -75,7 +75,7 @@ def unnumbered_extras(paths: list[Path]) -> list[Path]:
 def labelled_axis(paths: list[Path]) -> str | None:
     """The axis other than Z that the label of the varying number names, as in img_time003_z000."""
     names = [without_suffix(path).lower() for path in paths]
-    start = _before_number(names)
+    start = before_number(names)
     if len(names) == 1 or not all(re.match(r"[+-]?\d", name[len(start) :]) for name in names):
         return None
     if own := re.search(r"\bslice(_[a-z]\d{3,})*_([raphe])$", start):  # as gpufilt names slices
@@ -100,11 +100,12 @@ def _sorted_by(keys: list[Number], paths: list[Path]) -> tuple[list[Number], lis
     return sorted(keys), [path for _, path in sorted(zip(keys, paths, strict=True))]
 
 
-def _common_start(names: list[str]) -> str:
+def _common_start(names: Sequence[str]) -> str:
     return os.path.commonprefix(names)  # noqa: RUF071 - letters are meant, not folders
 
 
-def _before_number(names: list[str]) -> str:
+def before_number(names: Sequence[str]) -> str:
+    """What they all start with, without any digits at its end."""
     return _common_start(names).rstrip("0123456789")
 
 
@@ -153,7 +154,7 @@ def _counter_beside_hash(names: list[str]) -> list[int] | None:
     """The number before, or else after, a part that is different in every name."""
     for step in 1, -1:
         texts = [name[::step] for name in names]
-        start = len(_before_number(texts))
+        start = len(before_number(texts))
         matches = [match for text in texts if (match := re.match(r"(\d+)(.*)", text[start:]))]
         if len({match[2] for match in matches}) == len(names):
             counter = [int(match[1][::step]) for match in matches]

@@ -2,10 +2,8 @@
 
 import math
 import operator
-import threading
 from collections.abc import Iterator
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +14,9 @@ from gpufilt.formats.shared.stored import reading
 from gpufilt.formats.shared.voxels import ChunkCache, tile_at
 from gpufilt.formats.zarr.chunks import NOT_STORED, ZarrChunks
 from gpufilt.formats.zarr.descriptions import Array
-from gpufilt.formats.zarr.storage import Folder
+from gpufilt.formats.zarr.downloads import Downloads
+from gpufilt.formats.zarr.storage import Content, Folder
 
-_MOST_REQUESTS = 64
 _BUNDLE_BYTES = 2 << 20
 
 
@@ -31,10 +29,8 @@ class RemoteChunks(ZarrChunks):
             self.chunk_shape = tuple(map(min, map(operator.mul, self._bundle, self._chunk), self.shape))
             self.task_memory += math.prod(self._bundle) * self._chunk_bytes
         chunk_bytes = math.prod(self.chunk_shape) * stored.dtype.itemsize
-        requests = max(1, min(_MOST_REQUESTS, options.download_memory // chunk_bytes))
-        self._requesting = ThreadPoolExecutor(requests, "gpufilt-download")  # for all reads together
-        self._decoding = threading.Semaphore(min(requests, options.threads))
-        self.task_memory += requests * chunk_bytes // options.threads
+        fetch = self._fetch_bundle if self._bundle else self._fetch
+        self._downloads: Downloads[Any] = Downloads(fetch, max(1, options.download_memory // chunk_bytes))
 
     def _bundle_of_chunks(self) -> Shape | None:
         """How many along each axis. Those that lie together in the first shard, or else near a cube."""
@@ -60,33 +56,34 @@ class RemoteChunks(ZarrChunks):
         return counts if max(counts) > 1 else None
 
     def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
-        yield partial(self._run_side_by_side, super().tasks(region, out, cache))
+        self._ask_for(region, cache, is_urgent=True)
+        return super().tasks(region, out, cache)
 
-    def _run_side_by_side(self, tasks: Iterator[Task]) -> None:
-        futures = list(map(self._requesting.submit, tasks))
-        try:
-            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                future.result()
-        finally:
-            wait([future for future in futures if not future.cancel()])  # they write into the caller's buffer
+    def expect(self, region: Region, cache: ChunkCache) -> None:
+        self._ask_for(region, cache, is_urgent=False)
+
+    def _ask_for(self, region: Region, cache: ChunkCache, is_urgent: bool) -> None:
+        lacking = (index for index in self.chunks_under(region) if not cache.has_or_awaits((self, index)))
+        self._downloads.ask_for(lacking, is_urgent)
 
     def _decode_chunk(self, index: Shape) -> np.ndarray:
-        if self._bundle:
-            return self._decode_bundle(index, self._bundle)
-        fetched = self._fetch(index)
-        with self._decoding:
-            return self._decoded(index, *fetched)
+        name, content = self._downloads.take(index)
+        if not self._bundle:
+            return self._decoded(index, name, content)
+        with reading(name):
+            values = self._assembled(shape_of(tile_at(index, self.chunk_shape, self.shape)), name, content)
+        assert values is not None
+        return values
 
-    def _decode_bundle(self, index: Shape, counts: Shape) -> np.ndarray:
+    def _fetch_bundle(self, index: Shape) -> tuple[str, dict[Shape, Content]]:
+        """The name of its shard, and those of its chunks that are stored, by their indices in it."""
+        assert self._bundle
         shape = shape_of(tile_at(index, self.chunk_shape, self.shape))
         file_index, first = zip(
-            *map(divmod, map(operator.mul, index, counts), self._chunks_in_file), strict=True
+            *map(divmod, map(operator.mul, index, self._bundle), self._chunks_in_file), strict=True
         )
         key = self._key(file_index)
         spans = self._spans(self._index_of(key)[tuple(slice(at, None) for at in first)], shape)
         with reading(name := self._storage.name(key)):
             parts = self._storage.read_parts(key, list(spans.values())) if spans else []
-            with self._decoding:
-                values = self._assembled(shape, name, dict(zip(spans, parts, strict=True)))
-        assert values is not None
-        return values
+        return name, dict(zip(spans, parts, strict=True))
