@@ -1,7 +1,6 @@
 """The Typer application: a command for each filter, and `run` and `info`."""
 
 import functools
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,8 +10,6 @@ from typer.core import TyperGroup
 from gpufilt import filters
 from gpufilt.cli import epilogs, streams
 from gpufilt.cli.others import OTHER_COMMANDS
-from gpufilt.engine.batches.processes import WorkerProcesses
-from gpufilt.engine.head_start import wake_gpu
 from gpufilt.engine.options import REPORT, JobOptions
 from gpufilt.errors import OptionError
 from gpufilt.filters.shared.options import Context, build
@@ -115,6 +112,8 @@ def _carry_out(ctx: Any) -> None:
     command, context = parts[0].name, Context(Path(), _warn)
     chain = parser.chain_of(parts, _warn)
     options = build(OTHER_COMMANDS.get(command, JobOptions), chain.job, context)
+    from gpufilt.engine.head_start import wake_gpu
+
     if command == "info":
         if options.stats:
             wake_gpu(None)
@@ -123,15 +122,16 @@ def _carry_out(ctx: Any) -> None:
         raise typer.Exit(0 if describe(chain.inputs, options) else FAILED)
     if not chain.inputs:
         raise OptionError("no input is named", f"Write gpufilt {command} INPUT -o OUTPUT")
+    workers = None
     if options.scheduler is None:
-        wake_gpu(options.backend)
-    with closing(WorkerProcesses("gpufilt.cli.worker", options)) as workers:
-        workers.start_for(1 if options.join else len(chain.inputs))
-        from gpufilt.cli.filtering import filter_inputs, recipe_steps
+        from gpufilt.engine.batches.processes import WorkerProcesses
 
-        is_recipe = command == "run"
-        steps = recipe_steps(options, _warn) if is_recipe else [each.read(context) for each in chain.steps]
-        raise typer.Exit(0 if filter_inputs(chain.inputs, steps, options, workers) else FAILED)
+        workers = WorkerProcesses("gpufilt.cli.worker", options, wake_gpu(options.backend))
+        workers.start_for_inputs(chain.inputs)
+    from gpufilt.cli.filtering import filter_inputs, recipe_steps
+
+    steps = recipe_steps(options, _warn) if command == "run" else [each.read(context) for each in chain.steps]
+    raise typer.Exit(0 if filter_inputs(chain.inputs, steps, options, workers) else FAILED)
 
 
 def _warn(warning: str) -> None:

@@ -26,7 +26,9 @@ def recipe_steps(options: Run, warn: Callable[[str], None]) -> list[Step]:
     return read_recipe(recipe_text(path), str(path), JobOptions.options, Context(path.parent, warn), given)
 
 
-def filter_inputs(typed: list[str], steps: list[Step], options: JobOptions, workers: WorkerProcesses) -> bool:
+def filter_inputs(
+    typed: list[str], steps: list[Step], options: JobOptions, workers: WorkerProcesses | None
+) -> bool:
     """Whether every input was filtered or skipped. Raises only for a wrong command line."""
     names = _expanded(typed) if sys.platform == "win32" and options.out_dir and not options.join else typed
     batch = Batch(names, steps, options)

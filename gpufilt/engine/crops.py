@@ -54,14 +54,21 @@ class Crop:
             start = channel_number(typed, length, info.metadata.channel_names if axis == "C" else COLOURS)
             span = range(start, start + 1)
         part = Message("{flag} {axis}={typed}", flag=self._flag, axis=axis.lower(), typed=typed)
-        # An axis of one voxel is left out of an image's axes, but that voxel is still there to be named.
-        if axis not in info.axes and not (axis in "TZC" and span == range(1) and has_stated_axes(info)):
-            hint = "Its axes are {axes}" + ("" if has_stated_axes(info) else ", unless {--axes} names others")
-            raise InputError(
-                Message("{part} names an axis that it lacks", part=part), Message(hint, axes=info.axes)
-            )
+        if axis not in info.axes:
+            _check_is_left_out(axis, span, info, part)
         if not span or span.stop > length:
             raise InputError(
                 Message("{part} lies outside the image", part=part), f"Keep within {axis.lower()}=0:{length}"
             )
         return span
+
+
+def _check_is_left_out(axis: str, span: range, info: ImageInfo, part: Message) -> None:
+    """An axis of one voxel is left out of an image's axes, but that voxel is still there to be named."""
+    if not has_stated_axes(info):
+        hint = Message("Its axes are {axes}, unless {--axes} names others", axes=info.axes)
+    elif axis not in "TZC" or span != range(1):
+        hint = Message("Its axes are {axes}", axes=info.axes)
+    else:
+        return
+    raise InputError(Message("{part} names an axis that it lacks", part=part), hint)

@@ -79,6 +79,12 @@ class Work:
         chunks = [source.chunk_shape for source in self.streamed if source.chunk_shape]
         return tuple(map(max, zip(*chunks, strict=True))) or None
 
+    @property
+    def decodes(self) -> bool:
+        """Whether those are more than rows, which are not decoded, or cost little."""
+        chunk = self.source_chunk
+        return bool(chunk and max(chunk[: self.pass_.pipeline.kind.axes.index("X")]) > 1)
+
     def block_bytes(self, block: Shape) -> float:
         """Of a block's source without its halo, or of its result if that is larger."""
         pipeline = self.pass_.pipeline
@@ -149,8 +155,8 @@ class Work:
     def cache_needed(self, tiling: Tiling) -> int:
         """The bytes that are decoded between two blocks' reading of one chunk."""
         chunk, pipeline = self.source_chunk, self.pass_.pipeline
-        if not chunk or max(chunk[: pipeline.kind.axes.index("X")]) == 1:
-            return 0  # rows are not decoded, or cost little
+        if not (chunk and self.decodes):
+            return 0
         demand, block = pipeline.demands[0], tiling.block
         counts = grid_shape(tiling.column, block)
         for axis, step in enumerate(chunk):

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import time
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 from gpufilt import run_file
+from gpufilt.engine import head_start
 from gpufilt.engine.batches import image_job, pace, processes, workers
 from tests.cli.support import PATIENCE, files_here, finish, launch, save_noise
 
@@ -40,8 +41,10 @@ def filtered_here(monkeypatch):
     monkeypatch.setattr(workers, "_BUNDLES_PER_WORKER", 99)
     monkeypatch.setattr(pace, "_TIMED_ALONE", 1)
     monkeypatch.setattr(pace, "TICK_SECONDS", PATIENCE)
+    monkeypatch.setattr(processes.atexit, "register", (at_exit := []).append)
     yield names
-    assert not [each for each in psutil.Process().children() if "gpufilt.cli.worker" in each.cmdline()]
+    for end in at_exit:
+        end()
 
 
 def await_that(is_so):
@@ -133,6 +136,16 @@ def test_a_worker_that_cannot_have_the_back_end_takes_nothing(gpufilt, filtered_
     monkeypatch.setattr(processes, "start_child", start_without_back_end)
     gpufilt("convert -d out --threads 2", *NAMES)
     assert sorted(filtered_here) == NAMES
+
+
+@pytest.mark.parametrize(("free_gibibytes", "here"), [(3, NAMES), (5, NAMES[:1])])
+def test_a_gpu_that_is_nearly_full_gets_no_worker(gpufilt, filtered_here, monkeypatch, free_gibibytes, here):
+    for name in NAMES:
+        save_noise(name)
+    (free := Future()).set_result(free_gibibytes << 30)
+    monkeypatch.setattr(head_start, "wake_gpu", lambda backend: free)
+    gpufilt("convert -d out --threads 2", *NAMES)
+    assert sorted(filtered_here) == here
 
 
 def test_neither_python_nor_a_memory_limit_starts_workers(gpufilt, filtered_here):

@@ -204,7 +204,10 @@ class Device:
             _call("cuMemPoolGetAttribute", self._pool, _POOL_RESERVED_BYTES, byref(reserved))
             _call("cuMemPoolGetAttribute", self._pool, _POOL_USED_BYTES, byref(used))
         lacking = size - (reserved.value - used.value)
-        return lacking <= 0 or lacking <= _get(c_size_t, "cuMemGetInfo_v2", byref(c_size_t()))
+        return lacking <= 0 or lacking <= self.free_memory()
+
+    def free_memory(self) -> int:
+        return _get(c_size_t, "cuMemGetInfo_v2", byref(c_size_t()))
 
     def free(self, address: int, stream: int) -> None:
         """After the work that is now queued on the stream."""

@@ -68,7 +68,7 @@ class Batch:
 
         Only the command has `processes`: a library's caller would not expect any to be started.
         """
-        workers = Workers(processes, self._settings, runner)
+        workers = Workers(processes, self._settings)
         with SideBySide(runner, listener, workers, len(self.names)) as jobs:
             for name, destination in zip_longest(self.names, self._settings.destinations):
                 jobs.start_input(name)

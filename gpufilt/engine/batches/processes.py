@@ -1,41 +1,76 @@
-"""Starts and ends a batch's worker processes. It needs no NumPy, so they can start while that is imported."""
+"""Starts a batch's worker processes. It needs no NumPy, so they can start while that is imported.
 
+They end by themselves once this process has. Waiting for a GPU to let go of each would only take time.
+"""
+
+import atexit
 import contextlib
+import os
 import subprocess
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
 
 from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.backends.children import start_child
-from gpufilt.engine.memory import GIB, memory_allowance
+from gpufilt.engine.memory import GIB, MIB, memory_allowance
 from gpufilt.engine.options import JobOptions
+
+GO_AHEAD = b"\n"
+"""The first that a worker reads, and before which it takes no memory on the GPU."""
 
 MOST_WORKERS = 4  # each has a context of its own on the GPU, and those are made one after the other
 _LEAST_IMAGES = 200  # fewer are done before a worker has started
+_LARGEST_SMALL_FILE = 16 * MIB
+_FREE_GPU_BYTES_EACH = 4 * GIB  # of which a context takes an eighth
 
 Process = subprocess.Popen[bytes]
 
 
 class WorkerProcesses:
-    """`module` is a program that calls `serving.serve`. It is given the name of the back end."""
+    """`module` is a program that calls `serving.serve`, and is given the name of the back end.
 
-    def __init__(self, module: str, options: JobOptions) -> None:
-        self._module, self._options = module, options
-        self._may_start = options.memory is None and options.scheduler is None
+    `free_gpu_memory` is what `wake_gpu` gives. So this process has its context first, which matters on a GPU
+    that allows only one.
+    """
+
+    def __init__(self, module: str, options: JobOptions, free_gpu_memory: Future[float]) -> None:
+        self._module, self._options, self._free_gpu_memory = module, options, free_gpu_memory
+        self._may_start = options.memory is None
         self.started: list[Process] = []
+        self.have_go_ahead = threading.Event()  # or have been killed
+
+    def start_for_inputs(self, names: Sequence[str]) -> None:
+        """Before any is opened. The first one's size stands for all."""
+        with contextlib.suppress(OSError):
+            if not self._options.join and os.path.getsize(names[0]) <= _LARGEST_SMALL_FILE:  # noqa: PTH202
+                self.start_for(len(names))
 
     def start_for(self, images: int) -> None:
         """Start them, once, if that pays for so many small images. It does not wait for them."""
         if not self._may_start or images < _LEAST_IMAGES:
             return
         self._may_start = False
+        atexit.register(self.end)
         cores, gigabytes = self._options.threads or cpu_allowance(), memory_allowance() // GIB
         with contextlib.suppress(OSError):  # the system allows no more processes
             # Each process needs a core and a gigabyte, and so does this one.
             for _ in range(min(MOST_WORKERS, cores - 1, gigabytes - 1)):
                 self.started.append(start_child(self._module, self._options.backend or ""))
+        self._free_gpu_memory.add_done_callback(self._give_go_ahead)
 
-    def close(self) -> None:
-        """None may be at work."""
-        for process in self.started:
-            process.kill()
+    def _give_go_ahead(self, free_gpu_memory: Future[float]) -> None:
+        for count, process in enumerate(self.started, 1):
+            assert process.stdin
+            if count * _FREE_GPU_BYTES_EACH > free_gpu_memory.result():
+                process.kill()
+            else:
+                with contextlib.suppress(OSError):  # it has ended
+                    os.write(process.stdin.fileno(), GO_AHEAD)
+        self.have_go_ahead.set()
+
+    def end(self) -> None:
+        """For an interpreter that is taken down in the usual way, which the command's is not."""
         while self.started:
-            self.started.pop().communicate()
+            (process := self.started.pop()).kill()
+            process.communicate()

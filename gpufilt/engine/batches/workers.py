@@ -14,7 +14,6 @@ from gpufilt.engine.batches.image_job import ImageJob
 from gpufilt.engine.batches.processes import MOST_WORKERS, Process, WorkerProcesses
 from gpufilt.engine.batches.serving import Request, Setup, send
 from gpufilt.engine.report import Report
-from gpufilt.engine.runner import Runner
 from gpufilt.engine.settings import Settings
 
 _BUNDLE = 5  # images in one message, since a worker idles while a message waits for the GIL here
@@ -24,8 +23,8 @@ _BUNDLES_PER_WORKER = 2  # the next is ready when one is done
 class Workers:
     """With no `processes`, they are never ready."""
 
-    def __init__(self, processes: WorkerProcesses | None, settings: Settings, runner: Runner) -> None:
-        self._processes, self._settings, self._runner = processes, settings, runner
+    def __init__(self, processes: WorkerProcesses | None, settings: Settings) -> None:
+        self._processes, self._settings = processes, settings
         self._pool = ThreadPoolExecutor(MOST_WORKERS, "gpufilt_worker")  # its threads wait for answers
         self._is_set_up = self._has_lost_one = self._is_closed = False
         self._ready: list[Process] = []
@@ -47,7 +46,8 @@ class Workers:
                 self._pool.submit(self._set_up, process, message)
 
     def _set_up(self, process: Process, message: bytes) -> None:
-        self._runner.start()  # first, for a GPU that allows only one process or has little memory left
+        assert self._processes
+        self._processes.have_go_ahead.wait()
         if _ask(process, message):
             self._ready.append(process)
             self._idle.put(process)
@@ -85,14 +85,13 @@ class Workers:
                 is_done.set_result(bool(answers and _adopt(answers[number], job.report)))
 
     def close(self) -> None:
-        """Each first finishes its bundle, so that it leaves no temporary file."""
+        """Each finishes its bundle, so that it leaves no temporary file. One that is not ready is killed."""
         self._is_closed = True
         if self._processes:
             self._pool.shutdown(wait=False, cancel_futures=True)
             for process in set(self._processes.started) - set(self._ready):
                 process.kill()
             self._pool.shutdown()
-            self._processes.close()
 
 
 def _ask(process: Process, message: bytes) -> Any:
