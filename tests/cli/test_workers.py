@@ -86,6 +86,15 @@ def test_workers_give_the_same_files_lines_and_warnings(gpufilt, filtered_here, 
     assert filtered_here == [NAMES[0], *NAMES[:3], *NAMES[4:]]  # the first, and then all with one thread
 
 
+@pytest.mark.gpu
+def test_workers_use_the_gpu_too(gpufilt, filtered_here):
+    for seed, name in enumerate(NAMES):
+        save_noise(name, seed=seed)
+    shared, alone = with_and_without_workers(gpufilt, "median --backend cuda", " ".join(NAMES))
+    assert (shared, filtered_here) == (alone, [NAMES[0], *NAMES])
+    assert {each["backend"] for each in shared[0]} == {"cuda"}
+
+
 @pytest.mark.parametrize("inputs", ["a.ome.tif", "a.ome.tif a.ome.tif --join T"])
 def test_workers_share_the_series_of_one_file(gpufilt, filtered_here, inputs):
     scenes = np.random.default_rng(0).integers(0, 999, (5, 2, 8, 9), "uint16")

@@ -10,6 +10,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from gpufilt.formats.zarr import fetching, remote
+from gpufilt.formats.zarr.downloads import Downloads
 from tests.cluster.servers import HOST, web_server
 from tests.cluster.stores import contents, entries, noise, save_ngff, save_plain, validated, voxels
 from tests.formats.helpers import read
@@ -59,6 +60,35 @@ def test_chunks_are_asked_for_side_by_side_even_on_one_thread(gpufilt, server):
     server.fault = hold_until_all_are_asked_for
     gpufilt(f"convert {server.url}/in.zarr -o out.npy --threads 1")
     assert_array_equal(np.load("out.npy"), image)
+
+
+@pytest.mark.parametrize("crop", ["", "--crop z=1:7,x=:7"])
+def test_later_blocks_chunks_are_asked_for_meanwhile_and_no_others(gpufilt, server, monkeypatch, crop):
+    """Three blocks are under way, and their chunks come only once the fourth block's are asked for."""
+    monkeypatch.setenv("GPUFILT_BLOCK_SHAPE", "1x16x16")
+    image = save_plain("in.zarr", noise((8, 16, 16)), (1, 16, 8))
+    first, is_asked_for = int(bool(crop)), threading.Event()
+
+    def hold_the_first_round(method, path):
+        if f"/c/{first + 3}/" in path:
+            is_asked_for.set()
+        is_early = any(f"/c/{first + z}/" in path for z in range(3))
+        return 500 if is_early and not is_asked_for.wait(10) else None
+
+    server.fault = hold_the_first_round
+    gpufilt(f"convert {server.url}/in.zarr -o out.npy --threads 1 {crop}")
+    assert_array_equal(np.load("out.npy"), image[1:7, :, :7] if crop else image)
+    assert sum("/c/" in path for _, path in server.requests) == (6 if crop else 16)
+
+
+def test_downloads_keep_within_their_room_and_serve_a_waiting_read_first():
+    fetched = []
+    downloads = Downloads(lambda index: fetched.append(index) or index, room=4)
+    downloads.ask_for([(number,) for number in range(10)], is_urgent=False)
+    downloads.ask_for([(9,), (20,), (21,)], is_urgent=True)
+    assert downloads.take((0,)) == (0,)
+    downloads._pool.shutdown()
+    assert sorted(fetched) == [(0,), (1,), (2,), (9,), (20,)]
 
 
 @pytest.mark.parametrize("bundle_bytes", [1, 1 << 12, 1 << 20])
