@@ -122,16 +122,16 @@ def _carry_out(ctx: Any) -> None:
         raise typer.Exit(0 if describe(chain.inputs, options) else FAILED)
     if not chain.inputs:
         raise OptionError("no input is named", f"Write gpufilt {command} INPUT -o OUTPUT")
-    workers = None
+    processes = None
     if options.scheduler is None:
         from gpufilt.engine.batches.processes import WorkerProcesses
 
-        workers = WorkerProcesses("gpufilt.cli.worker", options, wake_gpu(options.backend))
-        workers.start_for_inputs(chain.inputs)
+        processes = WorkerProcesses("gpufilt.cli.worker", options, wake_gpu(options.backend))
+        processes.start_for_inputs(chain.inputs)
     from gpufilt.cli.filtering import filter_inputs, recipe_steps
 
     steps = recipe_steps(options, _warn) if command == "run" else [each.read(context) for each in chain.steps]
-    raise typer.Exit(0 if filter_inputs(chain.inputs, steps, options, workers) else FAILED)
+    raise typer.Exit(0 if filter_inputs(chain.inputs, steps, options, processes) else FAILED)
 
 
 def _warn(warning: str) -> None:

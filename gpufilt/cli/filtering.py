@@ -27,7 +27,7 @@ def recipe_steps(options: Run, warn: Callable[[str], None]) -> list[Step]:
 
 
 def filter_inputs(
-    typed: list[str], steps: list[Step], options: JobOptions, workers: WorkerProcesses | None
+    typed: list[str], steps: list[Step], options: JobOptions, processes: WorkerProcesses | None
 ) -> bool:
     """Whether every input was filtered or skipped. Raises only for a wrong command line."""
     names = _expanded(typed) if sys.platform == "win32" and options.out_dir and not options.join else typed
@@ -38,7 +38,7 @@ def filter_inputs(
         with (
             batch.runner(lambda text: streams.alert("note", text)) as runner,
             _display(len(batch.names), steps, options) as display,
-            closing(batch.run(runner, display, workers)) as reports,
+            closing(batch.run(runner, display, processes)) as reports,
         ):
             return "failed" not in {report.status for report in reports}
     except Interrupted:

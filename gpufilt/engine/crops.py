@@ -65,10 +65,8 @@ class Crop:
 
 def _check_is_left_out(axis: str, span: range, info: ImageInfo, part: Message) -> None:
     """An axis of one voxel is left out of an image's axes, but that voxel is still there to be named."""
-    if not has_stated_axes(info):
-        hint = Message("Its axes are {axes}, unless {--axes} names others", axes=info.axes)
-    elif axis not in "TZC" or span != range(1):
-        hint = Message("Its axes are {axes}", axes=info.axes)
-    else:
+    is_labelled = has_stated_axes(info)
+    if is_labelled and axis in "TZC" and span == range(1):
         return
-    raise InputError(Message("{part} names an axis that it lacks", part=part), hint)
+    hint = "Its axes are {axes}" if is_labelled else "Its axes are {axes}, unless {--axes} names others"
+    raise InputError(Message("{part} names an axis that it lacks", part=part), Message(hint, axes=info.axes))

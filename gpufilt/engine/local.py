@@ -126,7 +126,8 @@ class LocalRunner(Runner):
         # One block is being read, one written, and one or two filtered.
         in_flight = 2 + min(2, backend.concurrency)
         # Codecs do better with more blocks than with more threads on each.
-        # Some wait for the GPU's compressor. But where decoding keeps the cores busy, one fills the gap.
+        # A block that waits for the GPU's compressor needs no core, so a few more are started. One is enough
+        # if blocks spend most of their time decoding.
         waiting = backend.compressing_concurrency if work.compresses else 0
         waiting = min(waiting, 1) if work.decodes else waiting
         most = min(_MOST_IN_FLIGHT, self._threads + waiting) // (2 if is_plain or work.ordered else 1)

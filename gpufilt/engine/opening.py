@@ -34,9 +34,12 @@ def kind_of(info: ImageInfo) -> ImageKind:
     )
 
 
-def open_second_image(file: ImageFile, image: ImageKind, threads: int = 1) -> formats.Source:
-    """For a step whose input is of that kind."""
-    opened = formats.open_source(file.path, ReadOptions(threads=threads, unlabelled_like=image.axes))
+def open_second_image(file: ImageFile, image: ImageKind, first: ReadOptions | None = None) -> formats.Source:
+    """For a step whose input is of that kind, in a job whose own input is read with the options `first`."""
+    first = first or ReadOptions()
+    download_memory = first.download_memory // 4  # since a job may have several
+    options = ReadOptions(threads=first.threads, download_memory=download_memory, unlabelled_like=image.axes)
+    opened = formats.open_source(file.path, options)
     if file.role and (dataset := _own_dataset(opened, file.role)):
         with opened:
             return _open_beside(opened, dataset)
@@ -64,7 +67,7 @@ class SecondFiles(ExitStack):
     def describe(self, given: Hashable, image: ImageKind) -> ImageKind | None:
         """As `Circumstances.describe`."""
         if isinstance(given, ImageFile):
-            opened = open_second_image(given, image, self._first.options.threads)
+            opened = open_second_image(given, image, self._first.options)
         else:
             assert isinstance(given, OwnDataset)
             if not (dataset := _own_dataset(self._first, given.role)):

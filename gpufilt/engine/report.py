@@ -106,6 +106,10 @@ class Report:
                 text = "{where}{count:,} of the voxels {what}"
                 self.warn(Message(text, where=where, count=count, what=what_happened))
 
+    def take_over(self, other: "Report") -> None:
+        """All that a copy has become in another process, but for `info`, which did not travel."""
+        vars(self).update(vars(other), info=self.info)
+
     def skip(self, reason: str) -> None:
         self.status = "skipped"
         self.notes.append(reason)

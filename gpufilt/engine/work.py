@@ -81,7 +81,7 @@ class Work:
 
     @property
     def decodes(self) -> bool:
-        """Whether those are more than rows, which are not decoded, or cost little."""
+        """Whether the sources' chunks are more than single rows, which are stored raw or cost little."""
         chunk = self.source_chunk
         return bool(chunk and max(chunk[: self.pass_.pipeline.kind.axes.index("X")]) > 1)
 

@@ -56,9 +56,8 @@ class Source:
 
     @property
     def extra_memory(self) -> int:
-        """The most bytes that a read holds beside `out`."""
-        downloads = min(self.options.download_memory, self._chunk_count * self._chunk_bytes)
-        return self.threads * self._voxels.task_memory + (downloads if self._is_remote else 0)
+        """The most bytes that a read holds beside `out`, and beside the options' `download_memory`."""
+        return self.threads * self._voxels.task_memory
 
     def expect(self, region: Region) -> None:
         """That region will be read soon. If it lies on a server, its chunks may be fetched meanwhile."""

@@ -1,6 +1,8 @@
 """Long batches of small images, which worker processes share."""
 
+import itertools
 import os
+import pickle
 import signal
 import sys
 import time
@@ -130,6 +132,33 @@ def test_a_killed_worker_costs_no_image(gpufilt, filtered_here, monkeypatch):
     gpufilt("convert -d out --threads 2", *NAMES)
     assert_array_equal([tifffile.imread(f"out/{name}") for name in NAMES], images)
     assert filtered_here == [NAMES[0], *NAMES[3:]]
+
+
+def test_what_a_worker_finished_before_it_died_is_not_done_again(gpufilt, filtered_here, monkeypatch):
+    for name in NAMES:
+        save_noise(name)
+    ask = workers._ask
+
+    def two_answers(process, message):
+        yield from itertools.islice(ask(process, pickle.dumps(pickle.loads(message)[:2])), 2)
+        process.kill()
+
+    monkeypatch.setattr(
+        workers, "_ask", lambda *given: (ask if b"Setup" in given[1] else two_answers)(*given)
+    )
+    gpufilt("convert -d out --threads 2 --format zarr", *NAMES)
+    assert filtered_here == [NAMES[0], *NAMES[3:]]
+
+
+def test_workers_are_dismissed_if_the_first_image_proves_large(gpufilt, filtered_here, monkeypatch):
+    tifffile.imwrite("large.tif", np.zeros((20, 1000, 1000), "uint8"), compression="zlib")
+    save_noise("small.tif")
+    started, start_child = [], processes.start_child
+    monkeypatch.setattr(
+        processes, "start_child", lambda *given: started.append(start_child(*given)) or started[-1]
+    )
+    gpufilt("convert large.tif small.tif -d out --threads 2")
+    assert [each.poll() is None for each in started] == [False]
 
 
 def test_a_worker_that_cannot_have_the_back_end_takes_nothing(gpufilt, filtered_here, monkeypatch):

@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from concurrent.futures import wait
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from gpufilt.formats.zarr import fetching, remote
-from gpufilt.formats.zarr.downloads import Downloads
+from gpufilt.formats.zarr.downloads import Download, Downloads
 from tests.cluster.servers import HOST, web_server
 from tests.cluster.stores import contents, entries, noise, save_ngff, save_plain, validated, voxels
 from tests.formats.helpers import read
@@ -83,12 +84,26 @@ def test_later_blocks_chunks_are_asked_for_meanwhile_and_no_others(gpufilt, serv
 
 def test_downloads_keep_within_their_room_and_serve_a_waiting_read_first():
     fetched = []
-    downloads = Downloads(lambda index: fetched.append(index) or index, room=4)
-    downloads.ask_for([(number,) for number in range(10)], is_urgent=False)
-    downloads.ask_for([(9,), (20,), (21,)], is_urgent=True)
-    assert downloads.take((0,)) == (0,)
-    downloads._pool.shutdown()
+    wanted = [Download(fetched.append, (number,), 10) for number in range(22)]
+    downloads = Downloads(40)
+    downloads.ask_for(wanted[:10], is_urgent=False)
+    downloads.ask_for([wanted[9], *wanted[20:]], is_urgent=True)
+    downloads.take(wanted[0])
+    wait(downloads._started.values())
     assert sorted(fetched) == [(0,), (1,), (2,), (9,), (20,)]
+
+
+def test_joined_stores_share_their_threads(gpufilt, server):
+    parts = [save_ngff(f"{n}.zarr", noise((2, 16, 16), seed=n), "zyx", (1, 4, 4)) for n in range(12)]
+    gpufilt("convert --join Z -o out.npy", *(f"{server.url}/{n}.zarr" for n in range(12)))
+    assert_array_equal(np.load("out.npy"), np.concatenate(parts))
+    assert sum(each.name.startswith("gpufilt-download") for each in threading.enumerate()) <= 64
+
+
+def test_a_remote_second_image_needs_no_more_memory_than_a_local_one(gpufilt, server):
+    image = save_ngff("in.zarr", noise((16, 256, 256)), "zyx", (4, 64, 64))
+    gpufilt(f"calc in.zarr --formula v-w --with w={server.url}/in.zarr --memory 2M -o out.npy")
+    assert_array_equal(np.load("out.npy"), np.zeros_like(image))
 
 
 @pytest.mark.parametrize("bundle_bytes", [1, 1 << 12, 1 << 20])

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 from gpufilt.core.regions import whole
 from gpufilt.errors import InputError
 from gpufilt.formats import ReadOptions, open_source
+from gpufilt.formats.parts.listing import order_warnings
 from gpufilt.formats.shared import lookalikes
 
 
@@ -83,3 +84,15 @@ def test_a_pipe_in_a_run_is_refused_without_waiting():
     os.mkfifo("3.tif")
     with pytest.raises(InputError, match=r"3\.tif is not a regular file"):
         open_source("*.tif", ReadOptions(join="Z"))
+
+
+@pytest.mark.parametrize(
+    ("names", "warns"),
+    [
+        ("a_1.tif A_2.tiff a_4.tif", True),
+        ("t9_z0.npy t10_z0.npy", False),
+        ("a1_1.tif a2_2.tif a4_4.tif", False),
+    ],
+)
+def test_a_gap_is_seen_where_only_one_number_differs(names, warns):
+    assert bool(order_warnings(names.split())) == warns

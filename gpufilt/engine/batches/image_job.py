@@ -31,6 +31,11 @@ class ImageJob(NamedTuple):
             run_job(self.settings, ordered, self.destination, runner, self.report, listener)
             self.report.warn_of_counts()
 
+    def run_unheard(self, runner: Runner) -> None:
+        """Out of turn. The report keeps its warnings for the listener to hear later."""
+        self.run(runner, Listener())
+        self.report.told = 0
+
     def _refuse_other_inputs_output(self, destination: Destination) -> None:
         options = self.settings.options
         if not options.out_dir or options.overwrite or not destination.exists():

@@ -10,6 +10,7 @@ import subprocess
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
+from pathlib import Path
 
 from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.backends.children import start_child
@@ -17,7 +18,7 @@ from gpufilt.engine.memory import GIB, MIB, memory_allowance
 from gpufilt.engine.options import JobOptions
 
 GO_AHEAD = b"\n"
-"""The first that a worker reads, and before which it takes no memory on the GPU."""
+"""A worker takes no memory on the GPU until it has read this."""
 
 MOST_WORKERS = 4  # each has a context of its own on the GPU, and those are made one after the other
 _LEAST_IMAGES = 200  # fewer are done before a worker has started
@@ -43,7 +44,8 @@ class WorkerProcesses:
     def start_for_inputs(self, names: Sequence[str]) -> None:
         """Before any is opened. The first one's size stands for all."""
         with contextlib.suppress(OSError):
-            if not self._options.join and os.path.getsize(names[0]) <= _LARGEST_SMALL_FILE:  # noqa: PTH202
+            is_small = (first := Path(names[0])).is_file() and first.stat().st_size <= _LARGEST_SMALL_FILE
+            if is_small and not self._options.join:
                 self.start_for(len(names))
 
     def start_for(self, images: int) -> None:
@@ -51,6 +53,7 @@ class WorkerProcesses:
         if not self._may_start or images < _LEAST_IMAGES:
             return
         self._may_start = False
+        self.have_go_ahead.clear()
         atexit.register(self.end)
         cores, gigabytes = self._options.threads or cpu_allowance(), memory_allowance() // GIB
         with contextlib.suppress(OSError):  # the system allows no more processes
@@ -70,7 +73,9 @@ class WorkerProcesses:
         self.have_go_ahead.set()
 
     def end(self) -> None:
-        """For an interpreter that is taken down in the usual way, which the command's is not."""
+        """None may be at work. At its end the command never gets here, since it skips `atexit`."""
         while self.started:
+            self.have_go_ahead.wait()
             (process := self.started.pop()).kill()
             process.communicate()
+            self._may_start = True

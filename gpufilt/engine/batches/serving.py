@@ -9,7 +9,7 @@ from gpufilt import formats
 from gpufilt.engine.batches.image_job import ImageJob, reported
 from gpufilt.engine.local import LocalRunner
 from gpufilt.engine.options import JobOptions
-from gpufilt.engine.report import Listener, Report
+from gpufilt.engine.report import Report
 from gpufilt.engine.settings import Settings
 from gpufilt.errors import BackendError
 from gpufilt.formats import Destination, Metadata
@@ -52,7 +52,8 @@ def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
     send(answers, pickle.dumps(True))
     while True:
         bundle: list[Request] = pickle.load(requests)
-        send(answers, pickle.dumps([_filtered(request, images, runner) for request in bundle]))
+        for request in bundle:  # each is answered at once, so that no finished image is lost with a worker
+            send(answers, pickle.dumps(_filtered(request, images, runner)))
 
 
 def _refuse_other_backend(reason: str) -> None:
@@ -84,6 +85,6 @@ def _filtered(request: Request, images: _Images, runner: LocalRunner) -> Report:
     with reported(report):
         job = images.open(request)
     if report.status == "ok":
-        job.run(runner, Listener())
+        job.run_unheard(runner)
     written = report.written and replace(report.written, metadata=Metadata(), series=())
-    return replace(report, info=None, written=written, error=None, told=0)
+    return replace(report, info=None, written=written, error=None)

@@ -84,9 +84,11 @@ class SideBySide:
             self._announcements.pop(0)()
 
     def _way(self, job: ImageJob, name: str) -> Way:
+        if self._runner.small_jobs == 1 or not _is_small(job.report):
+            self._workers.dismiss_unused()
+            return Way.ALONE
         # Where capitals do not count, two outputs may be one, and the second must find the first.
-        has_namesake = any(turn.name == name for turn in self._turns)
-        if self._runner.small_jobs == 1 or not _is_small(job.report) or has_namesake:
+        if any(turn.name == name for turn in self._turns):
             return Way.ALONE
         self._workers.prepare_for(job, self._images_left)
         return self._paces[_kind(job.report)].way(_bytes(job.report.info), self._workers)
@@ -108,11 +110,10 @@ class SideBySide:
         return None
 
     def _run_unheard(self, job: ImageJob, at_once: int) -> None:
-        """With this thread's own runner. The listener hears the warnings when it is the image's turn."""
+        """With this thread's own runner."""
         if not hasattr(self._own, "runner"):
             self._own.runner = self._runner.for_small_jobs(at_once)
-        job.run(self._own.runner, Listener())
-        job.report.told = 0
+        job.run_unheard(self._own.runner)
 
     def _deliver(self) -> Report:
         turn = self._turns.popleft()
@@ -122,8 +123,10 @@ class SideBySide:
             self._workers.flush()
             self._listener.waiting()
             wait([turn.running], TICK_SECONDS)
-        is_done = turn.running.result() if turn.running else True
-        if turn.job and turn.way is Way.WORKER and not is_done:
+        answer = turn.running.result() if turn.running else None
+        if answer:
+            turn.report.take_over(answer)
+        elif turn.job and turn.way is Way.WORKER:
             turn.job.run(self._runner, self._listener)
         if turn.way is Way.ASIDE:
             pace = self._paces[_kind(turn.report)]

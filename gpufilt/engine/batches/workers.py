@@ -5,8 +5,11 @@ filtered again here, which also says what is wrong.
 """
 
 import contextlib
+import itertools
 import pickle
 import queue
+from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -29,7 +32,7 @@ class Workers:
         self._is_set_up = self._has_lost_one = self._is_closed = False
         self._ready: list[Process] = []
         self._idle: queue.SimpleQueue[Process] = queue.SimpleQueue()
-        self._bundle: list[tuple[ImageJob, Future[bool]]] = []  # that is not yet sent
+        self._bundle: list[tuple[ImageJob, Future[Report | None]]] = []  # that is not yet sent
         self._under_way: list[Future[None]] = []
 
     def prepare_for(self, example: ImageJob, images_left: int) -> None:
@@ -45,10 +48,15 @@ class Workers:
             for process in started:
                 self._pool.submit(self._set_up, process, message)
 
+    def dismiss_unused(self) -> None:
+        """An image has come that is not for them. They are started again if many small ones follow."""
+        if self._processes and not self._is_set_up:
+            self._processes.end()
+
     def _set_up(self, process: Process, message: bytes) -> None:
         assert self._processes
         self._processes.have_go_ahead.wait()
-        if _ask(process, message):
+        if next(_ask(process, message), None):
             self._ready.append(process)
             self._idle.put(process)
 
@@ -61,28 +69,30 @@ class Workers:
         self._under_way = [each for each in self._under_way if not each.done()]
         return len(self._under_way) < _BUNDLES_PER_WORKER * len(self._ready)
 
-    def submit(self, job: ImageJob) -> Future[bool]:
-        """It gives whether the job was done. If not, its report is as it was. Call `flush` before waiting."""
-        self._bundle.append((job, is_done := Future[bool]()))
+    def submit(self, job: ImageJob) -> Future[Report | None]:
+        """It gives the finished report, or None if the job was not done. Call `flush` before waiting."""
+        self._bundle.append((job, answer := Future[Report | None]()))
         if len(self._bundle) == _BUNDLE:
             self.flush()
-        return is_done
+        return answer
 
     def flush(self) -> None:
         if self._bundle:
             self._under_way.append(self._pool.submit(self._hand_over, self._bundle))
             self._bundle = []
 
-    def _hand_over(self, bundle: list[tuple[ImageJob, Future[bool]]]) -> None:
-        process, answers = self._idle.get(), None
+    def _hand_over(self, bundle: list[tuple[ImageJob, Future[Report | None]]]) -> None:
+        process, waiting = self._idle.get(), deque(answer for _, answer in bundle)
         try:
             if not self._is_closed:
                 answers = _ask(process, pickle.dumps([Request.of(job) for job, _ in bundle]))
+                for report in itertools.islice(answers, len(bundle)):
+                    waiting.popleft().set_result(report if report.status == "ok" else None)
         finally:
             self._idle.put(process)
-            self._has_lost_one |= answers is None
-            for number, (job, is_done) in enumerate(bundle):
-                is_done.set_result(bool(answers and _adopt(answers[number], job.report)))
+            self._has_lost_one |= bool(waiting)
+            for answer in waiting:
+                answer.set_result(None)
 
     def close(self) -> None:
         """Each finishes its bundle, so that it leaves no temporary file. One that is not ready is killed."""
@@ -94,17 +104,10 @@ class Workers:
             self._pool.shutdown()
 
 
-def _ask(process: Process, message: bytes) -> Any:
-    """The worker's answer, or None if it has ended."""
+def _ask(process: Process, message: bytes) -> Iterator[Any]:
+    """The worker's answers, for as long as it lives."""
     assert process.stdin and process.stdout
     with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
         send(process.stdin, message)
-        return pickle.load(process.stdout)
-    return None
-
-
-def _adopt(answer: Report, report: Report) -> bool:
-    """Whether the image was filtered, so that the answer now stands in the report."""
-    if answer.status == "ok":
-        vars(report).update(vars(answer), info=report.info)
-    return answer.status == "ok"
+        while True:
+            yield pickle.load(process.stdout)

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpufilt.errors import InputError
 from gpufilt.formats.registry import folder_format, named_format
 from gpufilt.formats.shared.names import is_pattern
-from gpufilt.formats.slices.listing import natural_key
+from gpufilt.formats.slices.listing import natural_key, without_suffix
 from gpufilt.formats.slices.numbering import before_number
 
 
@@ -41,9 +41,9 @@ def _is_named_as_image(member: os.DirEntry[str]) -> bool:
 
 def order_warnings(names: Sequence[str]) -> list[str]:
     """For names that differ only in one number, and do not count up one by one."""
-    start = len(before_number(names))
-    end = len(before_number([name[::-1] for name in names]))
-    numbers = [name[start : len(name) - end] for name in names]
+    stems = [without_suffix(name).lower() for name in names]
+    start, end = len(before_number(stems)), len(before_number([stem[::-1] for stem in stems]))
+    numbers = [stem[start : len(stem) - end] for stem in stems]
     if len(set(numbers)) == 1 or not all(map(str.isdecimal, numbers)):
         return []
     steps = [after - before for before, after in itertools.pairwise(map(int, numbers))]

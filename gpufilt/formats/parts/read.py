@@ -43,14 +43,14 @@ def read_parts(names: Sequence[str], axis: str, options: ReadOptions, read: Read
     joined.warnings = _PartsWarnings([run.voxels for run in runs])
     voxels = TransposedVoxels(joined, list(map(to_front.index, range(len(axes))))) if at else joined
 
-    metadata = joined_metadata([run.info for run in runs for _ in range(run.images)], longest, axis)
+    metadata = joined_metadata([run.info for run in runs for _ in range(run.length)], longest, axis)
     axes, shape = squeezed(axes, voxels.shape)
     warnings = (warning for run in runs for warning in run.info.warnings)
     info = replace(
         first,
         axes=axes,
         shape=shape,
-        files=_files(runs),
+        files=tuple(map(Path, dict.fromkeys(name for run in runs for name in run.file_names))),
         voxel_size=units.voxel_size(metadata.spacing, axes),
         metadata=replace(metadata, stored_axes=axes, stored_shape=shape),
         notes=(*first.notes, f"Joined along {axis}: {len(names):,} parts, {names[0]} to {names[-1]}"),
@@ -93,14 +93,6 @@ def _end_to_end(run: Lookalikes, axes: str, to_front: Sequence[int]) -> Voxels:
     stacked = TransposedVoxels(run.stacked(shape), [0, *(place + 1 for place in to_front)])
     images, length, *others = stacked.shape
     return reshaped_voxels(stacked, (images * length, *others))
-
-
-def _files(runs: Sequence[Lookalikes]) -> tuple[Path, ...]:
-    """Each once."""
-    names: list[str] = []
-    for run in runs:
-        names += [*map(str, run.info.files), *(name for name, _ in run.further)]
-    return tuple(map(Path, dict.fromkeys(names)))
 
 
 def _described(stored: Lookalikes, axis: str, options: ReadOptions) -> Lookalikes:

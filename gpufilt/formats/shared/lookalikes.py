@@ -36,6 +36,14 @@ class _Model(NamedTuple):
     voxels: RawVoxels
     others: list[tuple[int, bytes]]  # the offset and the content of each part that is not voxels
 
+    def alike_among(self, names: Sequence[str], start: int) -> Iterator[tuple[str, Stamp]]:
+        """From `start` on, up to the first that is not."""
+        suffix = self.file.path.suffix
+        for name in map(names.__getitem__, range(start, len(names))):
+            if not (name.endswith(suffix) and (stamp := self.stamp_if_alike(name))):
+                return
+            yield name, stamp
+
     def stamp_if_alike(self, name: str) -> Stamp | None:
         """None too for a file that cannot be read. Its format's reader then says why."""
         try:
@@ -92,8 +100,12 @@ class Lookalikes(NamedTuple):
     further: list[tuple[str, Stamp]]  # the others' files
 
     @property
-    def images(self) -> int:
+    def length(self) -> int:
         return 1 + len(self.further)
+
+    @property
+    def file_names(self) -> list[str]:
+        return [*map(str, self.info.files), *(name for name, _ in self.further)]
 
     def stacked(self, shape: Shape) -> Voxels:
         """The voxels of all. Each image has that shape, after a new first axis that counts them."""
@@ -112,15 +124,9 @@ def read_all(
     while at < len(names):
         run = Lookalikes(*read(names[at]), further=[])
         model: _Model | None = options.last_read.model
-        is_model = model and model.file.path == Path(names[at]) and model.voxels is run.voxels
-        at += 1
-        if model and is_model:
-            suffix = model.file.path.suffix
-            while (
-                at < len(names) and names[at].endswith(suffix) and (stamp := model.stamp_if_alike(names[at]))
-            ):
-                run.further.append((names[at], stamp))
-                at += 1
+        if model and model.voxels is run.voxels and model.file.path == Path(names[at]):
+            run.further.extend(model.alike_among(names, at + 1))
+        at += run.length
         yield run
 
 
@@ -133,8 +139,8 @@ class _StackedFiles(Voxels):
 
     def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
         numbers = region[0]
-        can_scatter = out.flags.c_contiguous and sys.platform != "win32"
-        offset = self._layout.offset_of_whole(out[0]) if can_scatter else None
+        can_read_whole = out.flags.c_contiguous and sys.platform != "win32"  # it has no preadv
+        offset = self._layout.offset_of_whole(out[0]) if can_read_whole else None
         if offset is None:
             for number, part in zip(numbers, out, strict=True):
                 yield from self._voxels_in(number).tasks(region[1:], part, cache)

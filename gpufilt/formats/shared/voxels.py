@@ -56,7 +56,8 @@ class ChunkCache:
         return values
 
     def has_or_awaits(self, key: Hashable) -> bool:
-        return key in self._decoding or key in self._kept  # in the order in which it passes through them
+        # A chunk is kept before it leaves `_decoding`, so asking in this order needs no lock.
+        return key in self._decoding or key in self._kept
 
     def idle_first(self, keys: Iterable[_Key]) -> Iterator[_Key]:
         """Last what another thread is decoding."""
@@ -195,7 +196,7 @@ class RawVoxels(Voxels):
         return list(filter(None, [*parts, range(end, self.file.size)]))
 
     def offset_of_whole(self, out: np.ndarray) -> int | None:
-        """Where they start in the file, if `out` takes them all and one small read can fill it."""
+        """The byte at which the voxels start, if one small read can put them all into `out`."""
         is_one_run = len(self._offsets) == 1 and out.shape == self.shape
         return (
             self._offsets[0] if is_one_run and out.nbytes <= DIRECT_BYTES and self._takes_bytes(out) else None
@@ -278,10 +279,13 @@ class ChunkedVoxels(Voxels):
         return itertools.product(*(indices for indices, _, _ in map(_overlaps, region, self.chunk_shape)))
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:
-        _deliver(cache.get((self, index), partial(self._at_most_a_chunk, index))[in_chunk], out)
+        _deliver(cache.get((self, index), partial(self._at_most_a_chunk, index, cache))[in_chunk], out)
 
-    def _at_most_a_chunk(self, index: Shape) -> np.ndarray:
-        values = self._decode(index)
+    def _decoded_for(self, index: Shape, cache: ChunkCache) -> np.ndarray:
+        return self._decode(index)
+
+    def _at_most_a_chunk(self, index: Shape, cache: ChunkCache) -> np.ndarray:
+        values = self._decoded_for(index, cache)
         return (
             values[tuple(map(slice, self.chunk_shape))].copy()
             if values.size > math.prod(self.chunk_shape)

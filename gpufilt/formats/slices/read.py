@@ -46,9 +46,8 @@ def read_slices(name: str, options: ReadOptions) -> StoredImage:
         warnings += (
             Message("In {name}, {what}, and are left out. {hint}", name=name, what=left_out, hint=as_batch),
         )
-    if not is_pattern(name) and any(
-        is_dicom(Path(each)) for each in os.scandir(name) if not slice_rank(each)
-    ):
+    members = [] if is_pattern(name) else list(os.scandir(name))
+    if any(is_dicom(Path(each)) for each in members if not slice_rank(each)):
         warnings += (f"The DICOM files in {name} are left out: they need a folder of their own",)
     later = read_all(list(map(str, paths)), lambda name: read_file(Path(name), options), options)
     runs = [first := next(later)]
@@ -57,10 +56,9 @@ def read_slices(name: str, options: ReadOptions) -> StoredImage:
         raise InputError(
             f"{paths[0]} is a stack of its own ({shape_text(shape)}), not a slice", _stacks_hint(axes, shape)
         )
-    files, expected = [*first.info.files, *paths[1 : first.images]], _describe(first.info)
-    done = first.images
+    files, expected = first.file_names, _describe(first.info)
     for image in later:
-        path = paths[done]
+        path = image.info.name
         if _describe(image.info) != expected:
             raise InputError(
                 f"The slices differ: {paths[0]} is {expected}, but {path} is {_describe(image.info)}",
@@ -71,13 +69,12 @@ def read_slices(name: str, options: ReadOptions) -> StoredImage:
                 f"The slices differ: {paths[0]} and {path} have different value calibrations",
                 "Convert them to 32-bit in ImageJ, which applies each one's own, or filter them one by one",
             )
-        if len(image.info.files) > 1 and not set(files).isdisjoint(image.info.files):
+        if len(image.info.files) > 1 and not set(files).isdisjoint(image.file_names):
             raise InputError(
                 f"{path} is one of several files of an image, not a slice", "Pass one file of that image"
             )
         runs.append(image)
-        files += [*image.info.files, *paths[done + 1 : done + image.images]]
-        done += image.images
+        files += image.file_names
     infos = [run.info for run in runs]
     calibrated = [info for info in infos if voxel_size(info.metadata.spacing, "ZYX")]
     if not options.voxel_size:
@@ -94,7 +91,7 @@ def read_slices(name: str, options: ReadOptions) -> StoredImage:
     metadata = replace(
         first.info.metadata,
         slice_names=stems,
-        slice_origins=tuple(run.info.metadata.origin for run in runs for _ in range(run.images)),
+        slice_origins=tuple(run.info.metadata.origin for run in runs for _ in range(run.length)),
         imagej={key: value for key, value in first.info.metadata.imagej.items() if key != "Labels"},
         ome_planes=(),
     )
@@ -104,7 +101,7 @@ def read_slices(name: str, options: ReadOptions) -> StoredImage:
         first.info,
         axes=axis + axes,
         shape=(len(paths), *shape),
-        files=tuple(files),
+        files=tuple(map(Path, files)),
         metadata=metadata,
         series=first.info.series if len(first.info.series) > 1 else (),
         notes=notes,

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,10 +14,13 @@ from gpufilt.formats.shared.stored import reading
 from gpufilt.formats.shared.voxels import ChunkCache, tile_at
 from gpufilt.formats.zarr.chunks import NOT_STORED, ZarrChunks
 from gpufilt.formats.zarr.descriptions import Array
-from gpufilt.formats.zarr.downloads import Downloads
+from gpufilt.formats.zarr.downloads import Download, Downloads
 from gpufilt.formats.zarr.storage import Content, Folder
 
 _BUNDLE_BYTES = 2 << 20
+
+_downloads: WeakKeyDictionary[ChunkCache, Downloads] = WeakKeyDictionary()
+"""They go with the cache that they will fill. So the parts of an image share them, and a pass ends them."""
 
 
 class RemoteChunks(ZarrChunks):
@@ -28,9 +31,8 @@ class RemoteChunks(ZarrChunks):
         if self._bundle:
             self.chunk_shape = tuple(map(min, map(operator.mul, self._bundle, self._chunk), self.shape))
             self.task_memory += math.prod(self._bundle) * self._chunk_bytes
-        chunk_bytes = math.prod(self.chunk_shape) * stored.dtype.itemsize
-        fetch = self._fetch_bundle if self._bundle else self._fetch
-        self._downloads: Downloads[Any] = Downloads(fetch, max(1, options.download_memory // chunk_bytes))
+        self._download_bytes = math.prod(self.chunk_shape) * stored.dtype.itemsize
+        self._download_memory = options.download_memory
 
     def _bundle_of_chunks(self) -> Shape | None:
         """How many along each axis. Those that lie together in the first shard, or else near a cube."""
@@ -64,10 +66,16 @@ class RemoteChunks(ZarrChunks):
 
     def _ask_for(self, region: Region, cache: ChunkCache, is_urgent: bool) -> None:
         lacking = (index for index in self.chunks_under(region) if not cache.has_or_awaits((self, index)))
-        self._downloads.ask_for(lacking, is_urgent)
+        self._downloads_for(cache).ask_for(map(self._download, lacking), is_urgent)
 
-    def _decode_chunk(self, index: Shape) -> np.ndarray:
-        name, content = self._downloads.take(index)
+    def _downloads_for(self, cache: ChunkCache) -> Downloads:
+        return _downloads.get(cache) or _downloads.setdefault(cache, Downloads(self._download_memory))
+
+    def _download(self, index: Shape) -> Download:
+        return Download(self._fetch_bundle if self._bundle else self._fetch, index, self._download_bytes)
+
+    def _decoded_for(self, index: Shape, cache: ChunkCache) -> np.ndarray:
+        name, content = self._downloads_for(cache).take(self._download(index))
         if not self._bundle:
             return self._decoded(index, name, content)
         with reading(name):
