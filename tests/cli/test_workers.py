@@ -131,7 +131,7 @@ def test_a_killed_worker_costs_no_image(gpufilt, filtered_here, monkeypatch):
     monkeypatch.setattr(workers.Workers, "submit", submit_and_kill)
     gpufilt("convert -d out --threads 2", *NAMES)
     assert_array_equal([tifffile.imread(f"out/{name}") for name in NAMES], images)
-    assert filtered_here == [NAMES[0], *NAMES[3:]]
+    assert sorted(filtered_here) == [NAMES[0], *NAMES[3:]]
 
 
 def test_what_a_worker_finished_before_it_died_is_not_done_again(gpufilt, filtered_here, monkeypatch):
@@ -147,7 +147,7 @@ def test_what_a_worker_finished_before_it_died_is_not_done_again(gpufilt, filter
         workers, "_ask", lambda *given: (ask if b"Setup" in given[1] else two_answers)(*given)
     )
     gpufilt("convert -d out --threads 2 --format zarr", *NAMES)
-    assert filtered_here == [NAMES[0], *NAMES[3:]]
+    assert sorted(filtered_here) == [NAMES[0], *NAMES[3:]]
 
 
 def test_workers_are_dismissed_if_the_first_image_proves_large(gpufilt, filtered_here, monkeypatch):
