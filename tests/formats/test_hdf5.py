@@ -72,6 +72,16 @@ def test_any_region_reads_from_any_storage(tmp_path, monkeypatch, options):
         assert_any_region_reads(source, VOLUME)
 
 
+def test_chunks_are_found_in_a_dataset_that_can_grow_along_a_later_axis(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpufilt.formats.hdf5.chunks._SMALLEST_INFLATED", 0)
+    depth, _, width = VOLUME.shape
+    with h5py.File(path := tmp_path / "a.h5", "w", libver="latest") as file:
+        file.create_dataset(
+            "a", data=VOLUME, chunks=(2, 5, 6), compression="gzip", maxshape=(depth, None, width)
+        )
+    assert_array_equal(read(path)[0], VOLUME)
+
+
 @pytest.mark.parametrize(("suffix", "size"), [("nx", 512), ("hdf", 1 << 15), ("nx5", 1 << 20)])
 def test_any_user_block_is_passed_over(tmp_path, suffix, size):
     with h5py.File(path := tmp_path / f"a.{suffix}", "w", userblock_size=size) as file:

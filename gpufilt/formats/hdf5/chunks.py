@@ -1,6 +1,7 @@
 """Reads boxes of a dataset, from any thread. HDF5 has one lock, so as little as possible is left to it.
 
-It still finds each chunk. Its list of all their places is wrong for some datasets that can grow.
+HDF5 is still asked for each chunk's bytes. Its table of all chunks, `chunk_iter`, would spare that, but gives
+wrong places for a dataset in the newest file format that can grow only along a later axis.
 """
 
 import math

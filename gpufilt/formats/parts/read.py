@@ -73,7 +73,7 @@ def _parts_in(name: str, inputs: int, options: ReadOptions, read: Reader) -> lis
 
 
 def _runs(names: Sequence[str], axis: str, options: ReadOptions, read: Reader) -> list[Lookalikes]:
-    """The pieces of a recording become one."""
+    """The parts, in runs of lookalikes. Files that cut a recording within its volumes become one part."""
     runs = read_all(names, lambda name: read(name, options), options)
     first = next(runs)
     if not isinstance(first.info.metadata.header, Piece):
@@ -85,7 +85,7 @@ def _runs(names: Sequence[str], axis: str, options: ReadOptions, read: Reader) -
 
 
 def _end_to_end(run: Lookalikes, axes: str, to_front: Sequence[int]) -> Voxels:
-    """With the axes in the order `to_front`, along whose first the run's images follow each other."""
+    """The run's images, transposed to the order `to_front` and joined along the axis that is then first."""
     shape = tuple(map(run.info.size, axes))
     if not run.further:
         voxels = reshaped_voxels(run.voxels, shape)

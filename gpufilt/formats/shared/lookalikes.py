@@ -37,7 +37,7 @@ class _Model(NamedTuple):
     others: list[tuple[int, bytes]]  # the offset and the content of each part that is not voxels
 
     def alike_among(self, names: Sequence[str], start: int) -> Iterator[tuple[str, Stamp]]:
-        """From `start` on, up to the first that is not."""
+        """The files from `names[start]` on, up to the first that differs in more than its voxels."""
         suffix = self.file.path.suffix
         for name in map(names.__getitem__, range(start, len(names))):
             if not (name.endswith(suffix) and (stamp := self.stamp_if_alike(name))):
@@ -119,7 +119,7 @@ class Lookalikes(NamedTuple):
 def read_all(
     names: Sequence[str], read: Callable[[str], StoredImage], options: ReadOptions
 ) -> Iterator[Lookalikes]:
-    """The images that `read` would give for these names, which is asked only for the first of each run."""
+    """The images of these names, in runs of lookalikes. `read` is called only for the first of each run."""
     at = 0
     while at < len(names):
         run = Lookalikes(*read(names[at]), further=[])
@@ -131,6 +131,8 @@ def read_all(
 
 
 class _StackedFiles(Voxels):
+    """Files whose voxels all lie where `layout` has them, stacked along a new first axis."""
+
     chunk_shape = None
 
     def __init__(self, layout: RawVoxels, files: Sequence[tuple[str, Stamp]]) -> None:
@@ -139,7 +141,7 @@ class _StackedFiles(Voxels):
 
     def tasks(self, region: Region, out: np.ndarray, cache: ChunkCache) -> Iterator[Task]:
         numbers = region[0]
-        can_read_whole = out.flags.c_contiguous and sys.platform != "win32"  # it has no preadv
+        can_read_whole = out.flags.c_contiguous and sys.platform != "win32"  # which lacks preadv
         offset = self._layout.offset_of_whole(out[0]) if can_read_whole else None
         if offset is None:
             for number, part in zip(numbers, out, strict=True):

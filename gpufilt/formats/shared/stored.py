@@ -80,7 +80,7 @@ class StoredFile:
     """
 
     def __init__(self, path: Path, stamp: Stamp | None = None) -> None:
-        """With the `stamp` that it had then, or else as it is now."""
+        """A caller that has just looked at the file passes its `stamp`, which spares a system call."""
         self.path, self.stamp = path, stamp or _present_stamp(path)
         self.size = self.stamp[0]
         self._turn, self._borrowers, self._lent = threading.Lock(), 0, ExitStack()

@@ -275,13 +275,14 @@ class ChunkedVoxels(Voxels):
             yield partial(self._read, key[1], *missing[key], cache)
 
     def chunks_under(self, region: Region) -> Iterator[Shape]:
-        """Their indices."""
+        """The indices of the chunks that a region touches."""
         return itertools.product(*(indices for indices, _, _ in map(_overlaps, region, self.chunk_shape)))
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:
         _deliver(cache.get((self, index), partial(self._at_most_a_chunk, index, cache))[in_chunk], out)
 
     def _decoded_for(self, index: Shape, cache: ChunkCache) -> np.ndarray:
+        """A chunk for that cache. A remote array overrides this, to use what it has fetched ahead."""
         return self._decode(index)
 
     def _at_most_a_chunk(self, index: Shape, cache: ChunkCache) -> np.ndarray:

@@ -49,7 +49,11 @@ def read_slices(name: str, options: ReadOptions) -> StoredImage:
     members = [] if is_pattern(name) else list(os.scandir(name))
     if any(is_dicom(Path(each)) for each in members if not slice_rank(each)):
         warnings += (f"The DICOM files in {name} are left out: they need a folder of their own",)
-    later = read_all(list(map(str, paths)), lambda name: read_file(Path(name), options), options)
+
+    def read_slice(path: str) -> StoredImage:
+        return sample if path == sample.info.name else read_file(Path(path), options)
+
+    later = read_all(list(map(str, paths)), read_slice, options)
     runs = [first := next(later)]
     axes, shape = squeezed(first.info.axes, first.info.shape)
     if len(paths) > 1 and options.axes is None and set(axes) - set("CSYX"):

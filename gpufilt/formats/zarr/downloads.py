@@ -29,7 +29,7 @@ def _requesting(process: int) -> ThreadPoolExecutor:
 
 
 class Downloads:
-    """Those that are under way, or have come and wait to be taken, stay within `memory` bytes."""
+    """Chunks that were asked for. Those being fetched or waiting to be taken stay within `memory` bytes."""
 
     def __init__(self, memory: int) -> None:
         self._memory, self._used = memory, 0

@@ -20,7 +20,7 @@ from gpufilt.formats.zarr.storage import Content, Folder
 _BUNDLE_BYTES = 2 << 20
 
 _downloads: WeakKeyDictionary[ChunkCache, Downloads] = WeakKeyDictionary()
-"""They go with the cache that they will fill. So the parts of an image share them, and a pass ends them."""
+"""Each pass has one cache for all parts of an image. So they share its downloads, which end with the pass."""
 
 
 class RemoteChunks(ZarrChunks):
