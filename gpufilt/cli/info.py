@@ -13,6 +13,7 @@ from gpufilt.backends.choice import survey
 from gpufilt.cli import layout, stats, streams, wording
 from gpufilt.cli.others import Info
 from gpufilt.engine import settings
+from gpufilt.engine.memory import thread_count
 from gpufilt.engine.options import JobOptions
 from gpufilt.engine.report import Report
 from gpufilt.engine.statistics import Statistics, statistics_of
@@ -54,7 +55,7 @@ def describe(names: Sequence[str], reading: Info) -> bool:
         )
     if not names:
         _describe_backends(reading.json)
-    options = settings.read_options(reading, settings.thread_count(), names)
+    options = settings.read_options(reading, thread_count(), names)
     options = dataclasses.replace(options, wants_result=reading.history)
     with ExitStack() as held:
         measure = None

@@ -1,8 +1,8 @@
 """Long lines of weights, summed by way of short chains that neighbouring outputs have in common.
 
-A box is a short box, repeated. A wide Gaussian is a short bell, repeated with varying factors. So each bell
-is summed once, and an output adds up those under its window. Unlike a sliding sum or a recursive filter, this
-reads only the voxels in the window, and rounds alike wherever a block begins.
+A wide Gaussian is a short bell, repeated with varying factors. So each bell is summed once, and an output
+adds up those under its window. Unlike a recursive filter, this reads only the voxels in the window, and
+rounds alike wherever a block begins.
 """
 
 import functools
@@ -37,11 +37,6 @@ class SharedChains(NamedTuple):
     def terms(self) -> int:
         """For each output."""
         return sum(map(len, self.parts))
-
-
-def of_box(line: np.ndarray, step: int) -> SharedChains:
-    count = (len(line) - 1) // step
-    return SharedChains(step, line[:step], np.ones(count, line.dtype), line[:0], line[count * step :])
 
 
 def of_smooth_line(line: np.ndarray) -> SharedChains | None:

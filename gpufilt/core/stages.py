@@ -30,7 +30,7 @@ from gpufilt.core.needs import Needs, OneVoxel
 from gpufilt.core.regions import Shape
 from gpufilt.core.regridding import Regridding
 from gpufilt.core.rolling import BallOpening
-from gpufilt.core.shared_chains import SharedChains, of_box, of_smooth_line
+from gpufilt.core.shared_chains import SharedChains, of_smooth_line
 from gpufilt.core.shrinkage import BlockShrinkage
 from gpufilt.core.types import FLOAT32, Triple
 
@@ -39,6 +39,9 @@ CHAIN_TAPS = 128
 
 MEAN_CHAIN = 512
 """The same for a weighted mean, which adds only differences and has a wider tolerance."""
+
+SHORT_BOX = 32
+"""The longest line of equal weights that is summed as a chain. Longer ones are quicker pairwise."""
 
 # A plane of this many taps is a chain of its own, so that a kernel can finish it in one visit.
 _WHOLE_PLANE_TAPS = 25
@@ -53,8 +56,8 @@ class Correlation:
     the result. Several are added, in raster order, to a total that starts at +0; when `wide_total`,
     that total is a float64 and is rounded once at the end.
 
-    A line that has `shared_chains` is summed as those say instead. A long box has short groups, which
-    give the same bits as its shared chains.
+    Two kinds of line are summed otherwise. One that `is_long_box` is the `pairwise_sum` of its terms, each
+    `fma(weight, voxel, +0)`. One that has `shared_chains` is summed as those say.
     """
 
     weights: np.ndarray
@@ -66,28 +69,22 @@ class Correlation:
 
     @cached_property
     def is_long_box(self) -> bool:
-        """Whether it is a line of equal weights that is longer than a chain."""
+        """Whether it is a line of equal weights that is longer than `SHORT_BOX`."""
         weights = self.weights
-        return weights.size == max(self.window) > CHAIN_TAPS and bool(weights.min() == weights.max() != 0)
+        return weights.size == max(self.window) > SHORT_BOX and bool(weights.min() == weights.max() != 0)
 
     @cached_property
     def shared_chains(self) -> SharedChains | None:
-        """Those of a long box, or of a long and smooth line of float32 along Y or X."""
+        """Those of a long and smooth line of float32 along Y or X."""
         line = self.weights.ravel()
-        if self.is_long_box:
-            return of_box(line, max(self.group))
-        is_long = line.size == max(self.window[1:]) > CHAIN_TAPS
+        is_long = line.size == max(self.window[1:]) > CHAIN_TAPS and not self.is_long_box
         return of_smooth_line(line) if is_long and line.dtype == FLOAT32 else None
 
     @property
     def group(self) -> Triple:
-        depth, height, width = self.window
+        _, height, width = self.window
         if self.weights.size <= CHAIN_TAPS:
             return self.window
-        if self.is_long_box:
-            # Near the square root, which takes the least work.
-            length = 16 if self.weights.size <= 512 else 32
-            return min(depth, length), min(height, length), min(width, length)
         if width > CHAIN_TAPS:
             return 1, 1, CHAIN_TAPS
         if height * width >= _WHOLE_PLANE_TAPS:
@@ -155,9 +152,9 @@ class Linear(Needs):
     def sum_type(self) -> np.dtype:
         return self.passes[0].weights.dtype
 
-    def shared_chains(self, one: Correlation) -> SharedChains | None:
-        """Of one of its passes. Under `centred`, no two outputs have a term in common."""
-        return None if self.centred else one.shared_chains
+    def is_pairwise(self, one: Correlation) -> bool:
+        """Whether that pass must be summed so. Under `centred`, no two outputs have a term in common."""
+        return one.is_long_box and self.sum_type.kind == "f" and not self.centred
 
     @property
     def effort(self) -> float:

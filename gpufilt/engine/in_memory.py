@@ -10,9 +10,9 @@ from gpufilt.core.projections import Projection
 from gpufilt.core.regions import Block, Region, shape_of
 from gpufilt.engine.blocks import Consumer, Done, Pass, Taker, run_block
 from gpufilt.engine.kept import Keeper
-from gpufilt.engine.memory import MIB, Memory, memory_allowance
+from gpufilt.engine.memory import BLOCK_BYTES, MIB, Memory, memory_allowance
 from gpufilt.engine.passes import Passes, moments_of
-from gpufilt.engine.planner import BLOCK_BYTES, Planner
+from gpufilt.engine.planner import Planner
 from gpufilt.engine.progress import Progress
 from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.runner import Ended, Prepared, Runner, drain
@@ -21,6 +21,7 @@ from gpufilt.engine.tiling import Route, Tiling
 from gpufilt.engine.work import Work
 
 _LARGE_BLOCK_BYTES = 128 * MIB
+_NEGLIGIBLE_BYTES = 64 * MIB  # less than the interpreter and its libraries take
 _NOBODY = Listener()
 
 
@@ -100,7 +101,7 @@ class ArrayRunner(Runner):
             work, backend, backend.concurrency, block_bytes=_LARGE_BLOCK_BYTES if is_cut else math.inf
         )
         needed = planner.memory(whole) if work.block_bytes(work.wanted) <= planner.block_bytes else math.inf
-        if needed <= BLOCK_BYTES:
+        if needed <= _NEGLIGIBLE_BYTES:
             return whole  # which spares reading the process's limits
         memory = Memory(None, memory_allowance())
         return whole if needed <= memory.budget(0) else planner.tiling(memory)  # a search takes milliseconds

@@ -15,8 +15,8 @@ from gpufilt.backends import choice
 from gpufilt.backends.base import Backend, Outcome
 from gpufilt.core.regions import Region, tile_count
 from gpufilt.engine.blocks import ALIGNMENT, Done, carving, expect_block, run_block
-from gpufilt.engine.memory import Memory, default_budget, memory_allowance, return_freed_memory
-from gpufilt.engine.planner import BLOCK_BYTES, BLOCKS_PER_THREAD, Planner
+from gpufilt.engine.memory import BLOCK_BYTES, Memory, default_budget, memory_allowance, return_freed_memory
+from gpufilt.engine.planner import BLOCKS_PER_THREAD, Planner
 from gpufilt.engine.report import Listener
 from gpufilt.engine.runner import Ended, Prepared, Runner, RunnerUnavailableError, drain
 from gpufilt.engine.settings import Settings
@@ -37,6 +37,17 @@ class _OnCaller(Executor):
         future: Future[Any] = Future()
         future.set_result(task(*arguments, **keywords))
         return future
+
+
+def _with_longer_blocks(planner: Planner, memory: Memory) -> Tiling:
+    """Many blocks queue for the GIL, longer ones less so. They are taken if they cost nothing else."""
+    tiling = planner.tiling(memory)
+    if tiling.in_flight < _MANY_THREADS:
+        return tiling
+    longer = replace(planner, block_bytes=2 * BLOCK_BYTES).tiling(memory)
+    are_enough = tile_count(planner.work.wanted, longer.block) >= BLOCKS_PER_THREAD * tiling.in_flight
+    is_as_good = (longer.in_flight, longer.column) == (tiling.in_flight, tiling.column)
+    return longer if are_enough and is_as_good else tiling
 
 
 class LocalRunner(Runner):
@@ -126,20 +137,15 @@ class LocalRunner(Runner):
         # One block is being read, one written, and one or two filtered.
         in_flight = 2 + min(2, backend.concurrency)
         # Codecs do better with more blocks than with more threads on each.
-        # A block that waits for the GPU's compressor needs no core, so a few more are started. One is enough
-        # if blocks spend most of their time decoding.
+        # A block that waits for the GPU's compressor needs no core, so a few more are started.
         waiting = backend.compressing_concurrency if work.compresses else 0
-        waiting = min(waiting, 1) if work.decodes else waiting
         most = min(_MOST_IN_FLIGHT, self._threads + waiting) // (2 if is_plain or work.ordered else 1)
-        planner = Planner(work, backend, in_flight, most)
-        tiling = planner.tiling(memory)
-        if tiling.in_flight < _MANY_THREADS:
-            return tiling
-        # Many blocks queue for the GIL, longer ones less so. They are taken if they cost nothing else.
-        longer = replace(planner, block_bytes=2 * BLOCK_BYTES).tiling(memory)
-        are_enough = tile_count(work.wanted, longer.block) >= BLOCKS_PER_THREAD * tiling.in_flight
-        is_as_good = (longer.in_flight, longer.column) == (tiling.in_flight, tiling.column)
-        return longer if are_enough and is_as_good else tiling
+        tiling = _with_longer_blocks(Planner(work, backend, in_flight, most), memory)
+        if work.decodes and waiting:
+            # One more is enough if blocks spend most of their time decoding. The planner is not told,
+            # since it would take less memory for fewer blocks, and large ones need that.
+            return tiling._replace(in_flight=min(tiling.in_flight, max(in_flight, self._threads + 1)))
+        return tiling
 
     def run(
         self,
@@ -174,7 +180,8 @@ class LocalRunner(Runner):
 
         def started() -> Iterator[Future[Done]]:
             route, last = Route(pass_.region, tiling.block, tiling.column, finished), None
-            coming = iter(route)  # a round of blocks ahead, so that a server's answers are there in time
+            # A round of blocks ahead, so that a server's answers are there in time.
+            coming = iter(route if any(source.is_remote for source in pass_.sources) else ())
             for region in itertools.islice(coming, tiling.in_flight):
                 expect_block(pass_, region)
             for region in route:

@@ -8,12 +8,15 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpufilt.backends.allowance import cgroup_settings
+from gpufilt.backends.allowance import cgroup_settings, cpu_allowance
 from gpufilt.errors import LimitError, OptionError
 from gpufilt.messages import Message
 
 MIB = 1 << 20
 GIB = 1 << 30
+BLOCK_BYTES = 16 * MIB
+"""Enough to hide the cost of a block. More only delays the first write, and takes longer to pin."""
+_BUDGET_PER_THREAD = 16 * MIB
 _BYTES_PER = {"": 1, "k": 1 << 10, "m": MIB, "g": GIB, "t": 1 << 40}
 _LEAST_DEFAULT_BUDGET = GIB
 _DEFAULT_BYTES_PER_BLOCK = 256 * MIB
@@ -48,6 +51,12 @@ class Memory(NamedTuple):
 
 def default_budget(blocks_in_flight: int) -> int:
     return max(_LEAST_DEFAULT_BUDGET, _DEFAULT_BYTES_PER_BLOCK * blocks_in_flight)
+
+
+def thread_count(asked: int | None = None, memory: int | None = None) -> int:
+    """Each thread has scratch of its own, and a budget that suits a laptop must suit 128 cores too."""
+    affordable = max(1, memory // _BUDGET_PER_THREAD) if memory else cpu_allowance()
+    return asked or min(cpu_allowance(), affordable)
 
 
 def parse_size(typed: str | int) -> int:

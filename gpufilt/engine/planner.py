@@ -23,13 +23,11 @@ from dataclasses import dataclass, replace
 
 from gpufilt.backends.base import IN_BLOCKS, Backend
 from gpufilt.core.regions import Shape, tile_count
-from gpufilt.engine.memory import MIB, Memory, default_budget, format_size
+from gpufilt.engine.memory import BLOCK_BYTES, MIB, Memory, default_budget, format_size
 from gpufilt.engine.tiling import Tiling
 from gpufilt.engine.work import Work
 from gpufilt.messages import Message
 
-BLOCK_BYTES = 16 * MIB
-"""Enough to hide the cost of a block. More only delays the first write, and takes longer to pin."""
 GOOD_READ_RATIO, TOLERABLE_READ_RATIO = 4 / 3, 2
 BLOCKS_PER_THREAD = 4  # at the least, so that no thread idles long at the end
 _SLAB_BYTES = (8 * MIB, MIB, 128 << 10, 16 << 10, 0)  # tried in turn: thinner slabs leave room for halos

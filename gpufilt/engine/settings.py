@@ -11,12 +11,11 @@ from typing import Any, Self
 import numpy as np
 
 from gpufilt.backends import choice
-from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.backends.base import Tuning
 from gpufilt.core.extents import parse_frame_interval, parse_tile, parse_voxel_size
 from gpufilt.engine.crops import Crop
 from gpufilt.engine.measuring import Measurements
-from gpufilt.engine.memory import MIB, parse_size
+from gpufilt.engine.memory import parse_size, thread_count
 from gpufilt.engine.options import InputOptions, JobOptions
 from gpufilt.engine.origins import origin_of
 from gpufilt.engine.preview.request import Preview
@@ -40,7 +39,6 @@ from gpufilt.recipes.headings import heading
 from gpufilt.recipes.history import History, Origin, step_lines
 from gpufilt.recipes.steps import Step
 
-_BUDGET_PER_THREAD = 16 * MIB
 _RAW_TYPES = "u?int(8|16|32|64)|float(16|32|64)|[<>|=]?([ui][124]|f[248])|[<>=][ui]8"
 
 
@@ -141,12 +139,6 @@ def _as_word(keyword: str, value: Any) -> str:
         return np.dtype(value).str
     unit = {"voxel_size": "um", "frame_interval": "s"}.get(keyword, "")
     return "x".join(map(str, np.ravel(value).tolist())) + unit
-
-
-def thread_count(asked: int | None = None, memory: int | None = None) -> int:
-    """Each thread has scratch of its own, and a budget that suits a laptop must suit 128 cores too."""
-    affordable = max(1, memory // _BUDGET_PER_THREAD) if memory else cpu_allowance()
-    return asked or min(cpu_allowance(), affordable)
 
 
 def _tuning(options: JobOptions) -> Tuning:

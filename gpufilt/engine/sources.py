@@ -59,6 +59,7 @@ class Source(ABC):
     chunk_shape: Shape | None = None
     """The box that is decoded as one; a row if nothing is decoded. None if the voxels are in memory."""
 
+    is_remote = False
     threads = 1  # that may share one read
     reading_memory = 0  # the most bytes that those hold
 
@@ -116,6 +117,7 @@ class FileSource(Source):
         self._opened = opened
         self.shape, self.dtype, self.chunk_shape = opened.info.shape, opened.info.dtype, opened.chunk_shape
         self.threads, self.reading_memory = opened.threads, opened.extra_memory
+        self.is_remote = opened.is_remote
 
     def read(self, region: Region, out: np.ndarray) -> None:
         self._opened.read(region, out)
@@ -156,6 +158,7 @@ class View(Source):
         self.shape, self.dtype = layout.pick(shape_of(layout.part)), source.dtype
         self.chunk_shape = source.chunk_shape and tuple(map(min, layout.pick(source.chunk_shape), self.shape))
         self.threads, self.reading_memory = source.threads, source.reading_memory
+        self.is_remote = source.is_remote
 
     def read(self, region: Region, out: np.ndarray) -> None:
         self._source.read(self._behind(region), rearranged(out, self._inverse))

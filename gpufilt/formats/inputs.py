@@ -46,7 +46,7 @@ class Source:
         self.threads = max(1, min(threads, self._chunk_count, _DECODING_MEMORY // voxels.task_memory))
         if max(info.plane_bytes, self._chunk_bytes) < SMALLEST_SHARED_JOB:
             self.threads = 1
-        self._is_remote = any(map(is_url, options.parts or [info.name]))
+        self.is_remote = any(map(is_url, options.parts or [info.name]))
 
     @property
     def info(self) -> ImageInfo:
@@ -61,7 +61,7 @@ class Source:
 
     def expect(self, region: Region) -> None:
         """That region will be read soon. If it lies on a server, its chunks may be fetched meanwhile."""
-        if self._is_remote:
+        if self.is_remote:
             self._voxels.expect(region, self._cache)
 
     def read(self, region: Region, out: np.ndarray) -> None:

@@ -144,6 +144,16 @@ def test_many_blocks_in_flight_get_longer_blocks_if_none_goes_idle(
     assert (tiling.in_flight, 2 * math.prod(tiling.block)) == (in_flight, mebibytes * MIB)
 
 
+@pytest.mark.parametrize("sink_chunk", [CHUNKS, (256, 256, 256)], ids=["chunks", "shards"])
+def test_blocks_that_decode_and_wait_for_the_gpu_keep_every_core_busy(monkeypatch, sink_chunk):
+    monkeypatch.setattr(local, "memory_allowance", lambda: PLENTY)
+    planner = planner_of(Median(), (4096, 1024, 1024), source_chunk=CHUNKS)
+    planner.backend.compressing_concurrency = 3
+    work = replace(planner.work, sink_chunks={sink_chunk: 3 * math.prod(sink_chunk)}, compresses=True)
+    with local.LocalRunner(lambda: planner.backend, 4, None) as runner:
+        assert runner.prepare(work, 0, Listener()).tiling.in_flight == 5
+
+
 def test_the_default_budget_grows_with_the_blocks_in_flight_but_keeps_to_half_the_limit():
     planner = planner_of(Median(), (2000, 2048, 2048), chunk_shape=CHUNKS, source_chunk=CHUNKS)
     planner = replace(planner, most_in_flight=16)

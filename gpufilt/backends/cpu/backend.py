@@ -15,7 +15,7 @@ from gpufilt.backends.cpu.family import CpuStage, Types
 from gpufilt.backends.cpu.fft.deconvolution import DeconvolutionStage
 from gpufilt.backends.cpu.fft.stage import FourierStage
 from gpufilt.backends.cpu.histograms import counting
-from gpufilt.backends.cpu.linear.presence import direct_stage
+from gpufilt.backends.cpu.linear.stage import direct_stage
 from gpufilt.backends.cpu.means.method import local_stage, mean_stage
 from gpufilt.backends.cpu.pointwise.dither import DitherStage
 from gpufilt.backends.cpu.pointwise.stage import PointwiseStage, copy_stage

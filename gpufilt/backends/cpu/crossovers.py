@@ -21,6 +21,10 @@ PANEL_BLOCKS = 3
 IN_PLACE_BLOCKS = 16
 CROWDED_PITCH = 2048
 
+# Each round of a long box along X adds this many of the last round's sums, for this many vectors at once.
+PAIRWISE_RADIX = 4
+PAIRWISE_VECTORS = 8
+
 # Boxes of integers slide once their sides add up to this much.
 SLIDING_BOX_SIDES = 16
 

@@ -40,7 +40,6 @@ class Batch:
     def __init__(self, names: Sequence[str], steps: Sequence[Step], options: JobOptions) -> None:
         if not all(names):
             raise OptionError("an input's name is empty", "Check the shell variable that it came from")
-        self._options = options
         self._settings = Settings(names, steps, options)
         self.names = self._settings.names
         self._sets = FileSets(self.names)
@@ -49,7 +48,7 @@ class Batch:
 
     def runner(self, notify: Callable[[str], None]) -> Runner:
         """The one that the options ask for. `notify` hears what is no input's business."""
-        settings, scheduler = self._settings, self._options.scheduler
+        settings, scheduler = self._settings, self._settings.options.scheduler
         if scheduler is None:
             return LocalRunner.with_settings(settings, notify)
         if not find_spec("distributed"):
@@ -97,7 +96,7 @@ class Batch:
     ) -> tuple[Report, ImageJob | None]:
         """It raises only where each of several images is to have a turn."""
         report.output = destination.path if destination and report.series is None else None
-        takes_all = self._options.out_dir and not settings.preview and settings.read.series is None
+        takes_all = settings.options.out_dir and not settings.preview and settings.read.series is None
         job = None
         with reported(report, raises_for_series=bool(takes_all)):
             job = self._open(report, settings, destination)
@@ -107,7 +106,7 @@ class Batch:
         """None for an image that is skipped."""
         if report.series is None and self._sets.skips(report):
             return None
-        names_series = self._options.out_dir and settings.read.series is not None
+        names_series = settings.options.out_dir and settings.read.series is not None
         if destination and not names_series and self._is_done(report, settings, destination):
             return None
         start = time.perf_counter()
@@ -125,7 +124,7 @@ class Batch:
             report.series = settings.read.series
         if self._sets.skips(report):
             return None
-        if destination and self._options.out_dir:
+        if destination and settings.options.out_dir:
             by_name, destination = destination, self._own_destination(report, destination, source)
             if (names_series or destination != by_name) and self._is_done(report, settings, destination):
                 return None
@@ -141,7 +140,7 @@ class Batch:
         if report.series is not None:
             report.output = (own := own.of_series(report.series, len(source.info.series))).path
         if own.holds_one_plane and result_info(self._settings, source, report).leading_axes not in ("", "S"):
-            own = own.for_stack(keeps_format=bool(self._options.format))
+            own = own.for_stack(keeps_format=bool(self._settings.options.format))
         if own == destination:
             return own
         report.output = own.path
@@ -156,14 +155,14 @@ class Batch:
 
     def _is_done(self, report: Report, settings: Settings, destination: Destination) -> bool:
         """Whether --skip-existing skips it, which it then does."""
-        if not (self._options.skip_existing and destination.exists()):
+        if not (settings.options.skip_existing and destination.exists()):
             return False
         metadata = existing_metadata(destination)
         history = History.of(metadata, JobOptions.options)
-        if self._options.out_dir and is_of_other_input(metadata, settings):
+        if settings.options.out_dir and is_of_other_input(metadata, settings):
             return False
         was_one_series = any(each.keyword == "series" for each in history.last_job())
-        if self._options.out_dir and settings.read.series is None and was_one_series:
+        if settings.options.out_dir and settings.read.series is None and was_one_series:
             return False  # version 0.2.0 wrote one series under the whole file's name
         report.skip("its output exists")
         if history.ends_otherwise(settings.steps, settings.recorded_options()):

@@ -12,9 +12,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
-from gpufilt.backends.allowance import cpu_allowance
 from gpufilt.backends.children import start_child
-from gpufilt.engine.memory import GIB, MIB, memory_allowance
+from gpufilt.engine.memory import BLOCK_BYTES, GIB, memory_allowance, thread_count
 from gpufilt.engine.options import JobOptions
 
 GO_AHEAD = b"\n"
@@ -22,7 +21,6 @@ GO_AHEAD = b"\n"
 
 MOST_WORKERS = 4  # each has a context of its own on the GPU, and those are made one after the other
 _LEAST_IMAGES = 200  # fewer are done before a worker has started
-_LARGEST_SMALL_FILE = 16 * MIB
 _FREE_GPU_BYTES_EACH = 4 * GIB  # of which a context takes an eighth
 
 Process = subprocess.Popen[bytes]
@@ -44,7 +42,7 @@ class WorkerProcesses:
     def start_for_inputs(self, names: Sequence[str]) -> None:
         """Before any is opened. The first one's size stands for all."""
         with contextlib.suppress(OSError):
-            is_small = (first := Path(names[0])).is_file() and first.stat().st_size <= _LARGEST_SMALL_FILE
+            is_small = (first := Path(names[0])).is_file() and first.stat().st_size <= BLOCK_BYTES
             if is_small and not self._options.join:
                 self.start_for(len(names))
 
@@ -55,7 +53,7 @@ class WorkerProcesses:
         self._may_start = False
         self.have_go_ahead.clear()
         atexit.register(self.end)
-        cores, gigabytes = self._options.threads or cpu_allowance(), memory_allowance() // GIB
+        cores, gigabytes = thread_count(self._options.threads), memory_allowance() // GIB
         with contextlib.suppress(OSError):  # the system allows no more processes
             # Each process needs a core and a gigabyte, and so does this one.
             for _ in range(min(MOST_WORKERS, cores - 1, gigabytes - 1)):

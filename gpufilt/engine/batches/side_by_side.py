@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self
 from gpufilt.engine.batches.image_job import ImageJob
 from gpufilt.engine.batches.pace import Pace, Way
 from gpufilt.engine.batches.workers import Workers
-from gpufilt.engine.planner import BLOCK_BYTES
+from gpufilt.engine.memory import BLOCK_BYTES
 from gpufilt.engine.report import Listener, Report
 from gpufilt.engine.runner import TICK_SECONDS, Runner
 from gpufilt.formats import ImageInfo

@@ -57,9 +57,20 @@ def by_shared_chains(windows, shared):
     return middle + chain_of(np.concatenate([shared.head, shared.tail]), ends)
 
 
+def by_pairs(terms):
+    """Round by round, in which a last term without a partner waits."""
+    while len(terms) > 1:
+        paired = len(terms) // 2 * 2
+        terms = np.concatenate([terms[:paired:2] + terms[1:paired:2], terms[paired:]])
+    return terms[0]
+
+
 def one_pass(source, step, centred):
     windows = sliding_window_view(source, step.window)
-    if step.shared_chains and not (centred or step.is_long_box):
+    if step.is_long_box and not centred and source.dtype.kind == "f":
+        voxels = np.moveaxis(windows.reshape(*windows.shape[:3], -1), -1, 0)
+        return by_pairs(fma(step.weights.flat[0], voxels, np.zeros(voxels.shape, source.dtype)))
+    if step.shared_chains:
         return by_shared_chains(windows, step.shared_chains)
     centre = windows[(..., *step.anchor)]
     chains = []

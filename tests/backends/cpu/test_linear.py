@@ -69,7 +69,7 @@ CASES = {
         ("float32", "gauss:1.5", {}),
         ("float32", dense(1, 321, 1), {}),
         ("float32", "gauss:0x16x20", {}),
-        *(("float32", f"box{depth}x1x1", {}) for depth in (130, 131, 132)),
+        *(("float32", dense(depth, 1, 1), {}) for depth in (130, 131, 132)),
         ("float32", dense(1, 60, 1, filled=0.9), {}),
         *(("float32", f"binomial{depth}x1x1", {}) for depth in range(6, 14)),
         ("uint16", "gauss:1x0x2", {}),

@@ -142,6 +142,10 @@ KINDS = {
         Rows,
         _convolving("float32", lambda rng: np.full((1, 131, 144), 1e-4), mode="constant", cval=3),
     ),
+    "boxes with nothing left over": (
+        Rows,
+        _convolving("float64", lambda rng: np.full((40, 1, 64), 1 / 2560), mode="wrap", nan="omit"),
+    ),
     "wide Gaussian": (Rows, _convolving("uint16", _gaussian(0, 0.3, 30), mode="constant", cval=900)),
     "wide Gaussian along Y": (Rows, _convolving("float32", _gaussian(0, 55, 0), mode="wrap")),
     "long exact box": (Rows, _convolving("uint16", lambda rng: np.full((530, 1, 1), 1 / 530), mode="mirror")),

@@ -18,7 +18,7 @@ _FIELDS = (
     "source_stack source source_volume source_z source_y source_x source_size",
     "out_stack out out_volume out_z out_y out_x out_size",
     # For each axis, the index that every position of the padded region reads.
-    "index_z index_y index_x source_height source_width first_row first_column",
+    "index_z index_y index_x source_height source_width first_row first_column border_slope",
     "volumes region_depth region_height region_width halo_z halo_y halo_x",
     "tile_depth tile_height tile_width strip_height strips_deep strips_down strips_across",
     # Numbers, as the bits of the type that they are used in.
@@ -31,10 +31,10 @@ _FIELDS = (
     # A large median: its voxels, its centre's offset, and where coordinates lie in a sort's item.
     "count centre omit_nan y_shift z_shift",
     # This thread's scratch.
-    "planes targets held ring loaded between state staging dump",
+    "planes targets held ring loaded between state earlier staging dump",
     "items spare bins ranks places members ranked_z ranked_y ranked_x medians",
     # The tile in hand, and what this thread has counted.
-    "z y x strip_end depth height width upcoming numbers nans clipped flagged",
+    "z y x strip_end depth height width upcoming step numbers nans clipped flagged",
 )
 TASK = np.dtype([(name, np.int64) for names in _FIELDS for name in names.split()], align=True)
 

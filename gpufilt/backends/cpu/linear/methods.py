@@ -25,12 +25,17 @@ from gpufilt.core.types import FLOAT64, Triple
 _NANOSECONDS_PER_TAP = 0.03
 _NANOSECONDS_TO_COPY = 0.3
 _LOAD_TAPS = 5  # that take as long as loading a voxel, or storing one
+_DOUBLING_TAPS = 2, 4  # likewise, as doubling a pairwise sum's length along X, and along Z
 
 
 class Listed(Ring):
     """A routine for each pass, which reads its taps from a list."""
 
     stage: Linear
+
+    @property
+    def state_vectors(self) -> int:
+        return 0
 
     def lay_out(self, layout: ScratchLayout, tile: Triple, source_depth: int) -> None:
         _, height, width = tile
@@ -44,20 +49,25 @@ class Listed(Ring):
             buffers["between"] = (height + self.halo[1]) * pitches["pitch"] * (len(early) - 1)
             pitches["slot_bytes"] = row_pitch((height + last.window[1] - 1) * pitches["pitch"])
         super().lay_out(layout, tile, source_depth)
-        if steps := [
-            shared.step for each in self.stage.passes if (shared := _shared_chains(each, self.stage))
-        ]:
+        if steps := [each.shared_chains.step for each in self.stage.passes if each.shared_chains]:
             panel = crossovers.PANEL_BLOCKS * self.block.lanes * self.work.itemsize
             rows = MAX_BLOCK_SIDE * layout.pitches["load_pitch"]
             layout.buffers["state"] = max(rows, (height + self.halo[1] + MAX_BLOCK_SIDE * max(steps)) * panel)
+        if self.halo[2] and self.stage.is_pairwise(self.stage.passes[0]):
+            row = layout.pitches["load_pitch"] + crossovers.PAIRWISE_VECTORS * host_processor().vector_bytes
+            layout.buffers["state"] = max(layout.buffers["state"], 2 * row)
+        if self.block.marches == 0:
+            layout.buffers["earlier"] = self.halo[0] * layout.pitches["slot_bytes"]
 
     def fields(self, layout: ScratchLayout, index_z: np.ndarray, source_depth: int) -> Fields:
         fields = super().fields(layout, index_z, source_depth)
         names = [*("first_table", "second_table")[: len(self.stage.passes) - 1], "table"]
         for name, each in zip(names, self.stage.passes, strict=True):
             pitch = layout.pitches["load_pitch" if name == "first_table" else "pitch"]
-            if shared := _shared_chains(each, self.stage):
-                fields[name] = _shared_table(shared, each.weights.size)
+            if self.stage.is_pairwise(each):
+                fields[name] = each.weights.flat[:1]
+            elif each.shared_chains:
+                fields[name] = _shared_table(each.shared_chains, each.weights.size)
             else:
                 fields[name] = _run_table(each, _run_axis(each, self.stage), pitch)
         fields["first_halo"] = self.halo[1] - (self.stage.passes[0].window[1] - 1)
@@ -121,7 +131,11 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
         end = end._replace(source_bytes=voxel.itemsize * (each is first))
         axis = _run_axis(each, stage)
         block = RegisterBlock(4, 1, 2 * lanes) if axis == 0 else RegisterBlock(1, 4, 2 * lanes)
-        if _shared_chains(each, stage):
+        if stage.is_pairwise(each):
+            block = RegisterBlock(1, 1, 2 * lanes, marches=0 if each.window[0] > 1 else None)
+            routine = f"linear.pairwise:along_{'zyx'[each.window.index(each.weights.size)]}"
+            kernels[name] = CpuKernel(routine, (block, end, work, each.weights.size))
+        elif each.shared_chains:
             routine = f"linear.shared_chains:along_{'x' if each.window[2] > 1 else 'y'}"
             kernels[name] = CpuKernel(routine, (block, end, work))
         elif axis is None:
@@ -143,7 +157,7 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
 
 def _halo_shares(stage: Linear) -> tuple[float, float, float]:
     """A voxel of an axis's halo is loaded, goes through the passes before that axis's own, and starts one
-    of its shared chains.
+    of its shared chains, or most of its pairwise sums.
     """
     halo_taps, taps = [_LOAD_TAPS] * 3, 2 * _LOAD_TAPS
     for each in stage.passes:
@@ -152,21 +166,19 @@ def _halo_shares(stage: Linear) -> tuple[float, float, float]:
         taps += factor * _terms(each, stage)
         for later in range(axis or 0):
             halo_taps[later] += factor * _terms(each, stage)
-        if axis and (shared := _shared_chains(each, stage)):
-            halo_taps[axis] += factor * len(shared.basis)
+        if axis is not None and stage.is_pairwise(each):
+            halo_taps[axis] += factor * _terms(each, stage) * 3 // 4
+        elif axis and each.shared_chains:
+            halo_taps[axis] += factor * len(each.shared_chains.basis)
     z, y, x = (each / taps for each in halo_taps)
     return z, y, x
 
 
-def _shared_chains(one: Correlation, stage: Linear) -> SharedChains | None:
-    """A long box along Z goes by its groups."""
-    return stage.shared_chains(one) if one.window[0] == 1 else None
-
-
 def _terms(one: Correlation, stage: Linear) -> int:
     """How many a pass adds for each output."""
-    shared = _shared_chains(one, stage)
-    return shared.terms if shared else int(np.count_nonzero(one.weights))
+    if stage.is_pairwise(one):
+        return _DOUBLING_TAPS[one.window[0] > 1] * one.weights.size.bit_length()
+    return one.shared_chains.terms if one.shared_chains else int(np.count_nonzero(one.weights))
 
 
 def _lines(stage: Linear) -> list[np.ndarray]:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gpufilt.backends.cpu.family import Types
 from gpufilt.backends.cpu.linear.methods import linear_method
 from gpufilt.backends.cpu.nan_search import holds_nan, is_worth_a_search
 from gpufilt.backends.cpu.tiles.stage import TiledStage
@@ -11,8 +10,8 @@ from gpufilt.core.stages import Linear
 from gpufilt.core.types import Triple
 
 
-def direct_stage(stage: Linear, inputs: Types, output: np.dtype, workers: Workers) -> TiledStage:
-    method = linear_method(stage, inputs[0], output)
+def tiled_stage(stage: Linear, voxel: np.dtype, output: np.dtype, workers: Workers) -> TiledStage:
+    method = linear_method(stage, voxel, output)
     searches = stage.reads == "presence" and is_worth_a_search(stage, method.nanoseconds, workers.threads)
     return (PresenceStage if searches else TiledStage)(method, workers)
 

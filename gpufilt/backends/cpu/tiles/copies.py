@@ -32,9 +32,9 @@ def load(code: Routine, voxel: np.dtype, reading: str, work: np.dtype, factor: i
 
     times = code.field(factor, work) if isinstance(factor, str) else factor
     cval = code.address_of("cval")
-    step = code.field("source_x")
+    step, slope = code.field("source_x"), code.field("border_slope")
     columns = code.field("index_x") + code.field("x") * 8
-    # Columns from `start` to `stop` follow each other in the source. The others are looked up one by one.
+    # Columns from `start` to `stop` follow each other in the source. The others are looked up.
     first = code.field("first_column") + code.field("x")
     start = (first * -1).max(0)
     stop = (code.field("source_width") - first).min(code.width)
@@ -52,6 +52,25 @@ def load(code: Routine, voxel: np.dtype, reading: str, work: np.dtype, factor: i
             address = copy + x * work.itemsize
             return address, address.load(work, value.lanes) + value * times if factor else value
 
+        def looked_up(x: Value) -> Value:
+            column = columns.item(x)
+            return read(cval.where(column < 0, row + column * step))
+
+        def fill_border(left: Value, right: Value) -> None:
+            """A vector's columns or fewer. They are read at once, unless the border turns among them."""
+            one, other = columns.item(left), columns.item(right - 1)
+            is_straight = (right - left).equals(lanes) & (other - one).equals(slope * (lanes - 1))
+            with code.if_else(in_vectors & is_straight) as (at_once, singly):
+                with at_once, code.if_else(slope.equals(0)) as (repeated, varying):
+                    with repeated:
+                        Value.store(*updated(left, looked_up(left).spread(lanes)))
+                    with varying:
+                        voxels = read(row + one.min(other) * step, lanes)
+                        backwards = voxels.shuffled(reversed(range(lanes)))
+                        Value.store(*updated(left, backwards.where(slope < 0, voxels)))
+                with singly, code.loop(left, right) as x:
+                    Value.store(*updated(x, looked_up(x)))
+
         with code.if_else(outside) as (border, inside):
             with border, code.loop(0, code.width, lanes) as x:
                 Value.store(*updated(x, read(cval).spread(lanes)))
@@ -68,9 +87,8 @@ def load(code: Routine, voxel: np.dtype, reading: str, work: np.dtype, factor: i
                     for address, value in ends:
                         address.store(value)
                 for low, high in (code.constant(0), start), (stop, code.width):
-                    with code.loop(low, high) as x:
-                        column = columns.item(x)
-                        Value.store(*updated(x, read(cval.where(column < 0, row + column * step))))
+                    with code.loop(low, high, lanes) as x:
+                        fill_border(x, (x + lanes).min(high))
 
 
 def scatter(code: Routine, voxel_bytes: int) -> None:

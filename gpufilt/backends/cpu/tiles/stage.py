@@ -21,6 +21,8 @@ from gpufilt.core.types import Triple
 _LONGEST_AXIS = 1 << 15
 _KEPT_TASKS = 8
 _VOLUMES_PER_THREAD = 8
+# From one voxel of a border to the next, the index that is read usually changes by this much.
+_BORDER_SLOPES = {"nearest": 0, "constant": 0, "reflect": -1, "mirror": -1, "wrap": 1}
 _POSITION = {name: position for position, name in enumerate(TASK.names or ())}
 _ARRAY_FIELDS = np.array(
     [
@@ -103,6 +105,7 @@ class _FittedTask:
             "index_y": index_y,
             "index_x": index_x,
             "twins": _twins(index_y),
+            "border_slope": _BORDER_SLOPES[stage.mode],
             "source_height": source_shape[1],
             "source_width": source_shape[2],
             "source_size": method.voxel.itemsize,

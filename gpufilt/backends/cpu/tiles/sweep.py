@@ -53,18 +53,20 @@ def sweep(
     start_row: Callable[[Value], None] = lambda y: None,
     panel: tuple[Operand, Operand] | None = None,
     apart: Value | None = None,
+    to_next_output: Value | None = None,
 ) -> None:
     """Nothing is stored past a row's end, unless the row is shorter than a block: the last block of a
     row overlaps the one before it. Rows that do not exist go to the task's `dump`.
 
     With a `panel`, only the blocks that start in those columns are made. With `apart`, a block's
-    rows are not neighbours, but lie so many rows apart.
+    rows are not neighbours, but lie so many rows apart. What is prefetched of the output lies
+    `to_next_output` bytes on, or else in the next block's rows.
     """
     counts = {name: Variable(code.address_of(name).load()) for name in ("clipped", "flagged")}
     targets = [code.targets.item(plane) for plane in range(block.planes)]
     last_x = (code.width - block.lanes).max(0)
     in_row = (code.constant(2) << (code.width.min(block.lanes) - 1)) - 1  # a bit for each lane
-    to_next_block = code.target_pitch * (1 if apart else block.rows)
+    to_next_output = to_next_output or code.target_pitch * (1 if apart else block.rows)
     with _top_rows(code, first_row, block.rows, apart or 1) as y:
         code.return_if_stopped()
         start_row(y)
@@ -86,7 +88,7 @@ def sweep(
             # And it can deliver the next rows of the output, since a store must first fetch its line.
             stored_bytes = 0 if final.rule == "copy" else block.lanes * final.output.itemsize
             for (address, _), line in product(rows, range(0, stored_bytes, CACHE_LINE)):
-                (address + to_next_block + column * final.output.itemsize + line).prefetch()
+                (address + to_next_output + column * final.output.itemsize + line).prefetch()
             for result, (address, real) in zip(body(y, x), rows, strict=True):
                 value, flagged = finish(code, final, result)
                 value, clipped = stored_as(value, final.output)

@@ -10,6 +10,7 @@ from gpufilt.core.types import Triple
 
 _SHARES_PER_THREAD = 16  # with this many strips each, threads finish together
 _LONG_STRIP = 8  # tiles
+_SLOWEST_THREAD = 0.15  # takes this share longer for the same work
 _KEPT_CHOICES = 1024
 _chosen: dict[Hashable, Triple] = {}
 
@@ -61,8 +62,9 @@ def _quickest_tile(region: Triple, method: Method, source_depth: int, threads: i
     while True:
         size, count = scratch(tile), tile_count(region, tile)
         if size <= limit:
-            # Threads are never equally quick, so the last is half a tile late.
-            rounds = -(-count // threads) + (0.5 if threads > 1 else 0)
+            # Threads are never equally quick, so the last is late, by up to half a tile.
+            rounds: float = -(-count // threads)
+            rounds += min(0.5, _SLOWEST_THREAD * rounds) if threads > 1 else 0
             doublings = math.log2(max(1, size / CACHE_BYTES))
             # Nothing has prefetched a strip's first step.
             steps = strip_length(region, tile, threads) * tile[0] / method.grain[0]

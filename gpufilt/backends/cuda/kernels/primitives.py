@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 
 from gpufilt.backends.cuda.compiler import numba_type, primitive, types
-from gpufilt.backends.cuda.scalars import fused_multiply_add
+from gpufilt.backends.scalars import fused_multiply_add
 
 
 def ptx(builder: Any, instruction: str, constraints: str, result: Any, *operands: Any) -> Any:

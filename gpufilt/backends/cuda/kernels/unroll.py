@@ -11,8 +11,8 @@ from gpufilt.backends.cuda.compiler import primitive, types
 from gpufilt.backends.cuda.kernels.primitives import emit_fma, ptx
 from gpufilt.backends.cuda.kernels.vectors import emit_inline_word, emit_vector_load
 from gpufilt.backends.cuda.kernels.voxels import infinity_key
-from gpufilt.backends.cuda.scalars import fused_multiply_add
 from gpufilt.backends.cuda.windows.specs import WEIGHT_VECTOR
+from gpufilt.backends.scalars import fused_multiply_add
 from gpufilt.core.graph import Program
 
 

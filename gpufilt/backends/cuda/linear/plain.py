@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufilt.backends.cuda.compiler import device_function
+from gpufilt.backends.cuda.compiler import cuda, device_function
 from gpufilt.backends.cuda.kernels.primitives import advance, fma
 from gpufilt.backends.cuda.kernels.stacks import own_voxel, volume_finder
 from gpufilt.backends.cuda.kernels.voxels import pointer_to, read, report, storer
@@ -28,6 +28,8 @@ def row_closes_chain(chains: Chains) -> Any:
 
 
 def build_convolve(spec: PlainConvolve) -> Callable[..., None]:
+    if spec.chains.is_pairwise:
+        return _build_pairwise(spec)
     if spec.chains.shared:
         return _build_shared_chains(spec, spec.chains.shared)
     term, store = loader(spec.ends), storer(spec.ends)
@@ -57,6 +59,35 @@ def build_convolve(spec: PlainConvolve) -> Callable[..., None]:
                         total, chain = total_type(total + chain), work(0)
         result = work(work(total) + centre) if centred else work(total)
         clipped, replaced = store(target, z, y, x, result, centre)
+        report(target.counts, clipped, replaced)
+
+    return convolve
+
+
+def _build_pairwise(spec: PlainConvolve) -> Callable[..., None]:
+    """A thread counts its terms in binary: a sum waits in the place of its length until it has a partner."""
+    term, store, own_volume = loader(spec.ends), storer(spec.ends), volume_finder(spec)
+    work, length = np.dtype(spec.ends.work).type, max(spec.chains.window)
+    along_z, along_y, along_x = (int(side > 1) for side in spec.chains.window)
+    places = length.bit_length()
+
+    def convolve(sources: KernelInput, targets: KernelOutput, weights: Any) -> None:
+        source, target, block = own_volume(sources, targets)
+        x, y, z = own_voxel(block)
+        if x >= target.width or y >= target.height or z >= target.depth:
+            return
+        waiting = cuda.local.array(places, work)
+        for tap in range(length):
+            voxel = read(source, z + tap * along_z, y + tap * along_y, x + tap * along_x)
+            carried, place = fma(weights[0], term(voxel), work(0)), 0
+            while tap >> place & 1:
+                carried, place = work(waiting[place] + carried), place + 1
+            waiting[place] = carried
+        total = work(-0.0)  # to which adding changes nothing
+        for place in range(places):
+            if length >> place & 1:
+                total = work(waiting[place] + total)
+        clipped, replaced = store(target, z, y, x, total, work(0))
         report(target.counts, clipped, replaced)
 
     return convolve

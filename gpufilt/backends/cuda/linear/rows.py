@@ -21,6 +21,7 @@ from gpufilt.backends.cuda.linear.row_tiles import tile_loader, tile_storer
 from gpufilt.backends.cuda.linear.specs import Rows, SharedLengths
 from gpufilt.backends.cuda.windows.specs import KernelInput, KernelOutput
 from gpufilt.core.graph import Graph, Program
+from gpufilt.core.pairwise import sums_along_x
 
 
 def build(spec: Rows) -> Callable[..., None]:
@@ -30,7 +31,7 @@ def build(spec: Rows) -> Callable[..., None]:
     centred, empty_total = spec.chains.centre is not None, spec.chains.empty_total
     centre_z, centre_y, centre_x = spec.chains.centre or (0, 0, 0)
     term, load_tile, store_tile = loader(spec.ends), tile_loader(spec), tile_storer(spec)
-    add_band = _shared_chain_adder(spec, spec.chains.shared) if spec.chains.shared else _band_adder(spec)
+    add_band = _shared_sum_adder(spec, spec.chains.shared) if spec.chains.shared else _band_adder(spec)
     cell_type, own_volume = np.dtype(work), volume_finder(spec)
 
     def convolve(sources: KernelInput, targets: KernelOutput, weights: Any) -> None:
@@ -133,14 +134,50 @@ def _part_adder(spec: Rows, offset: int, length: int, step: int = 1) -> Any:
     return add_part
 
 
-def _shared_chain_adder(spec: Rows, lengths: SharedLengths) -> Any:
-    """The same as `_band_adder`. The block turns each cell into the chain of the basis that starts there."""
-    height, width, run, work = spec.height, spec.width, spec.run, np.dtype(spec.ends.work).type
-    steps = 1, lengths.step, 1, 1
+def _chain_adders(spec: Rows, lengths: SharedLengths) -> tuple[Any, Any, Any]:
+    """For `SharedChains`: device functions that sum a run's ends, its bases, and then its whole windows."""
+    run, steps, tail_start = spec.run, (1, lengths.step, 1, 1), spec.window[2] - lengths.tail
     add_basis, add_factors, add_head, add_tail = (
         _part_adder(spec, *part) for part in zip(lengths.offsets, lengths[1:], steps, strict=False)
     )
-    tail_start, later_chains = spec.window[2] - lengths.tail, (lengths.factors - 1) * lengths.step
+
+    @device_function
+    def sum_ends(shared: Any, corner: int, weights: Any, ends: Any) -> None:
+        add_head(shared, corner, weights, ends)
+        add_tail(shared, corner + tail_start, weights, ends)
+
+    @device_function
+    def sum_windows(shared: Any, corner: int, weights: Any, ends: Any, totals: Any) -> None:
+        add_factors(shared, corner, weights, totals)
+        for i in range(run):
+            totals[i] += ends[i]
+
+    return sum_ends, add_basis, sum_windows
+
+
+def _pairwise_adders(spec: Rows, lengths: SharedLengths) -> tuple[Any, Any, Any]:
+    """The same for a long box."""
+    weighs = np.dtype(spec.ends.work).kind == "f"  # integer weights are ones
+
+    def adder(first: int, count: int, step: int = 1, has_rest: bool = False) -> Any:
+        starts = range(first, first + spec.run if count else first)
+        program = sums_along_x(starts, count, step, weighs=weighs and step == 1, has_rest=has_rest)
+        return unrolled(program, spec.ends.work, 0, spec.pitch)
+
+    def with_no_rest(add: Any) -> Any:
+        return device_function(lambda shared, corner, weights, sums: add(shared, corner, weights, sums, sums))
+
+    sum_tail, sum_basis = adder(spec.window[2] - lengths.tail, lengths.tail), adder(0, lengths.basis)
+    sum_windows = adder(0, lengths.factors, lengths.step, has_rest=lengths.tail > 0)
+    return with_no_rest(sum_tail), with_no_rest(sum_basis), sum_windows
+
+
+def _shared_sum_adder(spec: Rows, lengths: SharedLengths) -> Any:
+    """The same as `_band_adder`. The block turns each cell into the sum of the basis that starts there."""
+    height, width, run, work = spec.height, spec.width, spec.run, np.dtype(spec.ends.work).type
+    adders = _pairwise_adders if spec.chains.is_pairwise else _chain_adders
+    sum_ends, add_basis, sum_windows = adders(spec, lengths)
+    later_chains = (lengths.factors - 1) * lengths.step
     warps_agree = height % 32 == 0  # only after a vote does the assembler know that, and share the weights
 
     @device_function
@@ -149,8 +186,7 @@ def _shared_chain_adder(spec: Rows, lengths: SharedLengths) -> Any:
     ) -> None:
         group, chains = split(cuda.threadIdx.x, height)[0], cuda.local.array(run, work)
         if in_any_lane(left > 0):
-            add_head(shared, corner, weights, ends)
-            add_tail(shared, corner + tail_start, weights, ends)
+            sum_ends(shared, corner, weights, ends)
         start = np.int32(0)
         while start < width + later_chains:
             is_read = group * run + start < width + later_chains and start < left + later_chains
@@ -165,9 +201,7 @@ def _shared_chain_adder(spec: Rows, lengths: SharedLengths) -> Any:
             start = np.int32(start + width)
         cuda.syncthreads()
         if in_any_lane(left > 0):
-            add_factors(shared, corner, weights, totals)
-        for i in range(run):
-            totals[i] += ends[i]
+            sum_windows(shared, corner, weights, ends, totals)
 
     return add_line
 

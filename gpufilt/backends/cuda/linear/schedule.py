@@ -1,18 +1,14 @@
 """Which kernels run a linear stage."""
 
-import functools
 import itertools
 import math
-import operator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from gpufilt.backends.cuda.linear import specs, tuning
 from gpufilt.backends.cuda.linear.march import SumMarch
 from gpufilt.backends.cuda.linear.specs import Sums
-from gpufilt.backends.cuda.scalars import fused_multiply_add
 from gpufilt.backends.cuda.specs import round_up
 from gpufilt.backends.cuda.windows.scheduling import (
     ZYX,
@@ -21,6 +17,7 @@ from gpufilt.backends.cuda.windows.scheduling import (
     along,
 )
 from gpufilt.backends.cuda.windows.stepping import Taps
+from gpufilt.backends.partial_sums import border_after
 from gpufilt.core.stages import Correlation, Linear
 from gpufilt.core.types import Triple, exact_sum_type
 
@@ -68,12 +65,9 @@ class LinearScheduler(Scheduler):
                     work = exact_sum_type(np.dtype(self.source), taps)
                     passes = tuple(replace(each, weights=each.weights.astype(work)) for each in passes)
                 ends = Sums(source, work.name, work.name, reads=reads)
-            parts.append((replace(stage, passes=passes, cval=cval), ends))
-            # The source is padded once, so a later pass finds outside what the earlier ones made of cval.
-            if stage.mode == "constant" and not stage.centred and stop < len(stage.passes):
-                if reads != "value":
-                    cval = 0 if math.isnan(cval) else 1 if reads == "presence" else cval
-                cval = functools.reduce(_pass_over_constant, passes, cval)
+            parts.append((part := replace(stage, passes=passes, cval=cval, reads=reads), ends))
+            if stop < len(stage.passes):
+                cval = border_after(part)
             source, reads = ends.target, "value"
         return parts
 
@@ -84,7 +78,7 @@ class LinearScheduler(Scheduler):
         return next(filter(None, (kernel(part, ends) for kernel in kernels)), None)
 
     def _march(self, part: Linear, ends: Sums) -> Step | None:
-        if part.centred:
+        if part.centred or any(map(part.is_pairwise, part.passes)):
             return None
         axes = self.march_axes(part)
         taps = tuple(taps_of(each, axes) for each in part.passes)
@@ -159,26 +153,11 @@ def _chains(part: Linear, axes: Triple) -> specs.Chains:
     (one,) = part.passes
     total = "float64" if one.wide_total else one.weights.dtype.name
     centre = along(one.anchor, axes) if part.centred else None
-    shared = part.shared_chains(one)
-    lengths = specs.SharedLengths(shared.step, *map(len, shared.parts)) if shared else None
+    lengths, is_pairwise = None, one.is_long_box and not part.centred  # integers may take any order
+    if is_pairwise:
+        step = 1 << one.weights.size.bit_length() // 2  # near the square root, which takes the least work
+        lengths = specs.SharedLengths(step, step, one.weights.size // step, 0, one.weights.size % step)
+    elif shared := one.shared_chains:
+        lengths = specs.SharedLengths(shared.step, *map(len, shared.parts))
     window, group = along(one.window, axes), along(one.group, axes)
-    return specs.Chains(window, group, total, not one.weights.all(), centre, lengths)
-
-
-def _pass_over_constant(value: Any, line: Correlation) -> Any:
-    """What a pass along one axis gives where every voxel is `value`: the border value of the next pass."""
-    kind, weights = line.weights.dtype.type, line.weights.ravel()
-
-    def chain_of(weights: np.ndarray, term: Any = value) -> Any:
-        chain = kind(0)
-        for weight in weights[weights != 0]:
-            chain = fused_multiply_add(weight, kind(term), chain)
-        return chain
-
-    with np.errstate(all="ignore"):
-        if shared := line.shared_chains:
-            ends = np.concatenate([shared.head, shared.tail])
-            return chain_of(shared.factors, chain_of(shared.basis)) + chain_of(ends)
-        length = math.prod(line.group)
-        chains = [chain_of(weights[start : start + length]) for start in range(0, len(weights), length)]
-        return chains[0] if len(chains) == 1 else functools.reduce(operator.add, chains, kind(0))
+    return specs.Chains(window, group, total, not one.weights.all(), centre, lengths, is_pairwise)

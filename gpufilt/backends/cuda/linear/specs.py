@@ -55,6 +55,7 @@ class Chains:
     has_zeros: bool
     centre: Triple | None  # the anchor, where terms are taken relative to that voxel
     shared: SharedLengths | None = None
+    is_pairwise: bool = False  # the shared sums are no chains then, and the kernel has only one weight
 
     @property
     def empty_total(self) -> Any:
@@ -82,7 +83,9 @@ class OnePass(LinearSpec):
     chains: Chains
 
     def operand_values(self, part: Linear, axes: Triple) -> np.ndarray:
-        if not (shared := part.shared_chains(part.passes[0])):
+        if self.chains.is_pairwise:
+            return part.passes[0].weights.flat[:WEIGHT_VECTOR]
+        if not (shared := part.passes[0].shared_chains):
             return super().operand_values(part, axes)
         return np.concatenate([np.pad(each, (0, -len(each) % WEIGHT_VECTOR)) for each in shared.parts])
 
@@ -122,6 +125,8 @@ class Rows(OnePass, Tiled):
 
     @property
     def weight_pitch(self) -> int:
+        if self.chains.is_pairwise:
+            return WEIGHT_VECTOR
         shared = self.chains.shared
         return shared.offsets[-1] if shared else round_up(self.window[2], WEIGHT_VECTOR)
 

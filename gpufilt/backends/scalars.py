@@ -1,4 +1,4 @@
-"""The GPU's arithmetic on single numbers, on the host."""
+"""The kernels' arithmetic on single numbers, in Python."""
 
 import math
 from typing import Any

@@ -3,26 +3,26 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import ndimage
 
 import gpufilt
 from gpufilt.core.shared_chains import of_smooth_line
+from gpufilt.core.stages import Linear
 from gpufilt.filters.convolve import Convolve
+from tests import oracle
 from tests.backends.cpu.trials import check_exactly
+from tests.plans import plan_of
 
 
 @pytest.mark.parametrize(
     ("dtype", "mask"),
     [
-        ("float32", "box1x1x129"),
-        ("float32", "box1x144x1"),
-        ("float32", "box2x131x530"),
-        ("float64", "ones1x513x3"),
         ("float32", "gauss:0x0x31"),
         ("uint16", "gauss:0x56x0.3"),
     ],
 )
 def test_shared_chains_give_the_plans_bytes(dtype, mask):
-    check_exactly(partial(Convolve, mask=mask), dtype, trials=5, voxels=500 if dtype == "float32" else 40)
+    check_exactly(partial(Convolve, mask=mask), dtype, trials=5, voxels=500)
 
 
 @pytest.mark.parametrize(("down", "across"), [("box531x1", "box1x531"), ("gauss:56x0", "gauss:0x56")])
@@ -60,3 +60,37 @@ def test_a_wide_gaussian_keeps_each_weight_and_a_flat_image(sigma):
 )
 def test_other_lines_are_summed_as_they_are(line):
     assert of_smooth_line(np.float32(line)) is None
+
+
+@pytest.mark.parametrize("length", [33, 48, 63, 64, 127, 256, 341, 801])
+@pytest.mark.parametrize("mask", ["box1x1x{}", "box1x{}x1", "box{}x1x1"])
+def test_a_long_box_gives_the_plans_bytes(mask, length):
+    check_exactly(partial(Convolve, mask=mask.format(length)), "float32", trials=5, voxels=1000)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "lines", "options"),
+    [
+        ("float32", (1, 45, 70), {"dtype": "uint8"}),
+        ("float32", (2, 131, 37), {}),
+        ("float32", (35, 3, 41), {"nan": "omit"}),
+        ("float32", (3, 5, 33), {"margin": "keep"}),
+        ("float64", (34, 36, 1), {}),
+        ("uint16", ((1, 2, 1), 40, (1, 4, 6, 4, 1)), {}),
+        ("int16", (50, 1, np.hanning(241)[1:-1]), {}),
+    ],
+)
+def test_long_boxes_among_other_lines_give_the_plans_bytes(dtype, lines, options):
+    mask = np.einsum("z,y,x", *(np.ones(line) if np.isscalar(line) else line for line in lines))
+    request = partial(Convolve, mask=mask / mask.sum(), **options)
+    stages = [each.stage for each in plan_of(request(), dtype).signatures if type(each.stage) is Linear]
+    assert all(any(map(stage.is_pairwise, stage.passes)) for stage in stages) and stages
+    check_exactly(request, dtype, trials=5, voxels=20 if dtype == "float64" else 300)
+
+
+@pytest.mark.parametrize("mode", oracle.MODES)
+def test_long_boxes_on_a_stack_larger_than_they_are(mode):
+    image = np.random.default_rng(0).random((2, 50, 140, 330), np.float32)
+    result = gpufilt.convolve(image, "box35x67x131", axes="TZYX", mode=mode, cval=2, backend="cpu")
+    expected = ndimage.uniform_filter(np.float64(image), (1, 35, 67, 131), mode=mode, cval=2)
+    assert_allclose(result, expected, rtol=1e-6)
