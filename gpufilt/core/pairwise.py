@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from gpufilt.core.graph import Graph, Program
+from gpufilt.core.graph import Graph, Program, Value
 
 
 def pairwise_sum(terms: Sequence[Any], add: Callable[[Any, Any], Any] = operator.add) -> Any:
@@ -18,6 +18,13 @@ def pairwise_sum(terms: Sequence[Any], add: Callable[[Any, Any], Any] = operator
         return terms[0]
     split = 1 << (len(terms) - 1).bit_length() - 1
     return add(pairwise_sum(terms[:split], add), pairwise_sum(terms[split:], add))
+
+
+def box_sum(graph: Graph, cells: list[Value], weight: int | None, rest: Sequence[Value] = ()) -> Value:
+    """The pairwise sum of the cells, each times the weight of that number if any, and then of the `rest`."""
+    if weight is not None:
+        cells = [graph.apply("fma", graph.leaf("weight", weight), each, graph.leaf("zero")) for each in cells]
+    return pairwise_sum([*cells, *rest], functools.partial(graph.apply, "add"))
 
 
 def sums_along_x(starts: Iterable[int], count: int, step: int, *, weighs: bool, has_rest: bool) -> Program:
@@ -29,10 +36,7 @@ def sums_along_x(starts: Iterable[int], count: int, step: int, *, weighs: bool, 
     """
     graph, outputs = Graph(), []
     for number, start in enumerate(starts):
-        terms = [graph.leaf("cell", 0, 0, start + step * each) for each in range(count)]
-        if weighs:
-            terms = [graph.apply("fma", graph.leaf("weight", 0), each, graph.leaf("zero")) for each in terms]
-        if has_rest:
-            terms.append(graph.leaf("state", number))
-        outputs.append(pairwise_sum(terms, functools.partial(graph.apply, "add")))
+        cells = [graph.leaf("cell", 0, 0, start + step * each) for each in range(count)]
+        rest = [graph.leaf("state", number)] if has_rest else []
+        outputs.append(box_sum(graph, cells, 0 if weighs else None, rest))
     return graph.program(outputs)

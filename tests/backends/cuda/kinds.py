@@ -85,6 +85,10 @@ KINDS = {
         SumMarch,
         _convolving("uint16", lambda rng: np.full((35, 34, 33), 1 / 39270), mode="constant", cval=65535),
     ),
+    "boxes summed pairwise": (
+        SumMarch,
+        _convolving("float32", lambda rng: np.full((37, 33, 33), 1e-4), mode="constant", cval=3),
+    ),
     "wide separable mask": (SumMarch, _convolving("float32", _average(11, 9, 13), mode="wrap")),
     "wide separable mask in planes": (
         SumMarch,
@@ -142,9 +146,9 @@ KINDS = {
         Rows,
         _convolving("float32", lambda rng: np.full((1, 131, 144), 1e-4), mode="constant", cval=3),
     ),
-    "boxes with nothing left over": (
+    "box with nothing left over": (
         Rows,
-        _convolving("float64", lambda rng: np.full((40, 1, 64), 1 / 2560), mode="wrap", nan="omit"),
+        _convolving("float64", lambda rng: np.full((1, 1, 160), 1 / 160), mode="wrap", nan="omit"),
     ),
     "wide Gaussian": (Rows, _convolving("uint16", _gaussian(0, 0.3, 30), mode="constant", cval=900)),
     "wide Gaussian along Y": (Rows, _convolving("float32", _gaussian(0, 55, 0), mode="wrap")),

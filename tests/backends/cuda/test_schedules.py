@@ -165,7 +165,7 @@ def test_tile_that_cannot_fit_is_refused_with_the_largest_that_does(filter_):
         kernels(filter_, tile=(largest + 1,))
 
 
-@pytest.mark.parametrize("mask", ["box31", "gauss:8"])
+@pytest.mark.parametrize("mask", ["box63", "gauss:8"])
 def test_refusing_a_tile_builds_no_program_that_plainly_outgrows_the_registers(mask, monkeypatch):
     built, step = [], SumMarch.step
     monkeypatch.setattr(SumMarch, "step", lambda spec: built.append(step(spec)) or built[-1])

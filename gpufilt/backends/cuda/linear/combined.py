@@ -57,8 +57,6 @@ class Combined(Needs):
 def _is_plain(stage: Any, compute: np.dtype) -> bool:
     if type(stage) is not Linear or len(stage.passes) < 2 or stage.centred or stage.reads != "value":
         return False
-    if any(map(stage.is_pairwise, stage.passes)):
-        return False
     return stage.sum_type == stage.compute == compute and stage.gain == 1 and stage.centre_weight is None
 
 

@@ -10,6 +10,7 @@ from gpufilt.backends.cuda.linear.specs import LinearSpec
 from gpufilt.backends.cuda.specs import Inline
 from gpufilt.backends.cuda.windows.stepping import March, Reader
 from gpufilt.core.graph import Graph, Program, Value
+from gpufilt.core.pairwise import box_sum
 
 
 @dataclass(frozen=True)
@@ -103,4 +104,9 @@ def correlation(graph: Graph, spec: March, number: int, read: Reader) -> Reader:
             total = graph.apply("add", total, chain) if len(groups) > 1 else chain
         return total
 
-    return result
+    @functools.cache
+    def sum_of_pairs(z: int, y: int, x: int) -> Value:
+        voxels = [read(z + dz, y + dy, x + dx) for dz, dy, dx in np.ndindex(taps.window)]
+        return box_sum(graph, voxels, first_weight)
+
+    return sum_of_pairs if taps.is_pairwise and weighted else result

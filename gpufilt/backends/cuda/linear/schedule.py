@@ -78,7 +78,7 @@ class LinearScheduler(Scheduler):
         return next(filter(None, (kernel(part, ends) for kernel in kernels)), None)
 
     def _march(self, part: Linear, ends: Sums) -> Step | None:
-        if part.centred or any(map(part.is_pairwise, part.passes)):
+        if part.centred:
             return None
         axes = self.march_axes(part)
         taps = tuple(taps_of(each, axes) for each in part.passes)
@@ -146,7 +146,8 @@ class LinearScheduler(Scheduler):
 
 
 def taps_of(one: Correlation, axes: Triple) -> Taps:
-    return Taps(along(one.window, axes), along(one.group, axes), (one.weights != 0).transpose(axes).tobytes())
+    used = (one.weights != 0).transpose(axes).tobytes()
+    return Taps(along(one.window, axes), along(one.group, axes), used, one.is_long_box)
 
 
 def _chains(part: Linear, axes: Triple) -> specs.Chains:

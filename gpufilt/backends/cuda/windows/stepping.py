@@ -92,6 +92,7 @@ class Taps(NamedTuple):
     window: Triple
     group: Triple
     used: bytes  # one for each cell of the window, in raster order
+    is_pairwise: bool = False  # it is a long box
 
     @property
     def pattern(self) -> np.ndarray:
