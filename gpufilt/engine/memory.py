@@ -20,8 +20,8 @@ _BUDGET_PER_THREAD = 16 * MIB
 _BYTES_PER = {"": 1, "k": 1 << 10, "m": MIB, "g": GIB, "t": 1 << 40}
 _LEAST_DEFAULT_BUDGET = GIB
 _DEFAULT_BYTES_PER_BLOCK = 256 * MIB
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's options
-_MOST_KEPT_BYTES = 32 * MIB  # of what a thread has freed
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # glibc's options
+_MOST_KEPT_BYTES = 32 * MIB  # in each pool of freed memory
 
 
 class Memory(NamedTuple):
@@ -79,13 +79,15 @@ def format_size(size: int) -> str:
 
 
 def keep_freed_memory() -> None:
-    """Have glibc keep some of what each thread of the process frees.
+    """Have glibc keep some of what the threads free, in one pool for each core.
 
     It would give each decoded chunk's pages back, and getting them anew takes a third as long as decoding.
+    With its usual number of pools, each of the many threads that download would have to fill its own.
     """
     if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
         set_option(_M_MMAP_THRESHOLD, _MOST_KEPT_BYTES)
         set_option(_M_TRIM_THRESHOLD, _MOST_KEPT_BYTES)
+        set_option(_M_ARENA_MAX, cpu_allowance())
 
 
 def return_freed_memory() -> None:

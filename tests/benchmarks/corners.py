@@ -22,6 +22,8 @@ VOXELS = {"cuda": {"small": 1e6, "large": 2e8}, "cpu": {"small": 1e5, "large": 1
 STEPS = {
     "convolve --mask box3": ("float32", 1),
     "convolve --mask box31": ("float32", 2),
+    "convolve --mask box151": ("float32", 2),
+    "convolve --mask box41": ("float32", 3),
     "convolve --mask gauss:2": ("float32", 1),
     "convolve --mask gauss:9": ("float32", 3),
     "convolve --mask gauss:40 --2d": ("float32", 3),

@@ -253,7 +253,8 @@ def cases():
     # DIPlib's recursive filter and OpenCV's sliding sums cost the same at any width, and round differently.
     wide_gaussian = partial(gaussian, PLANE, 80, recursive=True)
     yield Case("CPU long lines", "2D gauss:80 float32", wide_gaussian, (Target("DIPlib IIR", 2),))
-    yield Case("CPU long lines", "2D box801 float32", partial(float_box, 801), (Target("SciPy", 2),))
+    targets = Target("SciPy", 2), Target("OpenCV", 2)
+    yield Case("CPU long lines", "2D box801 float32", partial(float_box, 801), targets)
     for name, mask in ("dense 85x85", noise((85, 85), "float64")), ("gauss:20", "gauss:20"):
         yield Case(
             "CPU NaN omitted, none there", name, partial(omitting_no_nan, mask), (Target("direct", 0.7),)

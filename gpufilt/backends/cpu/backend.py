@@ -83,6 +83,7 @@ class CpuBackend(Backend):
         self._workers = Workers(self.threads, self.iterated)
         self._unloaded = functools.lru_cache(_KEPT_PLANS)(self._stages)
         self._loaded = functools.lru_cache(_KEPT_PLANS)(self._load)
+        self._known_scratch = functools.lru_cache(_KEPT_PLANS)(self._scratch)
 
     def prepare(self, plan: Plan) -> Outcome:
         start = time.perf_counter()
@@ -109,6 +110,9 @@ class CpuBackend(Backend):
         return counts
 
     def host_scratch(self, plan: Plan, wanted: Shape, image: Shape) -> int:
+        return self._known_scratch(plan, wanted, image)
+
+    def _scratch(self, plan: Plan, wanted: Shape, image: Shape) -> int:
         largest = plan.demands[0].largest(wanted, image)
         if plan.grids[-1]:  # resampling may enlarge the image
             largest = tuple(
