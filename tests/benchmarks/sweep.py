@@ -34,6 +34,7 @@ REASONS = (
     ("dense_41x41.*small volumes", 1 / 5, "the halo more than trebles such planes"),
     ("^(median|percentile).*with NaN, --nan omit", 1 / 5, "any rank may be wanted, so windows are sorted"),
     ("gauss:40.*(int32|float64)", 1 / 4, "the chains that neighbours share are too coarse for float64"),
+    ("box151: (small volumes|few planes)", 1 / 12, "the window is several times as large as the image"),
 )
 REASONS_ON_A_GPU = (
     ("--tile 8$", 1 / 35, "the halo is many times as large as the tile"),

@@ -25,6 +25,9 @@ CROWDED_PITCH = 2048
 PAIRWISE_RADIX = 4
 PAIRWISE_VECTORS = 8
 
+# A long box along Z marches if there are at least this many planes to make.
+MARCHING_BOX_PLANES = 32
+
 # Boxes of integers slide once their sides add up to this much.
 SLIDING_BOX_SIDES = 16
 

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import ndimage
 
 import gpufilt
+from gpufilt.backends.cpu.linear import stage as linear_stage
 from gpufilt.core.shared_chains import of_smooth_line
 from gpufilt.core.stages import Linear
 from gpufilt.filters.convolve import Convolve
@@ -62,9 +63,14 @@ def test_other_lines_are_summed_as_they_are(line):
     assert of_smooth_line(np.float32(line)) is None
 
 
+@pytest.fixture(params=[1, 100], ids=["marching", "each window alone"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr(linear_stage, "MARCHING_BOX_PLANES", request.param)
+
+
 @pytest.mark.parametrize("length", [33, 48, 63, 64, 127, 256, 341, 801])
 @pytest.mark.parametrize("mask", ["box1x1x{}", "box1x{}x1", "box{}x1x1"])
-def test_a_long_box_gives_the_plans_bytes(mask, length):
+def test_a_long_box_gives_the_plans_bytes(mask, length, either_way):
     check_exactly(partial(Convolve, mask=mask.format(length)), "float32", trials=5, voxels=1000)
 
 
@@ -80,7 +86,7 @@ def test_a_long_box_gives_the_plans_bytes(mask, length):
         ("int16", (50, 1, np.hanning(241)[1:-1]), {}),
     ],
 )
-def test_long_boxes_among_other_lines_give_the_plans_bytes(dtype, lines, options):
+def test_long_boxes_among_other_lines_give_the_plans_bytes(dtype, lines, options, either_way):
     mask = np.einsum("z,y,x", *(np.ones(line) if np.isscalar(line) else line for line in lines))
     request = partial(Convolve, mask=mask / mask.sum(), **options)
     stages = [each.stage for each in plan_of(request(), dtype).signatures if type(each.stage) is Linear]
@@ -89,8 +95,9 @@ def test_long_boxes_among_other_lines_give_the_plans_bytes(dtype, lines, options
 
 
 @pytest.mark.parametrize("mode", oracle.MODES)
-def test_long_boxes_on_a_stack_larger_than_they_are(mode):
-    image = np.random.default_rng(0).random((2, 50, 140, 330), np.float32)
+@pytest.mark.parametrize("shape", [(2, 50, 140, 330), (41, 20, 46, 42)], ids=["large", "small"])
+def test_long_boxes_on_a_stack_of_volumes(shape, mode):
+    image = np.random.default_rng(0).random(shape, np.float32)
     result = gpufilt.convolve(image, "box35x67x131", axes="TZYX", mode=mode, cval=2, backend="cpu")
     expected = ndimage.uniform_filter(np.float64(image), (1, 35, 67, 131), mode=mode, cval=2)
     assert_allclose(result, expected, rtol=1e-6)

@@ -37,6 +37,11 @@ class Listed(Ring):
     def state_vectors(self) -> int:
         return 0
 
+    def held_planes(self, source_depth: int) -> int:
+        """A march sees one at a time. But if the stack is thinner than its window, each comes by again."""
+        comes_again = self.stage.mode in ("reflect", "mirror", "wrap") and source_depth <= self.halo[0]
+        return source_depth if comes_again else super().held_planes(source_depth)
+
     def lay_out(self, layout: ScratchLayout, tile: Triple, source_depth: int) -> None:
         _, height, width = tile
         *early, last = self.stage.passes
@@ -85,7 +90,8 @@ class SlidingBox(Method):
         layout.buffers["state"] = 2 * layout.pitches["pitch"] + CACHE_LINE
 
 
-def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
+def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype, box_marches: bool = False) -> Method:
+    """A long box may lie along X or Z, and `box_marches` chooses between two ways along Z."""
     work = stage.sum_type
     rule = "scale" if stage.centre_weight is None else "blend"
     final = FinalStep(rule, stage.compute, output, voxel.itemsize)
@@ -132,9 +138,9 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype) -> Method:
         axis = _run_axis(each, stage)
         block = RegisterBlock(4, 1, 2 * lanes) if axis == 0 else RegisterBlock(1, 4, 2 * lanes)
         if stage.is_pairwise(each):
-            block = RegisterBlock(1, 1, 2 * lanes, marches=0 if each.window[0] > 1 else None)
-            routine = f"linear.pairwise:along_{'zyx'[each.window.index(each.weights.size)]}"
-            kernels[name] = CpuKernel(routine, (block, end, work, each.weights.size))
+            routine = "along_x" if each.window[2] > 1 else "marching" if box_marches else "along_z"
+            block = RegisterBlock(1, 1, 2 * lanes, marches=0 if routine == "marching" else None)
+            kernels[name] = CpuKernel(f"linear.pairwise:{routine}", (block, end, work, each.weights.size))
         elif each.shared_chains:
             routine = f"linear.shared_chains:along_{'x' if each.window[2] > 1 else 'y'}"
             kernels[name] = CpuKernel(routine, (block, end, work))

@@ -11,10 +11,12 @@ from gpufilt.backends.cpu.compiler.code import Routine, Value, Variable, joined
 from gpufilt.backends.cpu.compiler.task import CACHE_LINE, FinalStep, RegisterBlock
 from gpufilt.backends.cpu.crossovers import PAIRWISE_RADIX, PAIRWISE_VECTORS
 from gpufilt.backends.cpu.linear.correlate import finish_sum
-from gpufilt.backends.cpu.tiles.programs import lowered
+from gpufilt.backends.cpu.tiles.programs import Operations, lowered, unroll
 from gpufilt.backends.cpu.tiles.sweep import Result, sweep
-from gpufilt.core.graph import Instruction
-from gpufilt.core.pairwise import sums_along_x
+from gpufilt.core.graph import Graph, Instruction
+from gpufilt.core.pairwise import box_sum, sums_along_x
+
+_OPERATIONS: Operations = {"add": operator.add, "fma": Value.fma}
 
 
 def along_x(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, length: int) -> None:
@@ -43,7 +45,7 @@ def along_x(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtyp
 
         starts = range(0, vectors * lanes, lanes)
         program = sums_along_x(starts, count, step, weighs=step == 1, has_rest=has_rest)
-        return lowered(code, program, {"add": operator.add, "fma": Value.fma}, read)
+        return lowered(code, program, _OPERATIONS, read)
 
     def fill(target: Value, width: Value, row: Value, count: int, step: int, has_rest: bool) -> None:
         with code.loop(0, width, PAIRWISE_VECTORS * lanes) as x:
@@ -71,7 +73,16 @@ def along_x(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtyp
 
 
 def along_z(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, length: int) -> None:
-    """A step of a march: one more plane enters the window.
+    """Each window on its own, for outputs that are too few to make up for the start of a march."""
+
+    def formula(graph: Graph, z: int, y: int) -> int:
+        return box_sum(graph, [graph.leaf("cell", z + dz, y, 0) for dz in range(length)], 0)
+
+    unroll(code, formula, (length, 1, 1), _OPERATIONS, block, final, finish_sum, work)
+
+
+def marching(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, length: int) -> None:
+    """A step of a march along Z: one more plane enters the window.
 
     The sum of the newest planes is doubled in length again and again, by adding the sum that was the newest
     so many steps ago. For that, `earlier` has a ring of planes for each length.

@@ -10,8 +10,10 @@ from gpufilt.core.stages import Linear
 from gpufilt.core.types import Triple
 
 
-def tiled_stage(stage: Linear, voxel: np.dtype, output: np.dtype, workers: Workers) -> TiledStage:
-    method = linear_method(stage, voxel, output)
+def tiled_stage(
+    stage: Linear, voxel: np.dtype, output: np.dtype, workers: Workers, box_marches: bool = False
+) -> TiledStage:
+    method = linear_method(stage, voxel, output, box_marches)
     searches = stage.reads == "presence" and is_worth_a_search(stage, method.nanoseconds, workers.threads)
     return (PresenceStage if searches else TiledStage)(method, workers)
 

@@ -161,9 +161,13 @@ class Ring(Method):
             return self.routines["finish"].state_vectors
         return 0 if self.block.marches is None else 4 * self.block.rows * math.prod(self.stage.window)
 
-    def slot_count(self, source_depth: int) -> int:
+    def held_planes(self, source_depth: int) -> int:
         """A plane that the border repeats is held once, so a thin stack needs few."""
-        return min(self.span, source_depth) + (self.stage.mode == "constant" and self.span > 1)
+        return min(self.span, source_depth)
+
+    def slot_count(self, source_depth: int) -> int:
+        held = self.held_planes(source_depth)
+        return held + (self.stage.mode == "constant" and max(held, self.span) > 1)
 
     def lay_out(self, layout: ScratchLayout, tile: Triple, source_depth: int) -> None:
         _, height, width = tile
@@ -173,12 +177,12 @@ class Ring(Method):
         layout.buffers.update(held=8 * slots, ring=slots * layout.pitches["slot_bytes"], state=state)
 
     def fields(self, layout: ScratchLayout, index_z: np.ndarray, source_depth: int) -> Fields:
-        count = self.slot_count(source_depth)
-        if self.stage.mode == "wrap" and source_depth > self.span:
+        count, held = self.slot_count(source_depth), self.held_planes(source_depth)
+        if self.stage.mode == "wrap" and source_depth > held:
             slots = np.arange(len(index_z)) % self.span
         else:
             # The planes under a window are neighbours in the source, however the border folds.
-            slots = np.where(index_z == OUTSIDE, count - 1, index_z % min(self.span, source_depth))
+            slots = np.where(index_z == OUTSIDE, count - 1, index_z % held)
         warm_up = warm_up_steps(self.stage.window[0], self.block.planes) if self.block.marches == 0 else 0
         return {"span": self.span, "warm_up": warm_up, "slots": slots, "slot_count": count}
 
