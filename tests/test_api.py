@@ -237,7 +237,7 @@ def test_running_out_of_memory_is_our_error_too():
 
 
 def test_a_large_array_is_cut_into_blocks_only_where_memory_is_short(monkeypatch):
-    image = np.random.default_rng(0).integers(0, 256, (70, 512, 512), np.uint8)
+    image = np.random.default_rng(0).integers(0, 256, (270, 512, 512), np.uint8)
     calls = mock.Mock(wraps=in_memory.run_block)
     monkeypatch.setattr(in_memory, "run_block", calls)
     whole = gpufilt.run(image, ["median", "median"], backend="cpu")

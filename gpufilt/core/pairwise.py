@@ -16,7 +16,7 @@ def pairwise_sum(terms: Sequence[Any], add: Callable[[Any, Any], Any] = operator
     """The sum of as many terms as make the largest power of two, plus the sum of the rest."""
     if len(terms) == 1:
         return terms[0]
-    split = 1 << (len(terms) - 1).bit_length() - 1
+    split = 2 ** ((len(terms) - 1).bit_length() - 1)
     return add(pairwise_sum(terms[:split], add), pairwise_sum(terms[split:], add))
 
 

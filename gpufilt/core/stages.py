@@ -57,7 +57,8 @@ class Correlation:
     that total is a float64 and is rounded once at the end.
 
     Two kinds of line are summed otherwise. One that `is_long_box` is the `pairwise_sum` of its terms, each
-    `fma(weight, voxel, +0)`. One that has `shared_chains` is summed as those say.
+    `fma(weight, voxel, +0)`, unless its stage is `centred`. One that has `shared_chains` is summed as
+    those say.
     """
 
     weights: np.ndarray
@@ -153,8 +154,8 @@ class Linear(Needs):
         return self.passes[0].weights.dtype
 
     def is_pairwise(self, one: Correlation) -> bool:
-        """Whether that pass must be summed so. Under `centred`, no two outputs have a term in common."""
-        return one.is_long_box and self.sum_type.kind == "f" and not self.centred
+        """Of one of its passes. Under `centred`, no two outputs have a term in common."""
+        return one.is_long_box and not self.centred
 
     @property
     def effort(self) -> float:

@@ -116,6 +116,6 @@ def test_a_large_ball_on_2_gb_finishes():
 
 
 def test_a_small_budget_still_runs_on_many_cores(gpufilt, monkeypatch):
-    monkeypatch.setattr("gpufilt.engine.settings.cpu_allowance", lambda: 128)
+    monkeypatch.setattr("gpufilt.engine.memory.cpu_allowance", lambda: 128)
     save_noise("in.npy", (200, 200))
     assert "4 threads" in gpufilt("median in.npy --size 151 -o out.npy --backend cpu --memory 64M").stderr

@@ -26,7 +26,9 @@ PAIRWISE_RADIX = 4
 PAIRWISE_VECTORS = 8
 
 # A long box along Z marches if there are at least this many planes to make.
-MARCHING_BOX_PLANES = 32
+# Fewer are each summed alone, in parts of this many planes, which is a power of two.
+MARCHING_BOX_PLANES = 16
+PAIRWISE_PLANES = 16
 
 # Boxes of integers slide once their sides add up to this much.
 SLIDING_BOX_SIDES = 16

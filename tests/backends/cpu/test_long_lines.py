@@ -80,6 +80,8 @@ def test_a_long_box_gives_the_plans_bytes(mask, length, either_way):
         ("float32", (1, 45, 70), {"dtype": "uint8"}),
         ("float32", (2, 131, 37), {}),
         ("float32", (35, 3, 41), {"nan": "omit"}),
+        ("float32", (47, 7, (1, 2, 1)), {}),
+        ("uint8", (33, (1, 2, 1), 1), {}),
         ("float32", (3, 5, 33), {"margin": "keep"}),
         ("float64", (34, 36, 1), {}),
         ("uint16", ((1, 2, 1), 40, (1, 4, 6, 4, 1)), {}),
@@ -87,7 +89,7 @@ def test_a_long_box_gives_the_plans_bytes(mask, length, either_way):
     ],
 )
 def test_long_boxes_among_other_lines_give_the_plans_bytes(dtype, lines, options, either_way):
-    mask = np.einsum("z,y,x", *(np.ones(line) if np.isscalar(line) else line for line in lines))
+    mask = np.einsum("z,y,x->zyx", *(np.ones(line) if np.isscalar(line) else line for line in lines))
     request = partial(Convolve, mask=mask / mask.sum(), **options)
     stages = [each.stage for each in plan_of(request(), dtype).signatures if type(each.stage) is Linear]
     assert all(any(map(stage.is_pairwise, stage.passes)) for stage in stages) and stages
@@ -95,7 +97,7 @@ def test_long_boxes_among_other_lines_give_the_plans_bytes(dtype, lines, options
 
 
 @pytest.mark.parametrize("mode", oracle.MODES)
-@pytest.mark.parametrize("shape", [(2, 50, 140, 330), (41, 20, 46, 42)], ids=["large", "small"])
+@pytest.mark.parametrize("shape", [(2, 40, 300, 140), (41, 20, 46, 42)], ids=["in bands", "in groups"])
 def test_long_boxes_on_a_stack_of_volumes(shape, mode):
     image = np.random.default_rng(0).random(shape, np.float32)
     result = gpufilt.convolve(image, "box35x67x131", axes="TZYX", mode=mode, cval=2, backend="cpu")

@@ -109,6 +109,12 @@ def test_deep_tiles_however_they_are_cut(mask, dtype, slots, monkeypatch):
     assert same_bytes(request, image, backend, cuda("global"))
 
 
+@pytest.mark.parametrize("mask", ["box63", "box128x1x101", "box1x801x2049"])
+def test_long_boxes_have_the_cpus_bits(mask):
+    image = np.random.default_rng(3).standard_normal((70, 131, 1701), np.float32)
+    assert same_bytes(Convolve(mask=mask), image, cuda(), open_backend("cpu", Tuning()))
+
+
 @pytest.mark.parametrize("window", [None, (3, 3, 3), (7, 7, 7), (1, 30, 30), (135, 5, 5)])
 def test_nan_made_of_infinities_has_the_bits_of_numpy(window):
     rng = np.random.default_rng(4)

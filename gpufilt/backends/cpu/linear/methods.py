@@ -38,7 +38,7 @@ class Listed(Ring):
         return 0
 
     def held_planes(self, source_depth: int) -> int:
-        """A march sees one at a time. But if the stack is thinner than its window, each comes by again."""
+        """All of a stack that is thinner than the window, if the border brings its planes round again."""
         comes_again = self.stage.mode in ("reflect", "mirror", "wrap") and source_depth <= self.halo[0]
         return source_depth if comes_again else super().held_planes(source_depth)
 
@@ -63,6 +63,9 @@ class Listed(Ring):
             layout.buffers["state"] = max(layout.buffers["state"], 2 * row)
         if self.block.marches == 0:
             layout.buffers["earlier"] = self.halo[0] * layout.pitches["slot_bytes"]
+        elif self.halo[0] and self.stage.is_pairwise(last):
+            parts = last.window[0] // crossovers.PAIRWISE_PLANES
+            layout.buffers["earlier"] = parts * self.block.lanes * self.work.itemsize
 
     def fields(self, layout: ScratchLayout, index_z: np.ndarray, source_depth: int) -> Fields:
         fields = super().fields(layout, index_z, source_depth)

@@ -3,20 +3,19 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
-from gpufilt.backends.cpu.compiler.code import Routine, Value, Variable, joined
+from gpufilt.backends.cpu.compiler.code import Operand, Routine, Value, Variable, joined
 from gpufilt.backends.cpu.compiler.task import CACHE_LINE, FinalStep, RegisterBlock
-from gpufilt.backends.cpu.crossovers import PAIRWISE_RADIX, PAIRWISE_VECTORS
+from gpufilt.backends.cpu.crossovers import PAIRWISE_PLANES, PAIRWISE_RADIX, PAIRWISE_VECTORS
 from gpufilt.backends.cpu.linear.correlate import finish_sum
-from gpufilt.backends.cpu.tiles.programs import Operations, lowered, unroll
+from gpufilt.backends.cpu.tiles.programs import lowered
 from gpufilt.backends.cpu.tiles.sweep import Result, sweep
-from gpufilt.core.graph import Graph, Instruction
-from gpufilt.core.pairwise import box_sum, sums_along_x
-
-_OPERATIONS: Operations = {"add": operator.add, "fma": Value.fma}
+from gpufilt.core.graph import Instruction
+from gpufilt.core.pairwise import pairwise_sum, sums_along_x
 
 
 def along_x(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, length: int) -> None:
@@ -45,7 +44,7 @@ def along_x(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtyp
 
         starts = range(0, vectors * lanes, lanes)
         program = sums_along_x(starts, count, step, weighs=step == 1, has_rest=has_rest)
-        return lowered(code, program, _OPERATIONS, read)
+        return lowered(code, program, {"add": operator.add, "fma": Value.fma}, read)
 
     def fill(target: Value, width: Value, row: Value, count: int, step: int, has_rest: bool) -> None:
         with code.loop(0, width, PAIRWISE_VECTORS * lanes) as x:
@@ -73,12 +72,33 @@ def along_x(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtyp
 
 
 def along_z(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, length: int) -> None:
-    """Each window on its own, for outputs that are too few to make up for the start of a march."""
+    """Each window on its own, for outputs that are too few to make up for the start of a march.
 
-    def formula(graph: Graph, z: int, y: int) -> int:
-        return box_sum(graph, [graph.leaf("cell", z + dz, y, 0) for dz in range(length)], 0)
+    Its planes are summed in parts, which keeps the routine short. Their sums wait in `earlier`.
+    """
+    weight, size = code.table.load(work).spread(block.lanes), block.lanes * work.itemsize
+    count, left_over = divmod(length, PAIRWISE_PLANES)
 
-    unroll(code, formula, (length, 1, 1), _OPERATIONS, block, final, finish_sum, work)
+    def body(y: Value, x: Value) -> list[Result]:
+        def term(plane: Operand) -> Value:
+            start = code.planes.item(plane)
+            return (start + y * code.pitch + x * work.itemsize).load(work, block.lanes).fma(weight, 0)
+
+        def part(first: Operand, planes: int) -> Callable[[], Value]:
+            return _sum_of([partial(term, first + plane) for plane in range(planes)])
+
+        with code.loop(0, count) as number:
+            (code.field("earlier") + number * size).store(part(number * PAIRWISE_PLANES, PAIRWISE_PLANES)())
+        parts = [partial((code.field("earlier") + n * size).load, work, block.lanes) for n in range(count)]
+        rest = [part(length - left_over, left_over)] if left_over else []
+        return [Result(_sum_of([*parts, *rest])())]
+
+    sweep(code, block, final, body, finish_sum)
+
+
+def _sum_of(terms: list[Callable[[], Value]]) -> Callable[[], Value]:
+    """Each term is made only when its turn comes, so that few wait in registers."""
+    return pairwise_sum(terms, lambda first, second: lambda: first() + second())
 
 
 def marching(code: Routine, block: RegisterBlock, final: FinalStep, work: np.dtype, length: int) -> None:

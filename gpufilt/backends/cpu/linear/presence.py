@@ -2,20 +2,10 @@
 
 import numpy as np
 
-from gpufilt.backends.cpu.linear.methods import linear_method
-from gpufilt.backends.cpu.nan_search import holds_nan, is_worth_a_search
+from gpufilt.backends.cpu.nan_search import holds_nan
 from gpufilt.backends.cpu.tiles.stage import TiledStage
-from gpufilt.backends.cpu.workers import Tally, Workers
-from gpufilt.core.stages import Linear
+from gpufilt.backends.cpu.workers import Tally
 from gpufilt.core.types import Triple
-
-
-def tiled_stage(
-    stage: Linear, voxel: np.dtype, output: np.dtype, workers: Workers, box_marches: bool = False
-) -> TiledStage:
-    method = linear_method(stage, voxel, output, box_marches)
-    searches = stage.reads == "presence" and is_worth_a_search(stage, method.nanoseconds, workers.threads)
-    return (PresenceStage if searches else TiledStage)(method, workers)
 
 
 class PresenceStage(TiledStage):

@@ -154,10 +154,11 @@ def _chains(part: Linear, axes: Triple) -> specs.Chains:
     (one,) = part.passes
     total = "float64" if one.wide_total else one.weights.dtype.name
     centre = along(one.anchor, axes) if part.centred else None
-    lengths, is_pairwise = None, one.is_long_box and not part.centred  # integers may take any order
+    lengths, is_pairwise = None, part.is_pairwise(one)
     if is_pairwise:
-        step = 1 << one.weights.size.bit_length() // 2  # near the square root, which takes the least work
-        lengths = specs.SharedLengths(step, step, one.weights.size // step, 0, one.weights.size % step)
+        step = 2 ** (one.weights.size.bit_length() // 2)  # near the square root, which takes the least work
+        count, left_over = divmod(one.weights.size, step)
+        lengths = specs.SharedLengths(step, basis=step, factors=count, head=0, tail=left_over)
     elif shared := one.shared_chains:
         lengths = specs.SharedLengths(shared.step, *map(len, shared.parts))
     window, group = along(one.window, axes), along(one.group, axes)

@@ -31,7 +31,10 @@ class Sums(Ends):
 
 
 class SharedLengths(NamedTuple):
-    """Those of `SharedChains`. Its parts follow each other in a kernel's weights, each in whole vectors."""
+    """Those of `SharedChains`. Its parts follow each other in a kernel's weights, each in whole vectors.
+
+    A long box has the same shape: its `basis` is `step` voxels, and its `factors` are all ones.
+    """
 
     step: int
     basis: int
