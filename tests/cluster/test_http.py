@@ -10,11 +10,8 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from gpufilt.core.regions import whole
-from gpufilt.formats import ReadOptions, open_source
 from gpufilt.formats.zarr import fetching, remote
 from gpufilt.formats.zarr.downloads import Download, Downloads
-from tests.cluster.clusters import wait_until
 from tests.cluster.servers import HOST, web_server
 from tests.cluster.stores import contents, entries, noise, save_ngff, save_plain, validated, voxels
 from tests.formats.helpers import read
@@ -194,12 +191,3 @@ def test_what_cannot_be_read_is_named_and_secrets_are_not(gpufilt, server):
             result = gpufilt(line, status=2)
             assert "password" in result.stderr and "hunter2" not in result.stdout + result.stderr
     assert not server.requests
-
-
-def test_the_indices_of_a_regions_shards_are_fetched_before_their_chunks_have_room(server):
-    saved("in.zarr", shards=SHARD)
-    with open_source(f"{server.url}/in.zarr", ReadOptions(download_memory=0)) as source:
-        source.expect(whole(IMAGE.shape))
-        count = sum(path.is_file() for path in Path("in.zarr/c").rglob("*"))
-        wait_until(lambda: len(server.requests) > count)
-    assert count > 2 and len({path for _, path in server.requests if "/c/" in path}) == count

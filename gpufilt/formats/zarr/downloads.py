@@ -28,10 +28,6 @@ def _requesting(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MOST_REQUESTS, "gpufilt-download")
 
 
-def start_request(fetch: Callable[..., Any], *arguments: Any) -> Future[Any]:
-    return _requesting(os.getpid()).submit(fetch, *arguments)
-
-
 class Downloads:
     """Chunks that were asked for. Those being fetched or waiting to be taken stay within `memory` bytes."""
 
@@ -69,7 +65,7 @@ class Downloads:
         for queue, memory in (self._urgent, self._memory), (self._later, self._memory * _SHARE_FOR_LATER):
             while queue and self._used + next(iter(queue)).size <= memory:
                 download, _ = queue.popitem(last=False)
-                self._started[download] = start_request(download.fetch, download.chunk)
+                self._started[download] = _requesting(os.getpid()).submit(download.fetch, download.chunk)
                 self._used += download.size
 
     def _drop_all(self) -> None:

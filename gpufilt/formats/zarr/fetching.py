@@ -1,6 +1,5 @@
 """The chunks of a remote array. Many are asked for at once, since each answer takes a while to come."""
 
-import itertools
 import math
 import operator
 from collections.abc import Iterator
@@ -15,11 +14,10 @@ from gpufilt.formats.shared.stored import reading
 from gpufilt.formats.shared.voxels import ChunkCache, tile_at
 from gpufilt.formats.zarr.chunks import NOT_STORED, ZarrChunks
 from gpufilt.formats.zarr.descriptions import Array
-from gpufilt.formats.zarr.downloads import Download, Downloads, start_request
+from gpufilt.formats.zarr.downloads import Download, Downloads
 from gpufilt.formats.zarr.storage import Content, Folder
 
 _BUNDLE_BYTES = 2 << 20
-_MOST_INDICES_AHEAD = 32
 
 _downloads: WeakKeyDictionary[ChunkCache, Downloads] = WeakKeyDictionary()
 """Each pass has one cache for all parts of an image. So they share its downloads, which end with the pass."""
@@ -67,26 +65,8 @@ class RemoteChunks(ZarrChunks):
         self._ask_for(region, cache, is_urgent=False)
 
     def _ask_for(self, region: Region, cache: ChunkCache, is_urgent: bool) -> None:
-        if self._first_shard and not self._reads_whole_shards:
-            self._ask_for_indices(region)
         lacking = (index for index in self.chunks_under(region) if not cache.has_or_awaits((self, index)))
         self._downloads_for(cache).ask_for(map(self._download, lacking), is_urgent)
-
-    def _ask_for_indices(self, region: Region) -> None:
-        """Those of its first shards, so that a chunk whose turn comes waits for one answer and not two.
-
-        A failure is met again by that chunk's download.
-        """
-        room = self._indices.capacity // ChunkCache.cost(self._index_bytes)
-        shards = itertools.product(
-            *(
-                range(span[0] // n, span[-1] // n + 1)
-                for span, n in zip(region, self._file_shape, strict=True)
-            )
-        )
-        for key in map(self._key, itertools.islice(shards, min(room // 2, _MOST_INDICES_AHEAD))):
-            if not self._indices.has_or_awaits(key):
-                start_request(self._index_of, key)
 
     def _downloads_for(self, cache: ChunkCache) -> Downloads:
         return _downloads.get(cache) or _downloads.setdefault(cache, Downloads(self._download_memory))
