@@ -142,8 +142,8 @@ class LocalRunner(Runner):
         most = min(_MOST_IN_FLIGHT, self._threads + waiting) // (2 if is_plain or work.ordered else 1)
         tiling = _with_longer_blocks(Planner(work, backend, in_flight, most), memory)
         if work.decodes and waiting:
-            # One more is enough if blocks spend most of their time decoding. The planner is not told,
-            # since it would take less memory for fewer blocks, and large ones need that.
+            # Blocks that decode keep the cores busy, so one more than there are threads is enough.
+            # The limit comes after planning: a lower `most` would shrink the default memory budget too.
             return tiling._replace(in_flight=min(tiling.in_flight, max(in_flight, self._threads + 1)))
         return tiling
 

@@ -75,6 +75,19 @@ def test_a_long_box_gives_the_plans_bytes(mask, length, either_way):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "mask"),
+    [
+        ("float32", "box1x1x129"),
+        ("float32", "box1x144x1"),
+        ("float32", "box2x131x530"),
+        ("float64", "ones1x513x3"),
+    ],
+)
+def test_named_long_boxes_give_the_plans_bytes(dtype, mask):
+    check_exactly(partial(Convolve, mask=mask), dtype, trials=5, voxels=500 if dtype == "float32" else 40)
+
+
+@pytest.mark.parametrize(
     ("dtype", "lines", "options"),
     [
         ("float32", (1, 45, 70), {"dtype": "uint8"}),

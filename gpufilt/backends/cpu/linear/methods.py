@@ -25,16 +25,17 @@ from gpufilt.core.types import FLOAT64, Triple
 _NANOSECONDS_PER_TAP = 0.03
 _NANOSECONDS_TO_COPY = 0.3
 _LOAD_TAPS = 5  # that take as long as loading a voxel, or storing one
-_DOUBLING_TAPS = 2, 4  # likewise, as doubling a pairwise sum's length along X, and along Z
+_DOUBLING_TAPS = 2, 4  # that take as long as doubling the length of a pairwise sum: along X, and along Z
 
 
 class Listed(Ring):
-    """A routine for each pass, which reads its taps from a list."""
+    """A routine for each pass, which reads its taps from a list. A long box has only its one weight."""
 
     stage: Linear
 
     @property
     def state_vectors(self) -> int:
+        """None: a long box that marches keeps its sums in the buffer `earlier`."""
         return 0
 
     def held_planes(self, source_depth: int) -> int:
@@ -94,7 +95,7 @@ class SlidingBox(Method):
 
 
 def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype, box_marches: bool = False) -> Method:
-    """A long box may lie along X or Z, and `box_marches` chooses between two ways along Z."""
+    """A long box of floats must lie along X or Z. With `box_marches`, windows along Z share their sums."""
     work = stage.sum_type
     rule = "scale" if stage.centre_weight is None else "blend"
     final = FinalStep(rule, stage.compute, output, voxel.itemsize)

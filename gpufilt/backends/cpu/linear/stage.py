@@ -92,7 +92,10 @@ class _RowsAsPlanes(CpuStage):
 
 @dataclass
 class _FlatThenDeep(CpuStage):
-    """Wide passes within planes come first. Tiles that hold a deep window's planes would be mostly halo."""
+    """Runs the passes along X and Y into a buffer, and then the pass along Z from there.
+
+    In one go, a tile would have to hold all the window's planes, and be so small that it is mostly halo.
+    """
 
     flat: CpuStage
     deep: CpuStage

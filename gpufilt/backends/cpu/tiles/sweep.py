@@ -59,8 +59,8 @@ def sweep(
     row overlaps the one before it. Rows that do not exist go to the task's `dump`.
 
     With a `panel`, only the blocks that start in those columns are made. With `apart`, a block's
-    rows are not neighbours, but lie so many rows apart. What is prefetched of the output lies
-    `to_next_output` bytes on, or else in the next block's rows.
+    rows are not neighbours, but lie so many rows apart. The output is prefetched `to_next_output` bytes
+    ahead of each store. By default, that is the place of the block below.
     """
     counts = {name: Variable(code.address_of(name).load()) for name in ("clipped", "flagged")}
     targets = [code.targets.item(plane) for plane in range(block.planes)]
