@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 import imagecodecs
 import numpy as np
+import tifffile
 
 from gpufilt.backends.allowance import cpu_allowance
 from tests.benchmarks.command_cases import in_temporary_folder
@@ -38,6 +39,10 @@ class Stored(NamedTuple):
     options: str = ""  # with which gpufilt writes it
     make: Callable[[str], None] | None = None  # if gpufilt does not
     is_one_stream: bool = False  # which only one thread can unpack
+
+
+def tiff_with(**options):
+    return lambda name: tifffile.imwrite(name, np.stack(list(shot_noise(SHAPE))), maxworkers=8, **options)
 
 
 def save_lzf(name):
@@ -94,6 +99,15 @@ FORMATS = {
     "TIFF, zlib": Stored("zlib.tif", "TIFF, zlib", options=ZLIB),
     "TIFF, zstd": Stored("zstd.tif", "TIFF, zstd", options=ZSTD),
     "TIFF, LZW": Stored("lzw.tif", "TIFF, LZW", options="--compression lzw"),
+    "TIFF, zlib, strips of 8 kB": Stored(
+        "zlib8.tif", "TIFF, zlib", make=tiff_with(compression="zlib", rowsperstrip=4)
+    ),
+    "TIFF, LZW, strips of 8 kB": Stored(
+        "lzw8.tif", "TIFF, LZW", make=tiff_with(compression="lzw", rowsperstrip=4, predictor=True)
+    ),
+    "TIFF, zlib, tiles": Stored(
+        "tiled.tif", "TIFF, zlib", make=tiff_with(compression="zlib", tile=(256, 256))
+    ),
     "OME-TIFF": Stored("a.ome.tif"),
     "TIFF slices": Stored("tiffs"),
     "TIFF slices, zlib": Stored("zlibs", "TIFF, zlib", options=ZLIB),
@@ -137,7 +151,8 @@ def timed(job, core=None):
         layout = f"--shape {'x'.join(map(str, SHAPE))} --input-dtype uint16" if job[1] == "raw" else ""
         line = f"kept/{stored.name} {layout} -o {folder}/back.npy"
     library = "imagecodecs" if stored.needs == "zarr" else stored.needs  # a local Zarr is read without zarr
-    program = f"import {library}, tifffile, gpufilt.backends.cpu.backend, gpufilt.cli as c; c.main()"
+    imports = f"import {library}, tifffile, gpufilt.backends.cpu.backend"
+    program = f"from gpufilt import cli; cli.speed_up_imports(); {imports}; cli.main()"
     pinned = [] if core is None else ["taskset", "-c", str(core)]
     words = f"convert {line} --json --backend cpu".split()
     done = subprocess.run([*pinned, sys.executable, "-c", program, *words], capture_output=True)

@@ -2,17 +2,22 @@
 
 import os
 import sys
+from functools import partial
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_array_equal
+from PIL import Image
 
 from gpufilt.core.regions import whole
 from gpufilt.errors import InputError
 from gpufilt.formats import ReadOptions, open_source
 from gpufilt.formats.parts.listing import order_warnings
 from gpufilt.formats.shared import lookalikes
+from gpufilt.formats.tiff import directory
 
 
 @pytest.fixture(autouse=True)
@@ -96,3 +101,69 @@ def test_a_pipe_in_a_run_is_refused_without_waiting():
 )
 def test_a_gap_is_seen_where_only_one_number_differs(names, warns):
     assert bool(order_warnings(names.split())) == warns
+
+
+def save_by_tifffile(name, plane, **options):
+    tifffile.imwrite(name, plane, compression="zlib", **options)
+
+
+def save_by_libtiff(name, plane):
+    """Its tags follow the strips, so their place differs from file to file."""
+    Image.fromarray(plane).save(name, compression="tiff_lzw", strip_size=64, tiffinfo={269: name})
+
+
+def planes_that_pack_unequally():
+    return [np.random.default_rng(bits).integers(0, 2**bits, (20, 33), "uint16") for bits in range(1, 7)]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        save_by_tifffile,
+        partial(save_by_tifffile, rowsperstrip=3, predictor=True, byteorder=">"),
+        partial(save_by_tifffile, tile=(16, 16)),
+        partial(save_by_tifffile, imagej=True, resolution=(2, 2), metadata={"unit": "um"}),
+        save_by_libtiff,
+    ],
+)
+def test_compressed_slices_are_parsed_once(save, monkeypatch):
+    for number, plane in enumerate(planes := planes_that_pack_unequally()):
+        save(f"{number}.tif", plane)
+    monkeypatch.setattr(directory, "TiffFile", parse := Mock(wraps=tifffile.TiffFile))
+    assert_any_region_reads(open_source("."), np.stack(planes))
+    assert parse.call_count == 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"predictor": True},
+        {"rowsperstrip": 7},
+        {"byteorder": ">"},
+        {"description": "another"},
+        {"resolution": (5, 5), "resolutionunit": "centimeter"},
+        {"extratags": [(274, "H", 1, 3, False)]},
+        {"extratags": [(65000, "H", 1, 3, False)]},
+        {"bigtiff": True},
+        {"append": True},
+    ],
+    ids=str,
+)
+def test_a_compressed_file_reads_the_same_after_one_that_differs_a_little(change):
+    first, second, *_ = planes_that_pack_unequally()
+    save_by_tifffile("a.tif", first, metadata=None)
+    save_by_tifffile("b.tif", first, metadata=None)
+    save_by_tifffile("b.tif", second, metadata=None, **change)
+    open_source("a.tif", options := ReadOptions())
+    source = open_source("b.tif", options)
+    assert source.info == open_source("b.tif").info
+    assert_any_region_reads(source, np.stack([first, second]) if "append" in change else second)
+
+
+@pytest.mark.parametrize("save", [save_by_tifffile, save_by_libtiff])
+def test_a_compressed_slice_that_is_cut_short_is_refused_by_name(save):
+    for number, plane in enumerate(planes_that_pack_unequally()):
+        save(f"{number}.tif", plane)
+    os.truncate("4.tif", Path("4.tif").stat().st_size - 30)
+    with pytest.raises(InputError, match=r"4\.tif is cut short"):
+        open_source(".")

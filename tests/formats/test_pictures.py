@@ -135,6 +135,18 @@ def test_any_palette_of_a_bmp(tmp_path, bits, palette):
     assert (np.atleast_3d(found) == palette[indices]).all()
 
 
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize(
+    "options",
+    [{"subsampling": 0}, {"subsampling": 1}, {"subsampling": 2}, {"progressive": True}, {"keep_rgb": True}],
+    ids=str,
+)
+def test_a_jpeg_has_the_values_that_pillow_gives(tmp_path, mode, options):
+    Image.fromarray(noise((37, 43, 3), "uint8")).convert(mode).save(path := tmp_path / "a.jpg", **options)
+    with Image.open(path) as picture:
+        assert_array_equal(read(path)[0], picture)
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize(
     ("suffix", "decode"), [("jpg", imagecodecs.jpeg8_decode), ("webp", imagecodecs.webp_decode)]

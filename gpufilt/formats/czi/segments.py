@@ -41,15 +41,14 @@ def checked_subblocks(file: StoredFile) -> set[int | None]:
     end = _end_of_whole_segments(file)
     with file.open() as handle:
         file.require(_SEGMENT.size + _FILE_HEADER.size, "its header")
-        handle.seek(_SEGMENT.size)
-        own_part, position, xml_position = _FILE_HEADER.unpack(file.read_next(handle, _FILE_HEADER.size))
+        header = file.read_at(handle, _SEGMENT.size, _FILE_HEADER.size)
+        own_part, position, xml_position = _FILE_HEADER.unpack(header)
         file.require(position + _SEGMENT.size, "its directory")
-        handle.seek(position)
-        kind, allotted, used = _SEGMENT.unpack(file.read_next(handle, _SEGMENT.size))
+        kind, allotted, used = _SEGMENT.unpack(file.read_at(handle, position, _SEGMENT.size))
         if not kind.startswith(b"ZISRAWDIRECTORY"):
             raise file.damaged("it has no directory, as when an acquisition breaks off")
-        file.require(handle.tell() + (used or allotted), "its directory")
-        directory = file.read_next(handle, used or allotted)
+        file.require(position + _SEGMENT.size + (used or allotted), "its directory")
+        directory = file.read_at(handle, position + _SEGMENT.size, used or allotted)
     is_cut: dict[int | None, bool] = {}
     for place, part, spans in _entries(directory):
         scene = spans["S"].start if "S" in spans else None

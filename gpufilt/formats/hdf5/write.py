@@ -23,7 +23,7 @@ from gpufilt.formats.hdf5.copying import FileCopy, copy_attributes, unreachable
 from gpufilt.formats.hdf5.labels import Place
 from gpufilt.formats.shared.image import ImageInfo, WriteOptions
 from gpufilt.formats.shared.parallel import SMALLEST_SHARED_JOB, run_tasks, threads_each
-from gpufilt.formats.shared.sink import ENCODER_MEMORY, RawOutput, WriteRegion, display_losses
+from gpufilt.formats.shared.sink import ENCODER_MEMORY, RawOutput, WriteRegion, display_losses, padded
 from gpufilt.formats.shared.stored import reading
 from gpufilt.messages import Message
 
@@ -208,11 +208,7 @@ def _encoded(values: np.ndarray, chunk_shape: Shape, is_compressed: bool) -> np.
     """A chunk as HDF5's shuffle and gzip filters would leave it. Even at the edges it has its full size."""
     from imagecodecs import deflate_encode
 
-    if values.shape != chunk_shape:
-        values = np.pad(
-            values, [(0, full - held) for full, held in zip(chunk_shape, values.shape, strict=True)]
-        )
-    by_voxel = np.ascontiguousarray(values).reshape(-1, 1).view(np.uint8)
+    by_voxel = np.ascontiguousarray(padded(values, chunk_shape)).reshape(-1, 1).view(np.uint8)
     if not is_compressed:
         return by_voxel.reshape(-1)
     return bytes(deflate_encode(by_voxel.T.reshape(-1), level=_GZIP_LEVEL))

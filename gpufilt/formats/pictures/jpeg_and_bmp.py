@@ -6,7 +6,7 @@ import numpy as np
 
 from gpufilt.errors import InputError
 from gpufilt.formats.pictures.decoder import CONVERT_IT, Picture, as_imageio_reads, is_grey, palette_indices
-from gpufilt.formats.shared.stored import StoredFile
+from gpufilt.formats.shared.stored import StoredFile, reading
 
 _BEST_RATIO = 2048  # flat JPEG spends a bit on 64 pixels; run-length BMP two bytes on 255
 _JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -27,9 +27,19 @@ def open_jpeg(file: StoredFile) -> Picture:
         if marker in _JPEG_FRAME_MARKERS and bits != 8:
             raise InputError(f"{file.path} is a JPEG of {bits} bits, and only 8 can be read", CONVERT_IT)
         position += 2 + length
-    if content.find(_JPEG_END, position) < 0:
+    if content.rfind(_JPEG_END, position) < 0:
         raise file.damaged("it is cut short before the end-of-image marker")
-    return as_imageio_reads(file, _BEST_RATIO)  # further images in a JPEG are previews
+    picture = as_imageio_reads(file, _BEST_RATIO)  # further images in a JPEG are previews
+
+    def decode() -> np.ndarray:
+        """In one call. Pillow takes a file in steps of 64 kB, and threads queue for the GIL after each."""
+        from imagecodecs import jpeg8_decode
+
+        with reading(file.path):
+            return jpeg8_decode(file.read_all())
+
+    # Inks may be stored inverted, which Pillow undoes.
+    return picture if picture.mode == "CMYK" else picture._replace(decode=decode)
 
 
 def open_bmp(file: StoredFile) -> Picture:

@@ -38,6 +38,7 @@ class LastRead:
     """Holds what `lookalikes.py` remembers of the file before, for a batch or for an input's files."""
 
     model: Any = None
+    packed_model: Any = None
 
     def __reduce__(self) -> tuple[type["LastRead"], tuple[()]]:
         return LastRead, ()

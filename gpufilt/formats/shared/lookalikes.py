@@ -7,6 +7,7 @@ be tens of thousands, so a run of them is kept as a list of names, and each cost
 import math
 import os
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,9 +27,28 @@ _MOST_PARTS, _MOST_BYTES = 16, 1 << 20  # that are compared
 _MOST_TASKS = 2  # for a region of whole files: more threads only queue for the GIL, at each system call
 _WITHOUT_WAITING = getattr(os, "O_NONBLOCK", 0)  # or a named pipe would hold the opening up
 
+LookalikeReader = Callable[[StoredFile], Voxels | None]
+"""Gives a file's voxels, if it differs in nothing else from the one that made this reader."""
+
+
+class PackedVoxels(ABC):
+    """Compressed ones, whose size differs from file to file. So only their format can tell a lookalike."""
+
+    @abstractmethod
+    def lookalike_reader(self) -> LookalikeReader | None: ...
+
+
+class _PackedModel(NamedTuple):
+    """The file with such voxels that was read last."""
+
+    file: StoredFile
+    options: ReadOptions
+    info: ImageInfo
+    voxels_in: LookalikeReader
+
 
 class _Model(NamedTuple):
-    """The file that was read last."""
+    """The file with raw voxels that was read last."""
 
     file: StoredFile
     options: ReadOptions
@@ -68,28 +88,37 @@ def remember(file: StoredFile, image: StoredImage, options: ReadOptions) -> None
     """For a format whose reader looks at no other file, and at no voxel."""
     info, voxels = image
     names_file = any(file.path.name in text for text in (*info.notes, *info.warnings))
-    if not isinstance(voxels, RawVoxels) or info.files != (file.path,) or len(info.series) > 1 or names_file:
+    if info.files != (file.path,) or len(info.series) > 1 or names_file:
         return
-    parts, others = voxels.other_bytes(), []
+    if isinstance(voxels, PackedVoxels) and (voxels_in := voxels.lookalike_reader()):
+        options.last_read.packed_model = _PackedModel(file, options, info, voxels_in)
+    if not isinstance(voxels, RawVoxels):
+        return
+    parts = voxels.other_bytes()
     if len(parts) <= _MOST_PARTS and sum(map(len, parts)) <= _MOST_BYTES:
         with file.open() as handle:
-            for part in parts:
-                handle.seek(part.start)
-                others.append((part.start, file.read_next(handle, len(part))))
+            others = [(part.start, file.read_at(handle, part.start, len(part))) for part in parts]
         options.last_read.model = _Model(file, options, info, voxels, others)
 
 
 def read_like_last(path: Path, options: ReadOptions) -> StoredImage | None:
-    """None unless it is like the one that was remembered."""
-    model: _Model | None = options.last_read.model
-    if not model or model.file.path.suffix != path.suffix or model.options != options:
-        return None
-    if not (stamp := model.stamp_if_alike(str(path))):
-        return None
-    file = StoredFile(path, stamp)
-    info, voxels = replace(model.info, name=str(path), files=(path,)), model.voxels.in_file(file)
-    options.last_read.model = model._replace(file=file, info=info, voxels=voxels)
-    return StoredImage(info, voxels)
+    """None unless it is like one that was remembered."""
+
+    def may_be_alike(model: _Model | _PackedModel | None) -> bool:
+        return bool(model and model.file.path.suffix == path.suffix and model.options == options)
+
+    def renamed(info: ImageInfo) -> ImageInfo:
+        return replace(info, name=str(path), files=(path,))
+
+    raw, packed = options.last_read.model, options.last_read.packed_model
+    if may_be_alike(raw) and (stamp := raw.stamp_if_alike(str(path))):
+        file = StoredFile(path, stamp)
+        info, voxels = renamed(raw.info), raw.voxels.in_file(file)
+        options.last_read.model = raw._replace(file=file, info=info, voxels=voxels)
+        return StoredImage(info, voxels)
+    if may_be_alike(packed) and (voxels := packed.voxels_in(StoredFile(path))):
+        return StoredImage(renamed(packed.info), voxels)
+    return None
 
 
 class Lookalikes(NamedTuple):

@@ -18,6 +18,7 @@ from gpufilt.errors import OutputError
 from gpufilt.formats.shared.atomic import atomic_file, writing
 from gpufilt.formats.shared.bulk import BulkFile
 from gpufilt.formats.shared.image import MIN_IS_WHITE, ImageInfo, WriteOptions
+from gpufilt.formats.shared.parallel import threads_each
 from gpufilt.formats.shared.voxels import Voxels, run_starts
 from gpufilt.version import VERSION
 
@@ -182,7 +183,7 @@ class RawOutput(FileOutput):
         offset = self.write_header(file)
         if self.options.threads >= _THREADS_FOR_MAPPING:
             size = math.prod(self.info.shape) * self.voxel_bytes
-            cast(BulkFile, file).share(offset, size, self.options.threads)
+            cast(BulkFile, file).share(offset, size, threads_each(self.options.threads, self.writers))
         yield partial(self.write_voxels, file, offset)
 
     def write_voxels(self, file: BinaryIO, offset: int, region: Region, voxels: np.ndarray) -> None:
@@ -195,6 +196,15 @@ def write_runs(file: BinaryIO, offset: int, shape: Shape, region: Region, voxels
     starts = run_starts(region, shape, last_cut)
     for start, run in zip(starts, voxels.reshape(len(starts), -1), strict=True):
         cast(BulkFile, file).write_at(offset + start * voxels.itemsize, run)
+
+
+def padded(voxels: np.ndarray, chunk_shape: Shape) -> np.ndarray:
+    """A chunk at the image's edge, filled up with zeros. `np.pad` would take far more steps."""
+    if voxels.shape == chunk_shape:
+        return voxels
+    chunk = np.zeros(chunk_shape, voxels.dtype)
+    chunk[tuple(map(slice, voxels.shape))] = voxels
+    return chunk
 
 
 def display_losses(info: ImageInfo, holder: str) -> list[str]:

@@ -3,6 +3,7 @@
 import logging
 import os
 import stat
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -73,6 +74,21 @@ def _present_stamp(path: Path) -> Stamp:
     return stamp_of(status)
 
 
+def _read(handle: FileIO, offset: int, count: int) -> bytes:
+    """Without a seek where that is possible, since threads queue for the GIL after each system call."""
+    if sys.platform != "win32":
+        return os.pread(handle.fileno(), count, offset)
+    handle.seek(offset)
+    return handle.read(count)
+
+
+def _read_into(handle: FileIO, offset: int, buffer: memoryview) -> int:
+    if sys.platform != "win32":
+        return os.preadv(handle.fileno(), [buffer], offset)
+    handle.seek(offset)
+    return handle.readinto(buffer)
+
+
 class StoredFile:
     """A file as it was when its headers were read.
 
@@ -114,25 +130,23 @@ class StoredFile:
 
     def fill(self, handle: FileIO, offset: int, buffer: np.ndarray) -> None:
         """Fill a flat buffer of bytes from `offset` on."""
-        handle.seek(offset)
         rest = buffer.data
         while rest:
-            count = handle.readinto(rest)
-            if not count:
-                raise self._changed(handle.tell())
-            rest = rest[count:]
+            if not (count := _read_into(handle, offset, rest)):
+                raise self._changed(offset)
+            offset, rest = offset + count, rest[count:]
 
-    def read_next(self, handle: FileIO, count: int) -> bytes:
-        content = handle.read(count)
+    def read_at(self, handle: FileIO, offset: int, count: int) -> bytes:
+        content = b""
         while len(content) < count:  # one call reads at most 2 GB
-            if not (more := handle.read(count - len(content))):
-                raise self._changed(handle.tell())
+            if not (more := _read(handle, offset + len(content), count - len(content))):
+                raise self._changed(offset + len(content))
             content += more
         return content
 
     def read_all(self) -> bytes:
         with self.open() as handle:
-            return self.read_next(handle, self.size)
+            return self.read_at(handle, 0, self.size)
 
     def require(self, end: int, what: str) -> None:
         """Refuse the file if `what`, which ends at byte `end`, is not all there."""

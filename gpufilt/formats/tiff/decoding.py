@@ -1,6 +1,7 @@
 """From TIFF pages to voxels, along the axes page, planar sample, depth, Y, X and interleaved sample."""
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import partial
 from io import FileIO
@@ -13,11 +14,14 @@ from gpufilt.core.regions import Shape, grid_shape, shape_of
 from gpufilt.errors import InputError
 from gpufilt.formats.pictures.tags import ORIENTATION_TAG, allow_large_pictures
 from gpufilt.formats.shared.image import MIN_IS_BLACK, PALETTE, RGB, YCBCR
+from gpufilt.formats.shared.lookalikes import LookalikeReader, PackedVoxels
 from gpufilt.formats.shared.stored import COPY_AGAIN, StoredFile
 from gpufilt.formats.shared.voxels import ChunkedVoxels, RawVoxels, Voxels, delivered_dtype, tile_at
 from gpufilt.formats.tiff.directory import Run
+from gpufilt.formats.tiff.lone_page import lone_page
 from gpufilt.formats.tiff.segments import JPEG, Pages, Segments
-from gpufilt.formats.tiff.unpacking import Content, Unpacker, can_unpack
+from gpufilt.formats.tiff.small_strips import Content
+from gpufilt.formats.tiff.unpacking import Unpacker, can_unpack
 
 _ALONG_PAGES, _ALONG_Y, _ALONG_X = 0, 3, 4  # the axes along which segments may follow each other
 # Smaller segments are decoded several at a time, since each chunk has its cost. Pages and tiles make smaller
@@ -104,13 +108,13 @@ def _raw_planes(file: StoredFile, key: TiffPage, offsets: np.ndarray) -> Voxels:
     return RawVoxels(file, _stored_dtype(key), shape, offsets[starts].tolist(), firsts)
 
 
-class _DecodedPages(ChunkedVoxels):
+class _DecodedPages(ChunkedVoxels, PackedVoxels):
     """Pages whose strips or tiles, their segments, must be decoded."""
 
     def __init__(
         self, file: StoredFile, key: TiffPage, segments: Segments, palette: np.ndarray | None
     ) -> None:
-        self._file, self._palette = file, palette
+        self._file, self._key, self._palette = file, key, palette
         self._is_bilevel, self._is_tiled = key.bitspersample == 1, key.is_tiled
         pages, self._offsets, self._counts, self._tables = segments
         *_, height, width, samples = key.shaped
@@ -123,6 +127,7 @@ class _DecodedPages(ChunkedVoxels):
         shape = (len(pages), *key.shaped[:-1], samples if palette is None else palette.shape[1])
         self._segment = (1, 1, *segment, shape[-1])
         self._grid = grid_shape(shape, self._segment)
+        self._grid_strides = [math.prod(self._grid[axis + 1 :]) for axis in range(len(shape))]
         segment_bytes = math.prod(self._segment[:-1]) * samples * np.dtype(key.dtype).itemsize
         is_one_a_page = math.prod(self._grid[1:]) == 1
         self._axis = _ALONG_PAGES if is_one_a_page else _ALONG_X if key.is_tiled else _ALONG_Y
@@ -133,6 +138,19 @@ class _DecodedPages(ChunkedVoxels):
         super().__init__(shape, tuple(chunk_shape), self._decode_chunk, memory)
         if not self._unpack and segment_bytes <= _LARGEST_TRIAL and pages[0] == 0:
             self._decode_segments(range(1))  # to refuse an unknown codec before any work
+
+    def lookalike_reader(self) -> LookalikeReader | None:
+        key, shows_palette = self._key, self._palette is not None
+        # An image codec has a header of its own, which the tags do not show.
+        if not (self._unpack and (own := lone_page(self._file))):
+            return None
+
+        def voxels_in(file: StoredFile) -> Voxels | None:
+            if not (other := lone_page(file)) or other.tags != own.tags:
+                return None
+            return _planes(file, key, Segments.of_lone_page(other), shows_palette)
+
+        return voxels_in
 
     def _split_strips(self, key: TiffPage) -> int:
         """Take one uncompressed strip for many, so that it is never held whole. Returns the rows of each."""
@@ -146,21 +164,21 @@ class _DecodedPages(ChunkedVoxels):
         return rows
 
     def _decode_chunk(self, index: Shape) -> np.ndarray:
-        axis, grid = self._axis, self._grid
-        line = np.ravel_multi_index(index[:axis], grid[:axis]) * grid[axis] if axis else 0
-        return self._decode_segments(
-            range(line, line + grid[axis])[index[axis] * self._together :][: self._together]
-        )
+        """NumPy is left out of this arithmetic, since even on a few numbers it hands the GIL on."""
+        line = sum(map(operator.mul, index[: self._axis], self._grid_strides))
+        numbers = range(line, line + self._grid[self._axis])
+        return self._decode_segments(numbers[index[self._axis] * self._together :][: self._together])
 
     def _decode_segments(self, numbers: range) -> np.ndarray:
         """Those that follow each other along the axis. They are numbered through all pages."""
-        pages, segments = np.divmod(numbers, math.prod(self._grid[1:]))
+        page, first = divmod(numbers[0], self._grid_strides[0])
+        place = np.s_[page, first : first + len(numbers)] if self._axis else np.s_[page : numbers.stop, 0]
         with self._file.borrow() as handle:
-            contents = self._read_spans(handle, self._offsets[pages, segments], self._counts[pages, segments])
+            contents = self._read_spans(handle, self._offsets[place].tolist(), self._counts[place].tolist())
             if self._unpack and not self._is_tiled:
-                values = self._decode_strips(self._unpack, contents, int(segments[0]))
+                values = self._decode_strips(self._unpack, contents, first)
             else:
-                each = list(map(self._decode_segment, contents, pages.tolist(), segments.tolist()))
+                each = list(map(self._decode_segment, contents, numbers))
                 values = np.concatenate(each, self._axis) if len(each) > 1 else each[0]
             if self._is_bilevel:  # the fax codecs give integers
                 values = values != 0
@@ -168,18 +186,13 @@ class _DecodedPages(ChunkedVoxels):
                 values = self._palette.take(values[..., 0], axis=0)
         return values
 
-    def _read_spans(self, handle: FileIO, offsets: np.ndarray, counts: np.ndarray) -> list[Content]:
+    def _read_spans(self, handle: FileIO, offsets: list[int], counts: list[int]) -> list[Content]:
         """In one call, if they lie together."""
-
-        def read(offset: int, count: int) -> bytes:
-            handle.seek(offset)
-            return self._file.read_next(handle, count)
-
-        spans = list(zip(offsets.tolist(), counts.tolist(), strict=True))
-        start, stop = int(offsets.min()), int((offsets + counts).max())
-        if stop - start > 2 * counts.sum():
-            return [read(offset, count) for offset, count in spans]
-        together = memoryview(read(start, stop - start))
+        start, stop = min(offsets), max(map(operator.add, offsets, counts))
+        spans = zip(offsets, counts, strict=True)
+        if stop - start > 2 * sum(counts):
+            return [self._file.read_at(handle, offset, count) for offset, count in spans]
+        together = memoryview(self._file.read_at(handle, start, stop - start))
         return [together[offset - start :][:count] for offset, count in spans]
 
     def _decode_strips(self, unpack: Unpacker, contents: list[Content], first_strip: int) -> np.ndarray:
@@ -190,7 +203,8 @@ class _DecodedPages(ChunkedVoxels):
         first_row = first_strip % self._grid[_ALONG_Y] * strip_rows
         return unpack.strips(contents, min(rows, self.shape[_ALONG_Y] - first_row))[None, None, None]
 
-    def _decode_segment(self, content: Content, page: int, segment: int) -> np.ndarray:
+    def _decode_segment(self, content: Content, number: int) -> np.ndarray:
+        page, segment = divmod(number, self._grid_strides[0])
         if self._unpack:
             decoded: np.ndarray | None = self._unpack.tile(content, partial(self._inside, segment))
         else:

@@ -21,7 +21,7 @@ _STRUCTURE_COLUMN[list(_STRUCTURE_TAGS)] = np.arange(1, len(_STRUCTURE_TAGS) + 1
 # Tags that must lie within the file: TIFF's own, MetaMorph's and ImageJ's. Stray private ones do no harm.
 _IS_NEEDED = np.zeros(1 << 16, bool)
 _IS_NEEDED[:348] = _IS_NEEDED[33628:33632] = _IS_NEEDED[50838:50840] = True
-_TYPE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8, 0], np.float64)
+TYPE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8, 0], np.float64)
 # Tags that hold one integer, and those that hold any number of them. tifffile passes on whatever it finds.
 _ONE_INTEGER_TAGS = (256, 257, 259, 262, 277, 284, 322, 323)
 _INTEGER_TAGS = (*_ONE_INTEGER_TAGS, 258, 273, 278, 279, 324, 325)
@@ -29,10 +29,10 @@ _HOLDS_ONE_INTEGER, _HOLDS_INTEGERS, _IS_INTEGER_TYPE = np.zeros((3, 1 << 16), b
 _HOLDS_ONE_INTEGER[list(_ONE_INTEGER_TAGS)] = _HOLDS_INTEGERS[list(_INTEGER_TAGS)] = True
 _IS_INTEGER_TYPE[[1, 3, 4, 8, 9, 13, 16, 17, 18]] = True
 _DESCRIPTION = 270
-_STRIP_TAGS, _TILE_TAGS = (273, 279), (324, 325)  # offsets, and lengths
+STRIP_TAGS, TILE_TAGS = (273, 279), (324, 325)  # offsets, and lengths
 _LISTS_SEGMENTS = np.zeros(1 << 16, bool)
-_LISTS_SEGMENTS[list(_STRIP_TAGS + _TILE_TAGS)] = True
-_UNSIGNED_TYPES = {3: "u2", 4: "u4", 16: "u8"}
+_LISTS_SEGMENTS[list(STRIP_TAGS + TILE_TAGS)] = True
+UNSIGNED_TYPES = {3: "u2", 4: "u4", 16: "u8"}
 _LONGEST_PALETTE = 6 << 16  # bytes
 _MOST_TAGS = 4096
 
@@ -86,25 +86,22 @@ class Directory:
 
         None unless all list as many as `key`, and in one type.
         """
-        code = (_TILE_TAGS if key.is_tiled else _STRIP_TAGS)[of_lengths]
+        code = (TILE_TAGS if key.is_tiled else STRIP_TAGS)[of_lengths]
         owners, tags = self._segment_tags
         near = slice(*owners.searchsorted([pages.start, pages.stop]))
         chosen = near.start + np.flatnonzero(tags["code"][near] == code)
         tags, count = tags[chosen], len(key.dataoffsets)
-        if not np.array_equal(owners[chosen], pages) or tags["type"][0] not in _UNSIGNED_TYPES:
+        if not np.array_equal(owners[chosen], pages) or tags["type"][0] not in UNSIGNED_TYPES:
             return None
         if (tags["count"] != count).any() or (tags["type"] != tags["type"][0]).any():
             return None
-        dtype = np.dtype(self._order + _UNSIGNED_TYPES[tags["type"][0]])
+        dtype = np.dtype(self._order + UNSIGNED_TYPES[tags["type"][0]])
         if count * dtype.itemsize <= tags["value"].itemsize:  # so few stand in the tag itself
             content = tags["value"].tobytes()
         else:
             with self.file.open() as handle:
-                rows = []
-                for offset in tags["value"].tolist():
-                    handle.seek(offset)
-                    rows.append(self.file.read_next(handle, count * dtype.itemsize))
-            content = b"".join(rows)
+                size = count * dtype.itemsize
+                content = b"".join(self.file.read_at(handle, at, size) for at in tags["value"].tolist())
         return np.frombuffer(content, dtype).reshape(len(pages), -1)[:, :count]
 
     def description(self, index: int) -> str:
@@ -192,7 +189,7 @@ class Directory:
         if is_malformed[first := is_malformed.argmax()]:
             raise self.file.damaged(f"page {page[first] + 1} has a malformed tag {code[first]}")
 
-        length = _TYPE_BYTES.take(tags["type"], mode="clip") * tags["count"]
+        length = TYPE_BYTES.take(tags["type"], mode="clip") * tags["count"]
         is_apart = length > word_bytes  # so `value` is an offset
         ends = np.where(is_apart & _IS_NEEDED[code], value + length, 0)
         last = ends.argmax()

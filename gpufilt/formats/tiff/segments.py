@@ -9,6 +9,7 @@ from tifffile import TiffFrame, TiffPage
 
 from gpufilt.formats.shared.stored import DEFLATE_RATIO, StoredFile
 from gpufilt.formats.tiff.directory import Run
+from gpufilt.formats.tiff.lone_page import LonePage
 
 Pages = Sequence[TiffPage | TiffFrame]
 
@@ -38,6 +39,10 @@ class Segments(NamedTuple):
             _signed([page.databytecounts for page in pages]),
             [page.jpegtables for page in pages],
         )
+
+    @staticmethod
+    def of_lone_page(page: LonePage) -> "Segments":
+        return Segments([0], _signed([page.offsets]), _signed([page.counts]), [None])
 
     @staticmethod
     def of_run(run: Run) -> "Segments":

@@ -10,13 +10,12 @@ import numpy as np
 from tifffile import TIFF, TiffPage
 
 from gpufilt.core.regions import Shape
+from gpufilt.formats.tiff.small_strips import Content, unpack_together
 
 _BYTE_COMPRESSIONS = (1, 5, 8, 32773, 32946, 34925, 34926, 50000)  # none, LZW, deflate, PackBits, LZMA, zstd
 _FLOAT_PREDICTORS = (3, 34894, 34895)  # these order the bytes in their own way
 _LOWEST_BIT_FIRST = 2
 _TOO_FEW = "a strip or tile holds too few values"
-
-Content = bytes | memoryview
 
 
 def can_unpack(page: TiffPage) -> bool:
@@ -30,6 +29,7 @@ class Unpacker:
     def __init__(self, page: TiffPage, shape: Shape) -> None:
         self._shape, self._bits, self._byte_order = shape, page.bitspersample, page.parent.byteorder
         self._is_bit_reversed = page.fillorder == _LOWEST_BIT_FIRST
+        self._compression = page.compression
         self._decompress = None if page.compression == 1 else TIFF.DECOMPRESSORS[page.compression]
         self._unpredict = None
         if self._decompress and page.predictor != 1:
@@ -49,7 +49,11 @@ class Unpacker:
         # Padding after packed bits may run into the next strip's rows, which are unpacked over it.
         room = self._size * self._dtype.itemsize
         stored = np.empty((len(contents) - 1) * strip_rows * self._row_bytes + room, np.uint8)
-        for top, content in zip(range(0, rows, strip_rows), contents, strict=True):
+        strip_bytes, unpacked = strip_rows * self._row_bytes, 0
+        if not self._is_bit_reversed:
+            full = stored[: (len(contents) - 1) * strip_bytes].reshape(-1, strip_bytes)  # the last may differ
+            unpacked = len(full) if unpack_together(self._compression, contents[:-1], full) else 0
+        for top, content in zip(range(0, rows, strip_rows)[unpacked:], contents[unpacked:], strict=True):
             size = self._unpack_into(stored[top * self._row_bytes :][:room], content)
             if size < min(strip_rows, rows - top) * self._row_bytes:
                 raise ValueError(_TOO_FEW)

@@ -17,6 +17,7 @@ from gpufilt.core.regions import Region, Shape, grid_shape, relative_to, shape_o
 from gpufilt.errors import OutputError
 from gpufilt.formats.shared.arranging import TransposedVoxels, reshaped_voxels
 from gpufilt.formats.shared.parallel import Task, run_tasks
+from gpufilt.formats.shared.sink import padded
 from gpufilt.formats.shared.voxels import Voxels
 from gpufilt.formats.zarr import blosc
 from gpufilt.formats.zarr.chunks import NOT_STORED, ZarrChunks
@@ -177,9 +178,7 @@ class Level:
         self.folder.storage.write(self._key(part), contents)
 
     def _encoded(self, voxels: np.ndarray) -> Content:
-        if voxels.shape != self.layout.chunks:
-            sides = zip(self.layout.chunks, voxels.shape, strict=True)
-            voxels = np.pad(voxels, [(0, side - length) for side, length in sides])
+        voxels = padded(voxels, self.layout.chunks)
         chunk = np.ascontiguousarray(voxels.transpose(self._stored_order), self.dtype.newbyteorder("<"))
         content = chunk.reshape(-1).view(np.uint8).data
         if self.compression == "blosc":

@@ -83,10 +83,9 @@ class Archive(Storage):
         if member.compress_type != zipfile.ZIP_STORED:
             return self.read(key)[start : start + length]
         with file.borrow() as handle:
-            handle.seek(member.header_offset)
-            fields = _LOCAL_HEADER.unpack(file.read_next(handle, _LOCAL_HEADER.size))
-            handle.seek(member.header_offset + _LOCAL_HEADER.size + sum(fields) + start)
-            return file.read_next(handle, length)
+            fields = _LOCAL_HEADER.unpack(file.read_at(handle, member.header_offset, _LOCAL_HEADER.size))
+            content_at = member.header_offset + _LOCAL_HEADER.size + sum(fields)
+            return file.read_at(handle, content_at + start, length)
 
     def _member(self, key: str) -> zipfile.ZipInfo:
         if not (member := self._contents.members.get(key)):
