@@ -1,4 +1,5 @@
 import io
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import imagecodecs
@@ -56,6 +57,14 @@ def test_predicted_strips_and_tiles(tmp_path, byteorder, dtype, pieces):
     options = {"compression": "zlib", "predictor": True, "byteorder": byteorder}
     tifffile.imwrite(tmp_path / "a.tif", voxels, photometric="rgb", **options, **pieces)
     assert_array_equal(read(tmp_path / "a.tif")[0], voxels)
+
+
+def test_tiles_that_hold_only_what_lies_inside_the_image(tmp_path):
+    image = noise((40, 90))
+    parts = (image[y : y + 16, x : x + 16] for y in range(0, 40, 16) for x in range(0, 90, 16))
+    layout = {"shape": image.shape, "dtype": image.dtype, "tile": (16, 16), "compression": "zlib"}
+    tifffile.imwrite(tmp_path / "a.tif", (zlib.compress(part.tobytes()) for part in parts), **layout)
+    assert_array_equal(read(tmp_path / "a.tif")[0], image)
 
 
 @pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])

@@ -78,7 +78,7 @@ def test_any_region_of_a_tiff(tmp_path, options, axes, shape):
 
 @pytest.mark.parametrize("layout", ["one strip", "strips", "tiles", "C", "F"])
 def test_a_box_of_a_large_plane_takes_little_memory(tmp_path, layout):
-    image, path = np.tile(noise((100, 100), "uint8"), (30, 40)), tmp_path / "a.tif"
+    image, path = np.tile(noise((100, 100), "uint8"), (50, 40)), tmp_path / "a.tif"
     if layout in "CF":
         np.save(path := tmp_path / "a.npy", np.asarray(image, order=layout))
     else:
@@ -97,16 +97,16 @@ def test_a_box_of_a_large_plane_takes_little_memory(tmp_path, layout):
 
 @pytest.mark.parametrize("kind", ["bilevel", "palette", "12 bits"])
 def test_one_uncompressed_strip_that_needs_unpacking_is_read_in_parts(tmp_path, kind):
-    stored = noise((2, 900, 1003), "uint8")
+    stored = noise((2, 1500, 1003), "uint8")
     greys = np.arange(256, dtype=np.uint16)[::-1] * 257
     stored, expected, options = {
         "bilevel": (stored > 60, (stored > 60) * 255, {"photometric": "minisblack"}),
         "palette": (stored, 255 - stored, {"colormap": np.stack([greys] * 3)}),
         "12 bits": (stored * np.uint16(30), stored * np.uint16(30), {"bitspersample": 12}),
     }[kind]
-    tifffile.imwrite(tmp_path / "a.tif", stored, rowsperstrip=900, **options)
+    tifffile.imwrite(tmp_path / "a.tif", stored, rowsperstrip=1500, **options)
     with open_source(tmp_path / "a.tif") as source:
-        assert source.chunk_shape[1] < 700
+        assert source.chunk_shape[1] < 1200
         assert_any_region_reads(source, expected)
 
 

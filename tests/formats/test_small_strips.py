@@ -17,7 +17,7 @@ each_compression = pytest.mark.parametrize("compression", ENCODERS)
 
 
 @each_compression
-@pytest.mark.parametrize("size", [1, 700, 1 << 16])
+@pytest.mark.parametrize("size", [1, 700, 1 << 15])
 def test_whole_strips_need_no_second_try(compression, size):
     rows = noise((9, size), "uint8")
     rows[3], rows[4] = 255, 0
@@ -35,6 +35,7 @@ def test_whole_strips_need_no_second_try(compression, size):
         ((41, 37, 3), "float32", {"rowsperstrip": 1, "predictor": True, "photometric": "rgb"}),
         ((1500, 401), "uint8", {"rowsperstrip": 20}),
         ((30, 7, 9), "int16", {}),
+        ((2, 40, 150, 3), "uint16", {"tile": (32, 16), "predictor": True, "photometric": "rgb"}),
     ],
 )
 def test_files_of_small_strips_read_whole(tmp_path, monkeypatch, compression, shape, dtype, options):

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from io import FileIO
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ from gpufilt.formats.tiff.unpacking import Unpacker, can_unpack
 _ALONG_PAGES, _ALONG_Y, _ALONG_X = 0, 3, 4  # the axes along which segments may follow each other
 # Smaller segments are decoded several at a time, since each chunk has its cost. Pages and tiles make smaller
 # chunks than a page's strips do, since a channel or a crop often needs few of them.
-_LEAST_CHUNK_BYTES = {_ALONG_PAGES: 1 << 17, _ALONG_Y: 1 << 19, _ALONG_X: 1 << 17}
+_LEAST_CHUNK_BYTES = {_ALONG_PAGES: 1 << 17, _ALONG_Y: 1 << 20, _ALONG_X: 1 << 19}
 _SPLIT_STRIP_BYTES = 1 << 17
 _LARGEST_TRIAL = 16 << 20
 
@@ -178,8 +179,7 @@ class _DecodedPages(ChunkedVoxels, PackedVoxels):
             if self._unpack and not self._is_tiled:
                 values = self._decode_strips(self._unpack, contents, first)
             else:
-                each = list(map(self._decode_segment, contents, numbers))
-                values = np.concatenate(each, self._axis) if len(each) > 1 else each[0]
+                values = self._decode_tiles(contents, numbers)
             if self._is_bilevel:  # the fax codecs give integers
                 values = values != 0
             if self._palette is not None:
@@ -202,6 +202,17 @@ class _DecodedPages(ChunkedVoxels, PackedVoxels):
             return unpack.strips(contents, rows).reshape(len(contents), *self._page_shape)
         first_row = first_strip % self._grid[_ALONG_Y] * strip_rows
         return unpack.strips(contents, min(rows, self.shape[_ALONG_Y] - first_row))[None, None, None]
+
+    def _decode_tiles(self, contents: list[Content], numbers: range) -> np.ndarray:
+        """Or the strips of an image codec."""
+        depth, rows = self._segment[2:4]
+        if self._unpack and self._axis == _ALONG_X and depth == 1:
+            with suppress(ValueError):  # a tile at the image's end may hold only what lies inside
+                stack = self._unpack.strips(contents, len(contents) * rows)  # one below the other
+                side_by_side = stack.reshape(len(contents), rows, *stack.shape[1:]).swapaxes(0, 1)
+                return side_by_side.reshape(1, 1, 1, rows, -1, stack.shape[-1])
+        each = list(map(self._decode_segment, contents, numbers))
+        return np.concatenate(each, self._axis) if len(each) > 1 else each[0]
 
     def _decode_segment(self, content: Content, number: int) -> np.ndarray:
         page, segment = divmod(number, self._grid_strides[0])

@@ -12,7 +12,8 @@ import numpy as np
 Content = bytes | memoryview
 
 _LZW, _DEFLATE, _ZSTD = 5, (8, 32946), 50000  # TIFF's codes
-_FEWEST_STRIPS, _LARGEST_STRIP = 4, 1 << 16  # the latter in bytes
+_FEWEST_STRIPS = 4
+_LARGEST_STRIP = 1 << 15  # bytes. Larger ones gain too little to make up for libtiff's slower LZW
 _ADLER_MODULUS = 65521
 _LONG = 4  # TIFF's code for a tag of 32-bit numbers
 
