@@ -3,6 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from gpufilt.core.types import Triple
+
+ZYX = (0, 1, 2)
+YZX = (1, 0, 2)  # in which a flat window marches down each plane
+
+
+def along(values: tuple[int, ...], axes: Triple) -> Triple:
+    """The values for Z, Y and X, in that order of the axes."""
+    return values[axes[0]], values[axes[1]], values[axes[2]]
+
 
 class Axis(NamedTuple):
     length: int

@@ -7,8 +7,8 @@ from gpufilt.backends.base import Tuning
 from gpufilt.backends.choice import open_backend
 from gpufilt.backends.cuda.families import _MAY_MARCH
 from gpufilt.backends.cuda.windows.fitting import Fit
-from gpufilt.backends.cuda.windows.scheduling import YZX
 from gpufilt.backends.cuda.windows.stepping import MarchShape
+from gpufilt.backends.layouts import YZX
 from gpufilt.filters.convolve import Convolve
 from gpufilt.filters.erode import Erode
 from gpufilt.filters.median import Median

@@ -33,16 +33,6 @@ class Listed(Ring):
 
     stage: Linear
 
-    @property
-    def state_vectors(self) -> int:
-        """None: a long box that marches keeps its sums in the buffer `earlier`."""
-        return 0
-
-    def held_planes(self, source_depth: int) -> int:
-        """All of a stack that is thinner than the window, if the border brings its planes round again."""
-        comes_again = self.stage.mode in ("reflect", "mirror", "wrap") and source_depth <= self.halo[0]
-        return source_depth if comes_again else super().held_planes(source_depth)
-
     def lay_out(self, layout: ScratchLayout, tile: Triple, source_depth: int) -> None:
         _, height, width = tile
         *early, last = self.stage.passes
@@ -59,14 +49,6 @@ class Listed(Ring):
             panel = crossovers.PANEL_BLOCKS * self.block.lanes * self.work.itemsize
             rows = MAX_BLOCK_SIDE * layout.pitches["load_pitch"]
             layout.buffers["state"] = max(rows, (height + self.halo[1] + MAX_BLOCK_SIDE * max(steps)) * panel)
-        if self.halo[2] and self.stage.is_pairwise(self.stage.passes[0]):
-            row = layout.pitches["load_pitch"] + crossovers.PAIRWISE_VECTORS * host_processor().vector_bytes
-            layout.buffers["state"] = max(layout.buffers["state"], 2 * row)
-        if self.block.marches == 0:
-            layout.buffers["earlier"] = self.halo[0] * layout.pitches["slot_bytes"]
-        elif self.halo[0] and self.stage.is_pairwise(last):
-            parts = last.window[0] // crossovers.PAIRWISE_PLANES
-            layout.buffers["earlier"] = parts * self.block.lanes * self.work.itemsize
 
     def fields(self, layout: ScratchLayout, index_z: np.ndarray, source_depth: int) -> Fields:
         fields = super().fields(layout, index_z, source_depth)
@@ -84,6 +66,32 @@ class Listed(Ring):
 
     def table_bytes(self) -> int:
         return 160 * sum(int(np.count_nonzero(each.weights)) + each.group_count for each in self.stage.passes)
+
+
+class LongBox(Listed):
+    """Some of its passes are summed pairwise, and keep partial sums."""
+
+    @property
+    def state_vectors(self) -> int:
+        """None: a long box that marches keeps its sums in the buffer `earlier`."""
+        return 0
+
+    def held_planes(self, source_depth: int) -> int:
+        """All of a stack that is thinner than the window, if the border brings its planes round again."""
+        comes_again = self.stage.mode in ("reflect", "mirror", "wrap") and source_depth <= self.halo[0]
+        return source_depth if comes_again else super().held_planes(source_depth)
+
+    def lay_out(self, layout: ScratchLayout, tile: Triple, source_depth: int) -> None:
+        super().lay_out(layout, tile, source_depth)
+        first, last = self.stage.passes[0], self.stage.passes[-1]
+        if self.halo[2] and self.stage.is_pairwise(first):
+            row = layout.pitches["load_pitch"] + crossovers.PAIRWISE_VECTORS * host_processor().vector_bytes
+            layout.buffers["state"] = max(layout.buffers["state"], 2 * row)
+        if self.block.marches == 0:
+            layout.buffers["earlier"] = self.halo[0] * layout.pitches["slot_bytes"]
+        elif self.halo[0] and self.stage.is_pairwise(last):
+            parts = last.window[0] // crossovers.PAIRWISE_PLANES
+            layout.buffers["earlier"] = parts * self.block.lanes * self.work.itemsize
 
 
 class SlidingBox(Method):
@@ -162,7 +170,8 @@ def linear_method(stage: Linear, voxel: np.dtype, output: np.dtype, box_marches:
                     "linear.runs:across", (*structure, each.window[1] >= crossovers.PANEL_TAPS)
                 )
     shares = _halo_shares(stage)
-    return Listed(stage, voxel, work, block, final, kernels, constants, nanoseconds, shares)
+    method = LongBox if any(map(stage.is_pairwise, stage.passes)) else Listed
+    return method(stage, voxel, work, block, final, kernels, constants, nanoseconds, shares)
 
 
 def _halo_shares(stage: Linear) -> tuple[float, float, float]:

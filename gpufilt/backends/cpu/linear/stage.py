@@ -6,7 +6,6 @@ A long box is summed along X, or along Z. So one along Y is turned to lie along 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from gpufilt.backends.cpu.linear.presence import PresenceStage
 from gpufilt.backends.cpu.nan_search import is_worth_a_search
 from gpufilt.backends.cpu.tiles.stage import TiledStage
 from gpufilt.backends.cpu.workers import Tally, Workers, parts
+from gpufilt.backends.layouts import YZX, along
 from gpufilt.backends.partial_sums import border_after
 from gpufilt.core.stages import SHORT_BOX, Correlation, Linear
 from gpufilt.core.types import Triple
@@ -30,7 +30,7 @@ def direct_stage(stage: Linear, inputs: Types, output: np.dtype, workers: Worker
     if not has_tall_box or stage.sum_type.kind != "f":  # exact sums slide
         return _tiled(stage, inputs[0], output, workers)
     if stage.window[0] == 1:
-        passes = (Correlation(each.weights.swapaxes(0, 1), _turned(each.anchor)) for each in stage.passes)
+        passes = (Correlation(each.weights.swapaxes(0, 1), along(each.anchor, YZX)) for each in stage.passes)
         return _RowsAsPlanes(_DeepBox(replace(stage, passes=tuple(passes)), inputs[0], output, workers))
     if max(stage.window[1:]) <= SHORT_BOX:
         return _DeepBox(stage, inputs[0], output, workers)
@@ -71,11 +71,6 @@ class _DeepBox(CpuStage):
         return max(marching, self._for_few_planes.scratch(shape))
 
 
-def _turned(values: tuple[Any, ...]) -> Triple:
-    z, y, x = values
-    return y, z, x
-
-
 @dataclass
 class _RowsAsPlanes(CpuStage):
     turned: CpuStage
@@ -84,10 +79,10 @@ class _RowsAsPlanes(CpuStage):
         self.turned.load(on_compile)
 
     def run(self, sources: list[np.ndarray], out: np.ndarray, origin: Triple) -> Tally:
-        return self.turned.run([sources[0].swapaxes(1, 2)], out.swapaxes(1, 2), _turned(origin))
+        return self.turned.run([sources[0].swapaxes(1, 2)], out.swapaxes(1, 2), along(origin, YZX))
 
     def scratch(self, shape: Triple) -> int:
-        return self.turned.scratch(_turned(shape))
+        return self.turned.scratch(along(shape, YZX))
 
 
 @dataclass

@@ -166,8 +166,7 @@ class Ring(Method):
         return min(self.span, source_depth)
 
     def slot_count(self, source_depth: int) -> int:
-        held = self.held_planes(source_depth)
-        return held + (self.stage.mode == "constant" and max(held, self.span) > 1)
+        return self.held_planes(source_depth) + (self.stage.mode == "constant" and self.span > 1)
 
     def lay_out(self, layout: ScratchLayout, tile: Triple, source_depth: int) -> None:
         _, height, width = tile

@@ -12,7 +12,8 @@ from gpufilt.backends.cuda.loading import Loader
 from gpufilt.backends.cuda.script import LoadedStage, Script
 from gpufilt.backends.cuda.views import DeviceView
 from gpufilt.backends.cuda.windows.launches import LoadedStep, LoadedWindow
-from gpufilt.backends.cuda.windows.scheduling import MARCH_LINE, YZX, ZYX, Step
+from gpufilt.backends.cuda.windows.scheduling import MARCH_LINE, Step
+from gpufilt.backends.layouts import YZX, ZYX
 from gpufilt.core.chords import Sweep, sweeps
 from gpufilt.core.plans import Signature
 from gpufilt.core.regions import Shape, grid_shape

@@ -6,14 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from gpufilt.backends.cuda.extremum.specs import Extremes, ExtremumMarch, Sweeping, SweepPart
-from gpufilt.backends.cuda.windows.scheduling import (
-    MARCH_STATE,
-    ZYX,
-    Scheduler,
-    Step,
-    along,
-)
+from gpufilt.backends.cuda.windows.scheduling import MARCH_STATE, Scheduler, Step
 from gpufilt.backends.cuda.windows.stepping import DEEPEST, MarchShape, Taps
+from gpufilt.backends.layouts import ZYX, along
 from gpufilt.core.stages import Extremum
 from gpufilt.core.types import Triple
 

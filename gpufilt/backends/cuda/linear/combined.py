@@ -13,8 +13,9 @@ from gpufilt.backends.cuda.linear import tuning
 from gpufilt.backends.cuda.linear.march import SumMarch, correlation, in_lockstep
 from gpufilt.backends.cuda.linear.schedule import taps_of
 from gpufilt.backends.cuda.linear.specs import Sums
-from gpufilt.backends.cuda.windows.scheduling import MARCH_SHARE_STATE, Scheduler, Step, along
+from gpufilt.backends.cuda.windows.scheduling import MARCH_SHARE_STATE, Scheduler, Step
 from gpufilt.backends.cuda.windows.stepping import DEEPEST, MarchShape, Reader
+from gpufilt.backends.layouts import along
 from gpufilt.core.graph import Graph, Program, Value
 from gpufilt.core.needs import Needs
 from gpufilt.core.stages import Correlation, Linear, Pointwise

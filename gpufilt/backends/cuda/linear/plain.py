@@ -64,11 +64,23 @@ def build_convolve(spec: PlainConvolve) -> Callable[..., None]:
     return convolve
 
 
+def _line_reader(spec: PlainConvolve) -> Any:
+    """A device function: the term at a tap of the line, which starts at that place."""
+    term = loader(spec.ends)
+    along_z, along_y, along_x = (int(side > 1) for side in spec.chains.window)
+
+    @device_function
+    def term_at(source: KernelInput, place: Any, tap: int) -> Any:
+        z, y, x = place
+        return term(read(source, z + tap * along_z, y + tap * along_y, x + tap * along_x))
+
+    return term_at
+
+
 def _build_pairwise(spec: PlainConvolve) -> Callable[..., None]:
     """A thread counts its terms in binary: a sum waits in the place of its length until it has a partner."""
-    term, store, own_volume = loader(spec.ends), storer(spec.ends), volume_finder(spec)
+    term_at, store, own_volume = _line_reader(spec), storer(spec.ends), volume_finder(spec)
     work, length = np.dtype(spec.ends.work).type, max(spec.chains.window)
-    along_z, along_y, along_x = (int(side > 1) for side in spec.chains.window)
     places = length.bit_length()
 
     def convolve(sources: KernelInput, targets: KernelOutput, weights: Any) -> None:
@@ -78,8 +90,7 @@ def _build_pairwise(spec: PlainConvolve) -> Callable[..., None]:
             return
         waiting = cuda.local.array(places, work)
         for tap in range(length):
-            voxel = read(source, z + tap * along_z, y + tap * along_y, x + tap * along_x)
-            carried, place = fma(weights[0], term(voxel), work(0)), 0
+            carried, place = fma(weights[0], term_at(source, (z, y, x), tap), work(0)), 0
             while tap >> place & 1:
                 carried, place = work(waiting[place] + carried), place + 1
             waiting[place] = carried
@@ -95,19 +106,16 @@ def _build_pairwise(spec: PlainConvolve) -> Callable[..., None]:
 
 def _build_shared_chains(spec: PlainConvolve, shared: SharedLengths) -> Callable[..., None]:
     """Each thread computes all of its own."""
-    term, store, own_volume = loader(spec.ends), storer(spec.ends), volume_finder(spec)
+    term_at, store, own_volume = _line_reader(spec), storer(spec.ends), volume_finder(spec)
     work = np.dtype(spec.ends.work).type
-    along_z, along_y, along_x = (int(side > 1) for side in spec.chains.window)
     step, basis, factors, head, tail = shared
     _, at_factors, at_head, at_tail, _ = shared.offsets
     tail_start = max(spec.chains.window) - tail
 
     @device_function
     def extended(chain: Any, weights: Any, count: int, source: KernelInput, place: Any, first: int) -> Any:
-        z, y, x = place
         for tap in range(first, first + count):
-            voxel = read(source, z + tap * along_z, y + tap * along_y, x + tap * along_x)
-            chain = fma(weights[tap - first], term(voxel), chain)
+            chain = fma(weights[tap - first], term_at(source, place, tap), chain)
         return chain
 
     def convolve(sources: KernelInput, targets: KernelOutput, weights: Any) -> None:

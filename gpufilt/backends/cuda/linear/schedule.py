@@ -10,13 +10,9 @@ from gpufilt.backends.cuda.linear import specs, tuning
 from gpufilt.backends.cuda.linear.march import SumMarch
 from gpufilt.backends.cuda.linear.specs import Sums
 from gpufilt.backends.cuda.specs import round_up
-from gpufilt.backends.cuda.windows.scheduling import (
-    ZYX,
-    Scheduler,
-    Step,
-    along,
-)
+from gpufilt.backends.cuda.windows.scheduling import Scheduler, Step
 from gpufilt.backends.cuda.windows.stepping import Taps
+from gpufilt.backends.layouts import ZYX, along
 from gpufilt.backends.partial_sums import border_after
 from gpufilt.core.stages import Correlation, Linear
 from gpufilt.core.types import Triple, exact_sum_type

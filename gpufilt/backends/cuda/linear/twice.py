@@ -14,8 +14,9 @@ from gpufilt.backends.cuda.linear.march import SumMarch, in_lockstep
 from gpufilt.backends.cuda.linear.schedule import taps_of
 from gpufilt.backends.cuda.linear.specs import Sums
 from gpufilt.backends.cuda.specs import Inline
-from gpufilt.backends.cuda.windows.scheduling import Scheduler, Step, along
+from gpufilt.backends.cuda.windows.scheduling import Scheduler, Step
 from gpufilt.backends.cuda.windows.stepping import DEEPEST, MarchShape, Reader
+from gpufilt.backends.layouts import along
 from gpufilt.core.graph import Graph, Program, Value
 from gpufilt.core.needs import Needs
 from gpufilt.core.stages import Linear

@@ -8,8 +8,9 @@ import numpy as np
 
 from gpufilt.backends.cuda.linear.specs import Sums
 from gpufilt.backends.cuda.specs import round_up
-from gpufilt.backends.cuda.windows.scheduling import ZYX, Scheduler, Step, along
+from gpufilt.backends.cuda.windows.scheduling import Scheduler, Step
 from gpufilt.backends.cuda.windows.specs import WEIGHT_VECTOR, HeldTile, WindowSpec
+from gpufilt.backends.layouts import ZYX, along
 from gpufilt.core.graph import Program, marching
 from gpufilt.core.means import MeanBlock, numbers_of
 from gpufilt.core.regions import Shape

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufilt.backends.cuda.specs import Pointer
-from gpufilt.backends.cuda.windows.scheduling import ZYX, along
 from gpufilt.backends.cuda.windows.specs import Tiled, odd_multiple
+from gpufilt.backends.layouts import ZYX, along
 from gpufilt.core.chords import chords
 from gpufilt.core.stages import Rank
 from gpufilt.core.types import Triple

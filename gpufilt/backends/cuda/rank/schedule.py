@@ -9,13 +9,9 @@ import numpy as np
 from gpufilt.backends.cuda.rank.digits_spec import BATCH, Digits
 from gpufilt.backends.cuda.rank.specs import MedianMarch, PlainMedian, Ranks, SortedTile
 from gpufilt.backends.cuda.specs import round_up
-from gpufilt.backends.cuda.windows.scheduling import (
-    ZYX,
-    Scheduler,
-    Step,
-    along,
-)
+from gpufilt.backends.cuda.windows.scheduling import Scheduler, Step
 from gpufilt.backends.cuda.windows.stepping import DEEPEST, MarchShape, Taps
+from gpufilt.backends.layouts import ZYX, along
 from gpufilt.core.stages import Rank
 from gpufilt.core.types import Triple
 

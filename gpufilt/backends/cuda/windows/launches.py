@@ -11,9 +11,10 @@ from gpufilt.backends.cuda.script import LAUNCH_OPERATIONS, Script
 from gpufilt.backends.cuda.specs import Inline
 from gpufilt.backends.cuda.views import DeviceView
 from gpufilt.backends.cuda.windows.fitting import Fit
-from gpufilt.backends.cuda.windows.scheduling import ZYX, Scheduler, Step
+from gpufilt.backends.cuda.windows.scheduling import Scheduler, Step
 from gpufilt.backends.cuda.windows.specs import stack_numbers
 from gpufilt.backends.cuda.windows.stepping import March, Then
+from gpufilt.backends.layouts import ZYX
 from gpufilt.core.plans import Signature
 from gpufilt.core.regions import Region, Shape, reached, shape_of, tile_count, tiles, whole, within
 from gpufilt.core.stages import Copy, Local, Zero

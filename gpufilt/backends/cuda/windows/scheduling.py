@@ -15,12 +15,10 @@ from gpufilt.backends.cuda.specs import Pointer, round_up
 from gpufilt.backends.cuda.windows.fitting import Fit, lowered, narrowed
 from gpufilt.backends.cuda.windows.specs import Ends, Tiled, WindowSpec
 from gpufilt.backends.cuda.windows.stepping import March, MarchShape, Taps
+from gpufilt.backends.layouts import YZX, ZYX, along
 from gpufilt.core.types import Triple
 from gpufilt.errors import OptionError
 from gpufilt.messages import Message
-
-ZYX = (0, 1, 2)
-YZX = (1, 0, 2)  # a flat window marches down each plane
 
 MAX_THREADS = 1024
 _OTHER_ARGUMENT_BYTES = 256  # room for a `KernelInput` and a `KernelOutput`
@@ -48,10 +46,6 @@ class Step:
         sides = self.tile_depth, self.spec.height, self.spec.width
         z, y, x = (sides[self.axes.index(axis)] for axis in ZYX)
         return z, y, x
-
-
-def along(values: tuple[int, ...], axes: Triple) -> Triple:
-    return values[axes[0]], values[axes[1]], values[axes[2]]
 
 
 @dataclass(frozen=True)
