@@ -3,12 +3,14 @@
 import io
 import itertools
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from pydicom import uid
 
 from gpufilt.formats.dicom.contrasts import Contrast, read_contrast
+from gpufilt.formats.dicom.datasets import DatasetReader
 from gpufilt.formats.dicom.header import Attributes, discreetly, read_header
 from gpufilt.formats.dicom.moments import Moment, read_moment
 from gpufilt.formats.dicom.pixels import Pixels, locate_pixels
@@ -66,12 +68,12 @@ class Frame:
         return self.pixels.file.path.name
 
 
-def read_frames(file: StoredFile) -> tuple[uid.UID, list[Frame]]:
+def read_frames(file: StoredFile, datasets: DatasetReader) -> tuple[uid.UID, list[Frame]]:
     """The file's SOP class, and its frames. It has none if it is cut short, or is no image."""
     with file.open() as raw, discreetly(file):
         handle = io.BufferedReader(raw)
         try:
-            header = read_header(handle)
+            header = read_header(handle, datasets)
             if header.pixel_element is None:
                 return header.sop_class, []
             pixels = locate_pixels(file, handle, header, header.pixel_element)
@@ -167,6 +169,7 @@ def _plane(attributes: Attributes, index: int, is_stack: bool) -> Plane:
     return Plane(position, orientation, spacing, step, slice_number)
 
 
+@lru_cache(1)  # since most frames lie like the one before
 def _normal(orientation: tuple[float, ...]) -> np.ndarray | None:
     if len(orientation) != 6:
         return None

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import pydicom
 from pydicom import filereader, uid
-from pydicom.datadict import keyword_for_tag, tag_for_keyword
+from pydicom.datadict import tag_for_keyword
 from pydicom.multival import MultiValue
+from pydicom.tag import BaseTag
 
 from gpufilt.errors import GpufiltError
+from gpufilt.formats.dicom.datasets import DatasetReader, PixelElement, PixelFinder
 from gpufilt.formats.shared.stored import StoredFile
 
-_PIXEL_TAGS = frozenset(map(tag_for_keyword, ("PixelData", "FloatPixelData", "DoubleFloatPixelData")))
-_DEFERRED_BYTES = 1 << 16  # longer values are only read when they are asked for
 _DEFLATED_STEP = 1 << 12
 # The functional groups, in which an enhanced file has for each frame what a classic one has at the top.
 _GROUPS = (
@@ -50,13 +50,6 @@ _GROUPS = (
 _GROUP_TAGS = frozenset(map(tag_for_keyword, _GROUPS))
 
 
-class PixelElement(NamedTuple):
-    keyword: str
-    vr: str | None
-    offset: int  # of its value; in a deflated file, among the inflated bytes
-    length: int
-
-
 class Header(NamedTuple):
     dataset: pydicom.Dataset  # all that comes before the pixels
     syntax: uid.UID
@@ -78,25 +71,16 @@ def discreetly(file: StoredFile) -> Iterator[None]:
         raise file.damaged(f"it cannot be decoded as DICOM ({type(error).__name__})") from None
 
 
-def read_header(handle: Any) -> Header:
+def read_header(handle: Any, datasets: DatasetReader) -> Header:
     filereader.read_preamble(handle, force=True)
     meta = filereader.read_dataset(handle, False, True, stop_when=lambda tag, *_: tag.group != 2)
     start, syntax = handle.tell(), meta.get("TransferSyntaxUID")
-    pixel_element = None
-
-    def is_at_pixels(tag: int, vr: str | None, length: int) -> bool:
-        nonlocal pixel_element
-        if int(tag) not in _PIXEL_TAGS:
-            return False
-        pixel_element = PixelElement(keyword_for_tag(tag), vr, handle.tell(), length)
-        return True
-
     if syntax == uid.DeflatedExplicitVRLittleEndian:  # pydicom would inflate all the pixels too
-        handle = _InflatedAsNeeded(handle)
-        dataset = filereader.read_dataset(handle, False, True, stop_when=is_at_pixels)
+        finder = PixelFinder(_InflatedAsNeeded(handle))
+        dataset = filereader.read_dataset(finder.handle, False, True, stop_when=finder)
+        pixel_element = finder.found
     else:
-        handle.seek(0)
-        dataset = filereader.read_partial(handle, is_at_pixels, _DEFERRED_BYTES, force=True)
+        dataset, pixel_element = datasets.read(handle, syntax)
 
     if syntax:
         sop_class = meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
@@ -131,7 +115,7 @@ class Attributes:
 
     def __init__(self, datasets: Iterable[pydicom.Dataset], parent: "Attributes | None" = None) -> None:
         self._parent = parent
-        self._holders: dict[int | None, pydicom.Dataset] = {}
+        self._holders: dict[int, pydicom.Dataset] = {}
         self._values: dict[str, tuple[Any, ...]] = {}
         for dataset in datasets:
             self._add(dataset)
@@ -142,10 +126,13 @@ class Attributes:
             if tag in _GROUP_TAGS and dataset[tag].value:
                 self._add(dataset[tag].value[0])
 
+    def _value(self, tag: int) -> Any:
+        return self._holders[tag][BaseTag(tag)].value
+
     def values(self, keyword: str) -> tuple[Any, ...]:
         if keyword not in self._values:
-            holder = self._holders.get(tag_for_keyword(keyword))
-            own = () if holder is None else _as_tuple(holder[keyword].value)
+            tag = tag_for_keyword(keyword)
+            own = _as_tuple(self._value(tag)) if tag and tag in self._holders else ()
             self._values[keyword] = own or (self._parent.values(keyword) if self._parent else ())
         return self._values[keyword]
 
@@ -168,9 +155,11 @@ class Attributes:
         return None
 
     def private_number(self, creator: str, group: int, offset: int) -> float | None:
-        if (holder := self._holders.get(group << 16 | 0x10)) is not None:  # the group's first creator
+        """Elements 0x10 to 0xFF of a private group name the creators of its blocks of 256 elements."""
+        for naming in sorted(self._holders.keys() & range(group << 16 | 0x10, group << 16 | 0x100)):
             with suppress(KeyError, ValueError, TypeError):
-                return float(holder.get_private_item(group, offset, creator).value)
+                if self._value(naming) == creator:
+                    return float(self._value(group << 16 | (naming & 0xFF) << 8 | offset))
         return self._parent.private_number(creator, group, offset) if self._parent else None
 
 

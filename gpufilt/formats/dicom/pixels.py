@@ -13,11 +13,11 @@ from pydicom.pixels import as_pixel_options, get_decoder
 from pydicom.pixels.decoders.base import Decoder
 
 from gpufilt.formats.dicom import plugin
-from gpufilt.formats.dicom.header import Header, PixelElement, discreetly
+from gpufilt.formats.dicom.datasets import UNDEFINED_LENGTH, PixelElement
+from gpufilt.formats.dicom.header import Header, discreetly
 from gpufilt.formats.shared.gzipped import GzippedFile
 from gpufilt.formats.shared.stored import StoredFile
 
-_UNDEFINED_LENGTH = 0xFFFFFFFF  # of compressed pixels, which are a sequence of fragments
 _ITEM_HEADER_BYTES = 8
 _EMPTY_OFFSET_TABLE = b"\xfe\xff\x00\xe0\0\0\0\0"
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0"
@@ -100,13 +100,13 @@ class Pixels:
                 return self._decode_alone(_EMPTY_OFFSET_TABLE + fragments.tobytes())
             if self.options["bits_allocated"] == 1:
                 return self._unpack_bits(index, read)
-            if self.is_deflated:
+            if self.syntax.is_little_endian:
                 start = self.offset + index * self.frame_bits // 8
-                return self._decode_alone(read(start, start + self.frame_bits // 8).tobytes())
-            handle.seek(self.offset)
+                return self._decode_alone(read(start, start + self.frame_bits // 8).data)
+            handle.seek(self.offset)  # bytes may be swapped in pairs, even across two frames
             return _decoder(self.syntax).as_array(handle, index=index, **self.options)[0]
 
-    def _decode_alone(self, frame: bytes) -> np.ndarray:
+    def _decode_alone(self, frame: bytes | memoryview) -> np.ndarray:
         options: dict[str, Any] = {**self.options, "number_of_frames": 1}
         return _decoder(self.syntax).as_array(frame, index=0, **options)[0]
 
@@ -126,7 +126,7 @@ def locate_pixels(file: StoredFile, handle: BinaryIO, header: Header, element: P
         raise file.damaged("its header's sizes are impossible")
     needed = math.ceil(pixels.count * pixels.frame_bits / 8)
 
-    if element.length == _UNDEFINED_LENGTH:
+    if element.length == UNDEFINED_LENGTH:  # compressed, as a sequence of fragments
         file.require_plausible(needed, file.size, _BEST_RATIO)
         if not pixels.is_decodable:  # it will be refused by name
             file.require_plausible(pixels.count, file.size, 1)

@@ -14,6 +14,7 @@ from gpufilt.core.units import spacings
 from gpufilt.errors import InputError
 from gpufilt.formats.dicom import is_dicom
 from gpufilt.formats.dicom.contrasts import distinguishing_names
+from gpufilt.formats.dicom.datasets import DatasetReader
 from gpufilt.formats.dicom.frames import Frame, read_frames
 from gpufilt.formats.dicom.pixels import CUT_SHORT
 from gpufilt.formats.dicom.series import Grid, Image, arrange, find_images
@@ -105,7 +106,8 @@ def _read(name: str, contents: _Contents, options: ReadOptions) -> StoredImage:
 
 def _all_frames(name: str, files: Sequence[StoredFile]) -> list[Frame]:
     """Reports and makers' private objects are passed over, but an image without pixels is cut short."""
-    contents = [read_frames(file) for file in files]
+    datasets = DatasetReader()
+    contents = [read_frames(file, datasets) for file in files]
     image_classes = {sop_class for sop_class, frames in contents if frames}
     for file, (sop_class, frames) in zip(files, contents, strict=True):
         is_image = "Image" in sop_class.name or sop_class in image_classes

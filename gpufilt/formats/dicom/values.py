@@ -32,7 +32,8 @@ class Values:
             return (stored.astype(np.float64) * slope + intercept).astype(self.dtype)
         if not _fits_int16(frame, stored.min(), stored.max()):
             raise frame.pixels.file.damaged("its values have more bits than its header declares")
-        return (stored.astype(np.int64) + int(intercept)).astype(np.int16)
+        # The sum fits, so it is right even if its terms wrap around.
+        return np.add(stored, np.int64(intercept), dtype=np.int16, casting="unsafe")
 
     def _stored(self, frame: Frame) -> np.ndarray:
         return frame.pixels.decode(frame.index, self._content(frame.pixels))

@@ -12,7 +12,7 @@ import numpy as np
 Content = bytes | memoryview
 
 _LZW, _DEFLATE, _ZSTD = 5, (8, 32946), 50000  # TIFF's codes
-_FEWEST_STRIPS = 4
+_FEWEST_STRIPS = 3
 _LARGEST_STRIP = 1 << 15  # bytes. Larger ones gain too little to make up for libtiff's slower LZW
 _ADLER_MODULUS = 65521
 _LONG = 4  # TIFF's code for a tag of 32-bit numbers
@@ -24,7 +24,8 @@ def unpack_together(compression: int, strips: Sequence[Content], out: np.ndarray
     If not, the caller unpacks strip by strip, which tells an odd file from a damaged one.
     """
     size = out.shape[1]
-    if len(strips) < _FEWEST_STRIPS or size > _LARGEST_STRIP or compression not in (_LZW, *_DEFLATE, _ZSTD):
+    suits_libtiff = compression in (_LZW, *_DEFLATE) and size <= _LARGEST_STRIP
+    if len(strips) < _FEWEST_STRIPS or not (suits_libtiff or compression == _ZSTD):
         return False
     import imagecodecs
 
