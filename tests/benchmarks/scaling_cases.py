@@ -45,6 +45,17 @@ def tiff_with(**options):
     return lambda name: tifffile.imwrite(name, np.stack(list(shot_noise(SHAPE))), maxworkers=8, **options)
 
 
+def save_h5py_gzip(name):
+    """In the chunks of about 100 kB that h5py chooses. All hold the same, since h5py packs on one core."""
+    import h5py
+
+    with h5py.File(name, "w") as file:
+        stack = file.create_dataset("data", SHAPE, "uint16", compression="gzip")
+        content = imagecodecs.deflate_encode(np.resize(next(shot_noise(SHAPE)), stack.chunks))
+        for chunk in stack.iter_chunks():
+            stack.id.write_direct_chunk([side.start for side in chunk], content)
+
+
 def save_lzf(name):
     import h5py
 
@@ -69,6 +80,8 @@ def save_dicom(name, is_compressed=False):
     from tests.formats.dicom.support import MR, save
 
     made = save(f"{name}/0", plane := next(shot_noise(SHAPE)), **MR)
+    for number in range(150):  # scanners write about so many attributes
+        made.private_block(0x0043, "Maker", create=True).add_new(number, "DS", number)
     if is_compressed:
         made.file_meta.TransferSyntaxUID = uid.JPEGLosslessSV1
         made.PixelData = encaps.encapsulate(
@@ -119,8 +132,12 @@ FORMATS = {
     "Zarr, Blosc": Stored("blosc.zarr", "TIFF, zstd", "zarr", "--levels 1"),
     "Zarr, zlib": Stored("zlib.zarr", "TIFF, zlib", "zarr", f"--levels 1 {ZLIB}"),
     "Zarr, zstd": Stored("zstd.zarr", "TIFF, zstd", "zarr", f"--levels 1 {ZSTD}"),
+    "Zarr, Blosc, chunks of 32x64x64": Stored(
+        "small.zarr", "TIFF, zstd", "zarr", "--levels 1 --chunks 32x64x64 --shards none"
+    ),
     "HDF5": Stored("a.h5", needs="h5py"),
     "HDF5, gzip": Stored("gzip.h5", "TIFF, zlib", "h5py", ZLIB),
+    "HDF5, gzip, h5py's chunks": Stored("small.h5", "TIFF, zlib", "h5py", make=save_h5py_gzip),
     "HDF5, LZF": Stored("lzf.h5", "TIFF, zlib", "h5py", make=save_lzf),
     "MRC": Stored("a.mrc", needs="mrcfile"),
     "NIfTI": Stored("a.nii", needs="nibabel"),

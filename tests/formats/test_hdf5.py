@@ -1,6 +1,8 @@
 """HDF5 files: which dataset is read, what its axes are, what is refused, and what an output keeps."""
 
+import itertools
 import json
+import zlib
 
 import h5py
 import hdf5plugin
@@ -11,7 +13,8 @@ from numpy.testing import assert_array_equal
 import gpufilt
 from gpufilt.errors import InputError
 from gpufilt.formats import ReadOptions, SeveralImagesError, open_source, own_flat_and_dark
-from gpufilt.formats.hdf5 import datasets
+from gpufilt.formats.hdf5 import chunks, datasets
+from gpufilt.formats.hdf5.chunk_table import chunk_table
 from tests.formats import layouts
 from tests.formats.helpers import assert_any_region_reads, copy, noise, read, run_python
 
@@ -67,19 +70,37 @@ def median(source, output, **options):
 )
 def test_any_region_reads_from_any_storage(tmp_path, monkeypatch, options):
     monkeypatch.setattr(datasets, "_CHUNK_BYTES", 500)
-    monkeypatch.setattr("gpufilt.formats.hdf5.chunks._SMALLEST_INFLATED", 0)
+    monkeypatch.setattr(chunks, "_SMALLEST_INFLATED", 0)
     with open_source(hdf5(tmp_path / "a.h5", {"deep/inside": VOLUME}, **options)) as source:
         assert_any_region_reads(source, VOLUME)
 
 
-def test_chunks_are_found_in_a_dataset_that_can_grow_along_a_later_axis(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpufilt.formats.hdf5.chunks._SMALLEST_INFLATED", 0)
-    depth, _, width = VOLUME.shape
-    with h5py.File(path := tmp_path / "a.h5", "w", libver="latest") as file:
-        file.create_dataset(
-            "a", data=VOLUME, chunks=(2, 5, 6), compression="gzip", maxshape=(depth, None, width)
-        )
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize("user_block", [0, 1024])
+@pytest.mark.parametrize("most", itertools.product(["fixed", 50, None], repeat=3), ids=str)
+def test_chunks_are_found_however_a_dataset_can_grow(tmp_path, monkeypatch, libver, user_block, most):
+    """Each of these has its own kind of index."""
+    monkeypatch.setattr(chunks, "_SMALLEST_INFLATED", 0)
+    maxshape = [side if limit == "fixed" else limit for side, limit in zip(VOLUME.shape, most, strict=True)]
+    with h5py.File(path := tmp_path / "a.h5", "w", libver=libver, userblock_size=user_block) as file:
+        layout = {"chunks": (2, 5, 6), "compression": "gzip", "maxshape": maxshape}
+        made = file.create_dataset("a", VOLUME.shape, VOLUME.dtype, **layout)
+        for z in reversed(range(len(VOLUME))):
+            made[z] = VOLUME[z]
+    with h5py.File(path) as file:
+        has_table = chunk_table(file["a"], path) is not None
+    assert has_table == (not user_block and most[1:] == ("fixed", "fixed"))
     assert_array_equal(read(path)[0], VOLUME)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_chunk_that_unpacks_to_too_little_is_refused(tmp_path, monkeypatch, shuffle):
+    monkeypatch.setattr(chunks, "_SMALLEST_INFLATED", 0)
+    path = hdf5(tmp_path / "a.h5", {"a": VOLUME}, chunks=(2, 5, 6), compression="gzip", shuffle=shuffle)
+    with h5py.File(path, "a") as file:
+        file["a"].id.write_direct_chunk((2, 5, 6), zlib.compress(bytes(100)))
+    with pytest.raises(InputError, match="too few values"):
+        read(path)
 
 
 @pytest.mark.parametrize(("suffix", "size"), [("nx", 512), ("hdf", 1 << 15), ("nx5", 1 << 20)])

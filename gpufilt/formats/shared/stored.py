@@ -1,6 +1,7 @@
 """An input file on disk, and the failures that reading it can end in."""
 
 import logging
+import operator
 import os
 import stat
 import sys
@@ -17,6 +18,8 @@ from gpufilt.errors import GpufiltError, InputError
 COPY_AGAIN = "Copy or export it again"
 DEFLATE_RATIO = 1032  # the best that zlib and gzip can reach
 BINARY = getattr(os, "O_BINARY", 0)  # for `os.open`, or Windows would change line ends
+
+Content = bytes | bytearray | memoryview
 
 # The decoders' logs would reach stderr. What matters in them is checked here, and raised.
 for _decoder in ("tifffile", "imagecodecs"):
@@ -143,6 +146,15 @@ class StoredFile:
                 raise self._changed(offset + len(content))
             content += more
         return content
+
+    def read_spans(self, handle: FileIO, offsets: list[int], counts: list[int]) -> list[Content]:
+        """Those that lie together are read in one call."""
+        start, stop = min(offsets), max(map(operator.add, offsets, counts))
+        if stop - start > 2 * sum(counts):
+            halves = slice(len(offsets) // 2), slice(len(offsets) // 2, None)
+            return [each for half in halves for each in self.read_spans(handle, offsets[half], counts[half])]
+        together = memoryview(self.read_at(handle, start, stop - start))
+        return [together[offset - start :][:count] for offset, count in zip(offsets, counts, strict=True)]
 
     def read_all(self) -> bytes:
         with self.open() as handle:

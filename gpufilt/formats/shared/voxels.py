@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gpufilt.core.regions import Region, Shape, cut, shape_of, tiles, trailing_box, whole, within
+from gpufilt.core.regions import Region, Shape, cut, grid_shape, shape_of, tiles, trailing_box, whole, within
 from gpufilt.errors import InputError
 from gpufilt.formats.shared.image import ImageInfo
 from gpufilt.formats.shared.parallel import Task
@@ -144,6 +144,13 @@ def tile_at(index: Shape, step: Shape, shape: Shape) -> Region:
     return tuple(
         range(n)[at * side : (at + 1) * side] for at, side, n in zip(index, step, shape, strict=True)
     )
+
+
+def by_chunk(values: np.ndarray, chunk: Shape) -> np.ndarray:
+    """A view of whole chunks, in which the grid's axes come first, and then a chunk's."""
+    grid = grid_shape(values.shape, chunk)
+    split = values.reshape([side for sides in zip(grid, chunk, strict=True) for side in sides])
+    return split.transpose(*range(0, split.ndim, 2), *range(1, split.ndim, 2))
 
 
 def run_starts(region: Region, shape: Shape, run_axis: int) -> list[int]:

@@ -5,7 +5,6 @@ import operator
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from io import FileIO
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +15,11 @@ from gpufilt.errors import InputError
 from gpufilt.formats.pictures.tags import ORIENTATION_TAG, allow_large_pictures
 from gpufilt.formats.shared.image import MIN_IS_BLACK, PALETTE, RGB, YCBCR
 from gpufilt.formats.shared.lookalikes import LookalikeReader, PackedVoxels
-from gpufilt.formats.shared.stored import COPY_AGAIN, StoredFile
+from gpufilt.formats.shared.stored import COPY_AGAIN, Content, StoredFile
 from gpufilt.formats.shared.voxels import ChunkedVoxels, RawVoxels, Voxels, delivered_dtype, tile_at
 from gpufilt.formats.tiff.directory import Run
 from gpufilt.formats.tiff.lone_page import lone_page
 from gpufilt.formats.tiff.segments import JPEG, Pages, Segments
-from gpufilt.formats.tiff.small_strips import Content
 from gpufilt.formats.tiff.unpacking import Unpacker, can_unpack
 
 _ALONG_PAGES, _ALONG_Y, _ALONG_X = 0, 3, 4  # the axes along which segments may follow each other
@@ -174,8 +172,9 @@ class _DecodedPages(ChunkedVoxels, PackedVoxels):
         """Those that follow each other along the axis. They are numbered through all pages."""
         page, first = divmod(numbers[0], self._grid_strides[0])
         place = np.s_[page, first : first + len(numbers)] if self._axis else np.s_[page : numbers.stop, 0]
+        offsets, counts = self._offsets[place].tolist(), self._counts[place].tolist()
         with self._file.borrow() as handle:
-            contents = self._read_spans(handle, self._offsets[place].tolist(), self._counts[place].tolist())
+            contents = self._file.read_spans(handle, offsets, counts)
             if self._unpack and not self._is_tiled:
                 values = self._decode_strips(self._unpack, contents, first)
             else:
@@ -185,15 +184,6 @@ class _DecodedPages(ChunkedVoxels, PackedVoxels):
             if self._palette is not None:
                 values = self._palette.take(values[..., 0], axis=0)
         return values
-
-    def _read_spans(self, handle: FileIO, offsets: list[int], counts: list[int]) -> list[Content]:
-        """In one call, if they lie together."""
-        start, stop = min(offsets), max(map(operator.add, offsets, counts))
-        spans = zip(offsets, counts, strict=True)
-        if stop - start > 2 * sum(counts):
-            return [self._file.read_at(handle, offset, count) for offset, count in spans]
-        together = memoryview(self._file.read_at(handle, start, stop - start))
-        return [together[offset - start :][:count] for offset, count in spans]
 
     def _decode_strips(self, unpack: Unpacker, contents: list[Content], first_strip: int) -> np.ndarray:
         strip_rows = self._segment[_ALONG_Y]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-Content = bytes | memoryview
+from gpufilt.formats.shared.stored import Content
 
 _LZW, _DEFLATE, _ZSTD = 5, (8, 32946), 50000  # TIFF's codes
 _FEWEST_STRIPS = 3

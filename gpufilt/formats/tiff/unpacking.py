@@ -10,7 +10,8 @@ import numpy as np
 from tifffile import TIFF, TiffPage
 
 from gpufilt.core.regions import Shape
-from gpufilt.formats.tiff.small_strips import Content, unpack_together
+from gpufilt.formats.shared.stored import Content
+from gpufilt.formats.tiff.small_strips import unpack_together
 
 _BYTE_COMPRESSIONS = (1, 5, 8, 32773, 32946, 34925, 34926, 50000)  # none, LZW, deflate, PackBits, LZMA, zstd
 _FLOAT_PREDICTORS = (3, 34894, 34895)  # these order the bytes in their own way

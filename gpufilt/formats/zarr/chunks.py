@@ -16,11 +16,11 @@ import numpy as np
 
 from gpufilt.core.regions import Shape, grid_shape, shape_of, whole, within
 from gpufilt.errors import InputError
-from gpufilt.formats.shared.stored import StoredFile, reading
-from gpufilt.formats.shared.voxels import ChunkCache, ChunkedVoxels, RawVoxels, tile_at
+from gpufilt.formats.shared.stored import Content, StoredFile, reading
+from gpufilt.formats.shared.voxels import ChunkCache, ChunkedVoxels, RawVoxels, by_chunk, tile_at
 from gpufilt.formats.zarr.codecs import CHECKSUM_BYTES, INDEX_TYPE, CodecChain
 from gpufilt.formats.zarr.descriptions import Array
-from gpufilt.formats.zarr.storage import Content, Folder, require
+from gpufilt.formats.zarr.storage import Folder, require
 
 COPIES_IN_CODEC = 3  # of a chunk: as stored, unpacked, and the codec's own
 _MOST_LOOKS = 1000  # for absent files before any work; reading finds the rest
@@ -179,13 +179,10 @@ class ZarrChunks(ChunkedVoxels):
         values = (
             np.empty(padded, self._stored.dtype) if len(chunks) == math.prod(grid) else self._filled(padded)
         )
-        # The grid's axes come first in this view, and then a chunk's.
-        by_chunk = values.reshape([side for sides in zip(grid, self._chunk, strict=True) for side in sides])
-        by_chunk = by_chunk.transpose(*range(0, by_chunk.ndim, 2), *range(1, by_chunk.ndim, 2))
-        places = iter(chunks)
+        in_place, places = by_chunk(values, self._chunk), iter(chunks)
         for stack in self._codecs.decode_in_stacks(list(chunks.values()), self._chunk):
             indices_by_axis = zip(*itertools.islice(places, len(stack)), strict=True)
-            by_chunk[tuple(indices_by_axis)] = stack
+            in_place[tuple(indices_by_axis)] = stack
         return values[tuple(map(slice, shape))]
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:

@@ -10,12 +10,12 @@ import numpy as np
 from gpufilt.core.regions import Region, Shape, shape_of
 from gpufilt.formats.shared.image import ReadOptions
 from gpufilt.formats.shared.parallel import Task
-from gpufilt.formats.shared.stored import reading
+from gpufilt.formats.shared.stored import Content, reading
 from gpufilt.formats.shared.voxels import ChunkCache, tile_at
 from gpufilt.formats.zarr.chunks import NOT_STORED, ZarrChunks
 from gpufilt.formats.zarr.descriptions import Array
 from gpufilt.formats.zarr.downloads import Download, Downloads
-from gpufilt.formats.zarr.storage import Content, Folder
+from gpufilt.formats.zarr.storage import Folder
 
 _BUNDLE_BYTES = 2 << 20
 

@@ -18,13 +18,14 @@ from gpufilt.errors import OutputError
 from gpufilt.formats.shared.arranging import TransposedVoxels, reshaped_voxels
 from gpufilt.formats.shared.parallel import Task, run_tasks
 from gpufilt.formats.shared.sink import padded
+from gpufilt.formats.shared.stored import Content
 from gpufilt.formats.shared.voxels import Voxels
 from gpufilt.formats.zarr import blosc
 from gpufilt.formats.zarr.chunks import NOT_STORED, ZarrChunks
 from gpufilt.formats.zarr.codecs import INDEX_TYPE, with_checksum
 from gpufilt.formats.zarr.descriptions import Array, Json, describe_format_2, describe_format_3, plain_node
 from gpufilt.formats.zarr.layout import Layout, channel_axes
-from gpufilt.formats.zarr.storage import Content, Folder
+from gpufilt.formats.zarr.storage import Folder
 
 _LEVEL = 1  # of compression: noisy images gain next to nothing from a higher one
 _BLOSC_COMPRESSOR = "zstd"

@@ -11,9 +11,10 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Sto
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import LocalStore
 
+from gpufilt.formats.shared.stored import Content
 from gpufilt.formats.zarr.codecs import format_2_codecs
 from gpufilt.formats.zarr.descriptions import Array, Group
-from gpufilt.formats.zarr.storage import Content, Folder
+from gpufilt.formats.zarr.storage import Folder
 
 
 def open_node(folder: Folder, node_file: str | None) -> Array | Group:

@@ -16,10 +16,11 @@ from typing import Any, TypeVar
 from obstore import exceptions
 
 from gpufilt.errors import GpufiltError
+from gpufilt.formats.shared.stored import Content
 from gpufilt.formats.shared.urls import Url
 from gpufilt.formats.zarr import NODE_FILES
 from gpufilt.formats.zarr.clients import Client, client_for
-from gpufilt.formats.zarr.storage import Content, Storage, UnreachableError, require
+from gpufilt.formats.zarr.storage import Storage, UnreachableError, require
 
 PAUSES = (0.1, 0.3, 1, 3)
 """The seconds before each further attempt."""

@@ -16,10 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpufilt.errors import InputError
-from gpufilt.formats.shared.stored import BINARY, COPY_AGAIN
+from gpufilt.formats.shared.stored import BINARY, COPY_AGAIN, Content
 from gpufilt.formats.zarr import NODE_FILES
-
-Content = bytes | bytearray | memoryview
 
 REWRITING = "rewriting"
 """The folder of an unfinished output in which a file is written that is to replace another."""

@@ -187,6 +187,13 @@ def test_ct_is_int16_only_where_its_values_fit(stored, extreme, intercept, expec
     assert_array_equal(voxels, volume.astype(int) + intercept)
 
 
+def test_ct_is_int16_though_neither_its_stored_values_nor_its_intercept_are():
+    save_series(volume=VOLUME + 50_000, RescaleIntercept=-40_000)
+    voxels, _ = read("ct")
+    assert voxels.dtype == "int16"
+    assert_array_equal(voxels, VOLUME + 10_000)
+
+
 def test_a_real_world_mapping_is_applied_only_in_place_of_a_rescale():
     mapping = {"RealWorldValueMappingSequence": [dataset(RealWorldValueSlope=0.5, RealWorldValueIntercept=3)]}
     save("a.dcm", VOLUME[0], **MR, **mapping)
