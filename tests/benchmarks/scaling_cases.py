@@ -135,6 +135,9 @@ FORMATS = {
     "Zarr, Blosc, chunks of 32x64x64": Stored(
         "small.zarr", "TIFF, zstd", "zarr", "--levels 1 --chunks 32x64x64 --shards none"
     ),
+    "Zarr, zstd, shards of small chunks": Stored(
+        "shards.zarr", "TIFF, zstd", "zarr", f"--levels 1 {ZSTD} --chunks 32 --shards 128x256x256"
+    ),
     "HDF5": Stored("a.h5", needs="h5py"),
     "HDF5, gzip": Stored("gzip.h5", "TIFF, zlib", "h5py", ZLIB),
     "HDF5, gzip, h5py's chunks": Stored("small.h5", "TIFF, zlib", "h5py", make=save_h5py_gzip),

@@ -10,7 +10,7 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from gpufilt.formats.zarr import fetching, remote
+from gpufilt.formats.zarr import remote
 from gpufilt.formats.zarr.downloads import Download, Downloads
 from tests.cluster.servers import HOST, web_server
 from tests.cluster.stores import contents, entries, noise, save_ngff, save_plain, validated, voxels
@@ -108,7 +108,7 @@ def test_a_remote_second_image_needs_no_more_memory_than_a_local_one(gpufilt, se
 
 @pytest.mark.parametrize("bundle_bytes", [1, 1 << 12, 1 << 20])
 def test_a_shards_small_chunks_are_fetched_together(server, monkeypatch, bundle_bytes):
-    monkeypatch.setattr(fetching, "_BUNDLE_BYTES", bundle_bytes)
+    monkeypatch.setattr("gpufilt.formats.zarr.bundles._BUNDLE_BYTES", bundle_bytes)
     image = IMAGE.copy()
     image[:2, 16:32, :16] = 7
     saved("in.zarr", image, shards=(4, 32, 96), fill_value=7)

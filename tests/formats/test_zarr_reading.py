@@ -78,10 +78,13 @@ def saved(path, image=IMAGE, **options):
 
 
 @pytest.mark.parametrize("storage", STORAGES)
-def test_any_region_reads_and_a_cut_file_is_refused(tmp_path, storage):
+@pytest.mark.parametrize("bundles", [False, True])
+def test_any_region_reads_and_a_cut_file_is_refused(tmp_path, monkeypatch, storage, bundles):
+    monkeypatch.setattr("gpufilt.formats.zarr.bundles._LARGEST_ON_DISK", 1 << 18 if bundles else 0)
     stored = saved(path := tmp_path / "a.zarr", **STORAGES[storage])
     with open_source(path, ReadOptions(threads=2)) as source:
-        assert source.chunk_shape == (2, 16, 16)
+        is_bundled = bundles and storage in ("shards", "index first")
+        assert source.chunk_shape == (SHARD if is_bundled else (2, 16, 16))
         assert_any_region_reads(source, IMAGE)
         assert not source.info.warnings
     file = path / stored.metadata.encode_chunk_key((0, 0, 0))
@@ -89,6 +92,20 @@ def test_any_region_reads_and_a_cut_file_is_refused(tmp_path, storage):
         file.write_bytes(file.read_bytes()[:length])
         with pytest.raises(InputError, match=r"a\.zarr"):
             read(path)
+
+
+@pytest.mark.parametrize(
+    "compressors", [None, codecs.ZstdCodec(), codecs.BloscCodec()], ids=["none", "zstd", "blosc"]
+)
+def test_small_chunks_in_shards_are_read_in_bundles(tmp_path, compressors):
+    saved(path := tmp_path / "a.zarr", shards=SHARD, compressors=compressors)
+    with open_source(path, ReadOptions(threads=2)) as source:
+        assert source.chunk_shape == SHARD
+        assert_any_region_reads(source, IMAGE)
+    file = path / "c/0/0/0"
+    file.write_bytes(file.read_bytes()[300:])  # its index is whole, and points past the end
+    with pytest.raises(InputError, match=r"a\.zarr.c.0.0.0 is"):
+        read(path)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "float16", "int8"])

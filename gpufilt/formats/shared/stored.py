@@ -6,8 +6,9 @@ import os
 import stat
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from io import FileIO
 from pathlib import Path
 
@@ -92,6 +93,16 @@ def _read_into(handle: FileIO, offset: int, buffer: memoryview) -> int:
     return handle.readinto(buffer)
 
 
+def read_spans(read: Callable[[int, int], bytes], offsets: list[int], counts: list[int]) -> list[Content]:
+    """Those that lie together take one call of `read`, which is given an offset and a count."""
+    start, stop = min(offsets), max(map(operator.add, offsets, counts))
+    if stop - start > 2 * sum(counts):
+        halves = slice(len(offsets) // 2), slice(len(offsets) // 2, None)
+        return [each for half in halves for each in read_spans(read, offsets[half], counts[half])]
+    together = memoryview(read(start, stop - start))
+    return [together[offset - start :][:count] for offset, count in zip(offsets, counts, strict=True)]
+
+
 class StoredFile:
     """A file as it was when its headers were read.
 
@@ -148,13 +159,7 @@ class StoredFile:
         return content
 
     def read_spans(self, handle: FileIO, offsets: list[int], counts: list[int]) -> list[Content]:
-        """Those that lie together are read in one call."""
-        start, stop = min(offsets), max(map(operator.add, offsets, counts))
-        if stop - start > 2 * sum(counts):
-            halves = slice(len(offsets) // 2), slice(len(offsets) // 2, None)
-            return [each for half in halves for each in self.read_spans(handle, offsets[half], counts[half])]
-        together = memoryview(self.read_at(handle, start, stop - start))
-        return [together[offset - start :][:count] for offset, count in zip(offsets, counts, strict=True)]
+        return read_spans(partial(self.read_at, handle), offsets, counts)
 
     def read_all(self) -> bytes:
         with self.open() as handle:

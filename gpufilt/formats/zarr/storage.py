@@ -13,11 +13,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from gpufilt.errors import InputError
-from gpufilt.formats.shared.stored import BINARY, COPY_AGAIN, Content
+from gpufilt.formats.shared.stored import BINARY, COPY_AGAIN, Content, read_spans
 from gpufilt.formats.zarr import NODE_FILES
+
+_BUFFER_BYTES = 1 << 19
 
 REWRITING = "rewriting"
 """The folder of an unfinished output in which a file is written that is to replace another."""
@@ -139,10 +142,17 @@ class Disk(Storage):
 
     def read_part(self, key: str, offset: int, length: int) -> bytes:
         with self._opened(key) as (file, size):
-            start = offset if offset >= 0 else max(0, size + offset)
-            require(self.name(key), size, start + length)
-            os.lseek(file, start, os.SEEK_SET)
-            return _read_on(file, length, self.name(key))
+            return self._read_at(key, file, size, offset if offset >= 0 else max(0, size + offset), length)
+
+    def read_parts(self, key: str, spans: Sequence[range]) -> list[Content]:
+        offsets, lengths = [span.start for span in spans], [span.stop - span.start for span in spans]
+        with self._opened(key) as (file, size):
+            return read_spans(partial(self._read_at, key, file, size), offsets, lengths)
+
+    def _read_at(self, key: str, file: int, size: int, start: int, length: int) -> bytes:
+        require(self.name(key), size, start + length)
+        os.lseek(file, start, os.SEEK_SET)
+        return _read_on(file, length, self.name(key))
 
     @contextmanager
     def _opened(self, key: str) -> Iterator[tuple[int, int]]:
@@ -183,10 +193,13 @@ class Disk(Storage):
 def _write_new(path: str, parts: Sequence[Content]) -> None:
     file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o666)
     try:
-        for part in parts:
-            rest = memoryview(part)
-            while rest:
-                rest = rest[os.write(file, rest) :]
+        if len(parts) > 1:  # a shard, whose small chunks share their writes
+            with open(file, "wb", _BUFFER_BYTES, closefd=False) as buffered:
+                buffered.writelines(parts)
+            return
+        rest = memoryview(parts[0])
+        while rest:
+            rest = rest[os.write(file, rest) :]
     finally:
         os.close(file)
 
