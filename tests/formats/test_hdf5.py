@@ -15,6 +15,7 @@ from gpufilt.errors import InputError
 from gpufilt.formats import ReadOptions, SeveralImagesError, open_source, own_flat_and_dark
 from gpufilt.formats.hdf5 import chunks, datasets
 from gpufilt.formats.hdf5.chunk_table import chunk_table
+from gpufilt.formats.shared.stored import StoredFile
 from tests.formats import layouts
 from tests.formats.helpers import assert_any_region_reads, copy, noise, read, run_python
 
@@ -88,7 +89,7 @@ def test_chunks_are_found_however_a_dataset_can_grow(tmp_path, monkeypatch, libv
         for z in reversed(range(len(VOLUME))):
             made[z] = VOLUME[z]
     with h5py.File(path) as file:
-        has_table = chunk_table(file["a"], path) is not None
+        has_table = chunk_table(file["a"], StoredFile(path)) is not None
     assert has_table == (not user_block and most[1:] == ("fixed", "fixed"))
     assert_array_equal(read(path)[0], VOLUME)
 

@@ -144,6 +144,8 @@ def test_compressed_slices_are_parsed_once(save, monkeypatch):
         {"resolution": (5, 5), "resolutionunit": "centimeter"},
         {"extratags": [(274, "H", 1, 3, False)]},
         {"extratags": [(65000, "H", 1, 3, False)]},
+        {"datetime": "2020:01:02 03:04:05"},
+        {"extratags": [(269, "s", 0, "a name", False), (297, "H", 2, (3, 9), False)]},
         {"bigtiff": True},
         {"append": True},
     ],

@@ -9,8 +9,10 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 from gpufilt.errors import InputError
+from gpufilt.formats import open_source
+from gpufilt.formats.shared import stored
 from gpufilt.formats.tiff import small_strips, unpacking
-from tests.formats.helpers import noise, read
+from tests.formats.helpers import noise, read, read_region
 
 ENCODERS = {5: imagecodecs.lzw_encode, 8: imagecodecs.deflate_encode, 50000: imagecodecs.zstd_encode}
 each_compression = pytest.mark.parametrize("compression", ENCODERS)
@@ -76,3 +78,22 @@ def test_an_odd_strip_ends_as_it_does_alone(tmp_path, monkeypatch, compression, 
     together = outcome()
     monkeypatch.setattr(unpacking, "unpack_together", lambda *_: False)
     assert together == outcome()
+
+
+@each_compression
+def test_a_short_strip_is_not_made_up_for_by_a_long_one(tmp_path, compression):
+    strips = [bytes(ENCODERS[compression](bytes(length))) for length in (64, 36, 92, 64, 64)]
+    layout = {"shape": (5, 64), "dtype": "uint8", "rowsperstrip": 1}
+    tifffile.imwrite(path := tmp_path / "a.tif", iter(strips), compression=compression, **layout)
+    with pytest.raises(InputError, match="too few values"):
+        read(path)
+
+
+@pytest.mark.parametrize("layout", [{"rowsperstrip": 8}, {"tile": (16, 16)}])
+def test_a_crop_decodes_only_its_own_strips_or_tiles(tmp_path, monkeypatch, layout):
+    tifffile.imwrite(path := tmp_path / "a.tif", image := noise((2, 90, 100)), compression="zlib", **layout)
+    with open_source(path) as source:
+        monkeypatch.setattr(stored, "read_spans", read_spans := Mock(wraps=stored.read_spans))
+        crop = read_region(source, (range(1, 2), range(35, 45), range(40, 50)))
+    assert_array_equal(crop, image[1:, 35:45, 40:50])
+    assert [len(call.args[1]) for call in read_spans.call_args_list] == [2]

@@ -249,7 +249,7 @@ def test_a_cut_chunk_is_refused_among_those_that_are_decoded_together(damaged):
 
 @pytest.mark.parametrize("size", [64, 3000, 1 << 17, 1 << 24])  # zstd's header has a layout for each
 def test_a_zstd_frame_says_how_much_it_holds(size):
-    from gpufilt.formats.zarr.codecs import _zstd_size
+    from gpufilt.formats.shared.zstd_frames import _zstd_size
 
     assert _zstd_size(numcodecs.Zstd().encode(bytes(size)))[0] == size
 

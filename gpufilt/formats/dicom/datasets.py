@@ -65,7 +65,7 @@ class DatasetReader:
         """The handle is at the dataset's start."""
         start, model = handle.tell(), self._model
         if model and model.syntax == syntax:
-            with suppress(EOFError, NotImplementedError):  # pydicom then takes what comes before
+            with suppress(EOFError, NotImplementedError):  # `read_partial` has its own way with such damage
                 if found := _read_like(model, handle):
                     return found
         handle.seek(0)
@@ -105,13 +105,15 @@ def _read_like(model: _Model, handle: io.BufferedReader) -> tuple[Dataset, Pixel
     def stops(tag: BaseTag, vr: str | None, length: int) -> bool:
         return finder(tag, vr, length) or _MOST_BYTES < length < UNDEFINED_LENGTH
 
+    # It parses each element from wherever the handle then is.
     parsed = filereader.data_element_generator(
         handle, model.is_implicit, model.is_little_endian, stops, encoding=character_set
     )
     elements = dict(model.dataset.items())
     for tag, stored in model.stored:
         content = handle.read(len(stored))
-        if content != stored or len(stored) > _DEFERRED_BYTES:  # or it would come from the model's file
+        is_deferred = len(stored) > _DEFERRED_BYTES  # so the model's dataset lacks its value
+        if content != stored or is_deferred:
             handle.seek(-len(content), io.SEEK_CUR)
             if _bears_on_others(tag) or (element := next(parsed, None)) is None or element.tag != tag:
                 return None
@@ -124,4 +126,5 @@ def _read_like(model: _Model, handle: io.BufferedReader) -> tuple[Dataset, Pixel
 
 
 def _bears_on_others(tag: BaseTag) -> bool:
+    """These decide the letters, the sign or the private type that other elements' bytes are read as."""
     return tag == _CHARACTER_SET or int(tag) in _PIXEL_DESCRIPTION or tag.is_private_creator

@@ -16,8 +16,8 @@ from gpufilt.formats.shared.stored import Content, StoredFile
 from gpufilt.formats.shared.voxels import by_chunk
 
 _SMALLEST_INFLATED = 1 << 15  # bytes. For smaller chunks, a call from Python costs more than it gains
-_TABLE_SHARE = 1 / 32  # of all chunks are fetched one by one, before a table of all pays
-_LEAST_FILLED = 0.9
+_SHARE_BEFORE_TABLE = 1 / 32  # of all chunks. A crop that needs fewer is quicker without a table
+_LEAST_FILLED = 0.9  # a box that fills less of its chunks is copied out of them
 _GZIP, _LZF, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_LZF, h5py.h5z.FILTER_SHUFFLE
 
 
@@ -50,20 +50,21 @@ class Inflater:
         self._chunk, self._dtype, self._filters = dataset.chunks, dataset.dtype, list(filters(dataset))
         self._turn, self._readers, self._closing = threading.Lock(), 0, ExitStack()
         self._table: np.ndarray | None = None
-        self._fetches_before_table = _TABLE_SHARE * tile_count(dataset.shape, self._chunk)
+        self._chunk_count, self._fetched = tile_count(dataset.shape, self._chunk), 0
+        self._has_tried_table = False
 
     def read(self, region: Region) -> np.ndarray:
         """The region starts at a chunk's corner."""
-        parts, grid = list(tiles(region, self._chunk)), grid_shape(shape_of(region), self._chunk)
+        parts = list(tiles(region, self._chunk))
         with self._shared_dataset() as dataset:
             packed = self._fetch(dataset, region, parts)
-            padded = self._side_by_side(self._inflated(packed), grid)
-            values = padded[within(region, region)]
+            all_chunks = self._side_by_side(self._inflated(packed), shape_of(region))
+            values = all_chunks[within(region, region)]
             for part, content in zip(parts, packed, strict=True):
                 if content is None:
                     values[within(part, region)] = dataset[within(part, whole(dataset.shape))]
         # A cache counts only the values, so they must not keep much padding alive.
-        return values if values.size >= _LEAST_FILLED * padded.size else values.copy()
+        return values if values.size >= _LEAST_FILLED * all_chunks.size else values.copy()
 
     @contextmanager
     def _shared_dataset(self) -> Iterator[h5py.Dataset]:
@@ -82,10 +83,8 @@ class Inflater:
 
     def _fetch(self, dataset: h5py.Dataset, region: Region, parts: list[Region]) -> Sequence[Content | None]:
         """The region's chunks, as they are stored. None for one that has skipped a filter."""
-        with self._turn:
-            self._fetches_before_table -= len(parts)
-            if self._fetches_before_table < 0 and len(parts) > 1:
-                self._table, self._fetches_before_table = chunk_table(dataset, self._file.path), math.inf
+        if len(parts) > 1:  # a chunk that fills a box alone is large, and costs little to ask for
+            self._consider_table(dataset, len(parts))
         if self._table is None:
             found = (dataset.id.read_direct_chunk([span.start for span in part]) for part in parts)
             return [None if skipped_filters else content for skipped_filters, content in found]
@@ -94,9 +93,14 @@ class Inflater:
             for span, side in zip(region, self._chunk, strict=True)
         )
         offsets, counts = self._table[in_grid].reshape(-1, 2).T.tolist()
-        self._file.require(max(map(operator.add, offsets, counts)), "the chunks that it lists")
         with self._file.borrow() as handle:
             return self._file.read_spans(handle, offsets, counts)
+
+    def _consider_table(self, dataset: h5py.Dataset, fetches: int) -> None:
+        with self._turn:
+            self._fetched += fetches
+            if not self._has_tried_table and self._fetched > _SHARE_BEFORE_TABLE * self._chunk_count:
+                self._table, self._has_tried_table = chunk_table(dataset, self._file), True
 
     def _inflated(self, packed: Sequence[Content | None]) -> np.ndarray:
         """A row of bytes for each chunk."""
@@ -109,17 +113,21 @@ class Inflater:
                 raise ValueError("a chunk holds too few values")
         return stack
 
-    def _side_by_side(self, stack: np.ndarray, grid: Shape) -> np.ndarray:
-        """The values of a grid of chunks, put in place all at once."""
-        size = self._dtype.itemsize
+    def _side_by_side(self, stack: np.ndarray, shape: Shape) -> np.ndarray:
+        """The chunks of a box of that shape, put in place all at once. They may reach beyond it."""
         if len(stack) == 1 and _SHUFFLE not in self._filters:
             return stack.view(self._dtype).reshape(self._chunk)
-        values = np.empty(tuple(map(operator.mul, grid, self._chunk)), self._dtype)
-        places = by_chunk(values, self._chunk)
+        grid, used = grid_shape(shape, self._chunk), tuple(map(min, shape, self._chunk))
+        values = np.empty(tuple(map(operator.mul, grid, used)), self._dtype)
+        places = by_chunk(values, used)
+
+        def in_grid(rows: np.ndarray) -> np.ndarray:
+            return rows.reshape(grid + self._chunk)[tuple(map(slice, grid + used))]
+
         if _SHUFFLE in self._filters:  # a chunk holds the first bytes of all its values, then the second ones
             bytes_in_place = places[..., np.newaxis].view(np.uint8)
-            for byte, shuffled in enumerate(np.split(stack, size, axis=1)):
-                bytes_in_place[..., byte] = shuffled.reshape(places.shape)
+            for byte, shuffled in enumerate(np.split(stack, self._dtype.itemsize, axis=1)):
+                bytes_in_place[..., byte] = in_grid(shuffled)
         else:
-            places[...] = stack.view(self._dtype).reshape(places.shape)
+            places[...] = in_grid(stack.view(self._dtype))
         return values

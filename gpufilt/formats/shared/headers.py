@@ -37,8 +37,8 @@ class Headers:
 class LastRead:
     """Holds what `lookalikes.py` remembers of the file before, for a batch or for an input's files."""
 
-    model: Any = None
-    packed_model: Any = None
+    raw_model: Any = None
+    compressed_model: Any = None
 
     def __reduce__(self) -> tuple[type["LastRead"], tuple[()]]:
         return LastRead, ()

@@ -31,15 +31,15 @@ LookalikeReader = Callable[[StoredFile], Voxels | None]
 """Gives a file's voxels, if it differs in nothing else from the one that made this reader."""
 
 
-class PackedVoxels(ABC):
-    """Compressed ones, whose size differs from file to file. So only their format can tell a lookalike."""
+class CompressedVoxels(ABC):
+    """Their size differs from file to file. So only their format can tell a lookalike."""
 
     @abstractmethod
     def lookalike_reader(self) -> LookalikeReader | None: ...
 
 
-class _PackedModel(NamedTuple):
-    """The file with such voxels that was read last."""
+class _CompressedModel(NamedTuple):
+    """The file with compressed voxels that was read last."""
 
     file: StoredFile
     options: ReadOptions
@@ -47,7 +47,7 @@ class _PackedModel(NamedTuple):
     voxels_in: LookalikeReader
 
 
-class _Model(NamedTuple):
+class _RawModel(NamedTuple):
     """The file with raw voxels that was read last."""
 
     file: StoredFile
@@ -90,34 +90,34 @@ def remember(file: StoredFile, image: StoredImage, options: ReadOptions) -> None
     names_file = any(file.path.name in text for text in (*info.notes, *info.warnings))
     if info.files != (file.path,) or len(info.series) > 1 or names_file:
         return
-    if isinstance(voxels, PackedVoxels) and (voxels_in := voxels.lookalike_reader()):
-        options.last_read.packed_model = _PackedModel(file, options, info, voxels_in)
+    if isinstance(voxels, CompressedVoxels) and (voxels_in := voxels.lookalike_reader()):
+        options.last_read.compressed_model = _CompressedModel(file, options, info, voxels_in)
     if not isinstance(voxels, RawVoxels):
         return
     parts = voxels.other_bytes()
     if len(parts) <= _MOST_PARTS and sum(map(len, parts)) <= _MOST_BYTES:
         with file.open() as handle:
             others = [(part.start, file.read_at(handle, part.start, len(part))) for part in parts]
-        options.last_read.model = _Model(file, options, info, voxels, others)
+        options.last_read.raw_model = _RawModel(file, options, info, voxels, others)
 
 
 def read_like_last(path: Path, options: ReadOptions) -> StoredImage | None:
     """None unless it is like one that was remembered."""
 
-    def may_be_alike(model: _Model | _PackedModel | None) -> bool:
+    def may_be_alike(model: _RawModel | _CompressedModel | None) -> bool:
         return bool(model and model.file.path.suffix == path.suffix and model.options == options)
 
     def renamed(info: ImageInfo) -> ImageInfo:
         return replace(info, name=str(path), files=(path,))
 
-    raw, packed = options.last_read.model, options.last_read.packed_model
+    raw, compressed = options.last_read.raw_model, options.last_read.compressed_model
     if may_be_alike(raw) and (stamp := raw.stamp_if_alike(str(path))):
         file = StoredFile(path, stamp)
         info, voxels = renamed(raw.info), raw.voxels.in_file(file)
-        options.last_read.model = raw._replace(file=file, info=info, voxels=voxels)
+        options.last_read.raw_model = raw._replace(file=file, info=info, voxels=voxels)
         return StoredImage(info, voxels)
-    if may_be_alike(packed) and (voxels := packed.voxels_in(StoredFile(path))):
-        return StoredImage(renamed(packed.info), voxels)
+    if may_be_alike(compressed) and (voxels := compressed.voxels_in(StoredFile(path))):
+        return StoredImage(renamed(compressed.info), voxels)
     return None
 
 
@@ -152,7 +152,7 @@ def read_all(
     at = 0
     while at < len(names):
         run = Lookalikes(*read(names[at]), further=[])
-        model: _Model | None = options.last_read.model
+        model: _RawModel | None = options.last_read.raw_model
         if model and model.voxels is run.voxels and model.file.path == Path(names[at]):
             run.further.extend(model.alike_among(names, at + 1))
         at += run.length

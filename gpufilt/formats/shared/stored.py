@@ -19,6 +19,7 @@ from gpufilt.errors import GpufiltError, InputError
 COPY_AGAIN = "Copy or export it again"
 DEFLATE_RATIO = 1032  # the best that zlib and gzip can reach
 BINARY = getattr(os, "O_BINARY", 0)  # for `os.open`, or Windows would change line ends
+_MOST_SKIPPED_BYTES = 1 << 17  # between the spans that one call reads
 
 Content = bytes | bytearray | memoryview
 
@@ -96,7 +97,7 @@ def _read_into(handle: FileIO, offset: int, buffer: memoryview) -> int:
 def read_spans(read: Callable[[int, int], bytes], offsets: list[int], counts: list[int]) -> list[Content]:
     """Those that lie together take one call of `read`, which is given an offset and a count."""
     start, stop = min(offsets), max(map(operator.add, offsets, counts))
-    if stop - start > 2 * sum(counts):
+    if stop - start - sum(counts) > _MOST_SKIPPED_BYTES:
         halves = slice(len(offsets) // 2), slice(len(offsets) // 2, None)
         return [each for half in halves for each in read_spans(read, offsets[half], counts[half])]
     together = memoryview(read(start, stop - start))

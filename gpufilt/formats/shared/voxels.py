@@ -130,7 +130,7 @@ def delivered_dtype(stored: np.dtype, name: object) -> np.dtype:
     return np.dtype(f"={stored.kind}{max(stored.itemsize, 4) if stored.kind == 'f' else stored.itemsize}")
 
 
-def _deliver(stored: np.ndarray, out: np.ndarray) -> None:
+def deliver(stored: np.ndarray, out: np.ndarray) -> None:
     if stored.shape != out.shape:  # NumPy would repeat a lone row
         raise ValueError("a chunk holds too few values")
     if stored.dtype.kind == "b":
@@ -240,7 +240,7 @@ class RawVoxels(Voxels):
                     self.file.fill(handle, offset, rest[:count].view(np.uint8))
                     start, rest = start + count, rest[count:]
         if not is_direct:
-            _deliver(stored[within(region, covered)], out)
+            deliver(stored[within(region, covered)], out)
 
     def _takes_bytes(self, out: np.ndarray) -> bool:
         return out.dtype == self._dtype and out.flags.c_contiguous
@@ -276,7 +276,7 @@ class ChunkedVoxels(Voxels):
             if (values := cache.kept(key := (self, index))) is None:
                 missing[key] = in_chunk, out[in_out]
             else:  # first, before anything pushes it out
-                yield partial(_deliver, values[in_chunk], out[in_out])
+                yield partial(deliver, values[in_chunk], out[in_out])
         values = None  # or it could outlive its place in the cache
         for key in cache.idle_first(missing):
             yield partial(self._read, key[1], *missing[key], cache)
@@ -286,7 +286,7 @@ class ChunkedVoxels(Voxels):
         return itertools.product(*(indices for indices, _, _ in map(_overlaps, region, self.chunk_shape)))
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:
-        _deliver(cache.get((self, index), partial(self._at_most_a_chunk, index, cache))[in_chunk], out)
+        deliver(cache.get((self, index), partial(self._at_most_a_chunk, index, cache))[in_chunk], out)
 
     def _decoded_for(self, index: Shape, cache: ChunkCache) -> np.ndarray:
         """A chunk for that cache. A remote array overrides this, to use what it has fetched ahead."""

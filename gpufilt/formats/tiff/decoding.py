@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,13 +13,21 @@ from gpufilt.core.regions import Shape, grid_shape, shape_of
 from gpufilt.errors import InputError
 from gpufilt.formats.pictures.tags import ORIENTATION_TAG, allow_large_pictures
 from gpufilt.formats.shared.image import MIN_IS_BLACK, PALETTE, RGB, YCBCR
-from gpufilt.formats.shared.lookalikes import LookalikeReader, PackedVoxels
+from gpufilt.formats.shared.lookalikes import CompressedVoxels, LookalikeReader
 from gpufilt.formats.shared.stored import COPY_AGAIN, Content, StoredFile
-from gpufilt.formats.shared.voxels import ChunkedVoxels, RawVoxels, Voxels, delivered_dtype, tile_at
+from gpufilt.formats.shared.voxels import (
+    ChunkCache,
+    ChunkedVoxels,
+    RawVoxels,
+    Voxels,
+    deliver,
+    delivered_dtype,
+    tile_at,
+)
 from gpufilt.formats.tiff.directory import Run
 from gpufilt.formats.tiff.lone_page import lone_page
 from gpufilt.formats.tiff.segments import JPEG, Pages, Segments
-from gpufilt.formats.tiff.unpacking import Unpacker, can_unpack
+from gpufilt.formats.tiff.unpacking import TooFewValuesError, Unpacker, can_unpack
 
 _ALONG_PAGES, _ALONG_Y, _ALONG_X = 0, 3, 4  # the axes along which segments may follow each other
 # Smaller segments are decoded several at a time, since each chunk has its cost. Pages and tiles make smaller
@@ -107,7 +114,7 @@ def _raw_planes(file: StoredFile, key: TiffPage, offsets: np.ndarray) -> Voxels:
     return RawVoxels(file, _stored_dtype(key), shape, offsets[starts].tolist(), firsts)
 
 
-class _DecodedPages(ChunkedVoxels, PackedVoxels):
+class _DecodedPages(ChunkedVoxels, CompressedVoxels):
     """Pages whose strips or tiles, their segments, must be decoded."""
 
     def __init__(
@@ -162,11 +169,25 @@ class _DecodedPages(ChunkedVoxels, PackedVoxels):
         self._counts = (self._counts[..., None] - starts).clip(0, step).reshape(pages, -1)
         return rows
 
+    def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:
+        """Only the segments that are needed are decoded, unless a cache keeps the chunk for later."""
+        if cache.capacity or self._together == 1:
+            super()._read(index, in_chunk, out, cache)
+            return
+        place, side = list(in_chunk), self._segment[self._axis]
+        needed = in_chunk[self._axis]
+        first, stop = needed.start // side, -(-needed.stop // side)
+        place[self._axis] = slice(needed.start - first * side, needed.stop - first * side)
+        deliver(self._decode_segments(self._segments_of(index)[first:stop])[tuple(place)], out)
+
     def _decode_chunk(self, index: Shape) -> np.ndarray:
+        return self._decode_segments(self._segments_of(index))
+
+    def _segments_of(self, index: Shape) -> range:
         """NumPy is left out of this arithmetic, since even on a few numbers it hands the GIL on."""
         line = sum(map(operator.mul, index[: self._axis], self._grid_strides))
         numbers = range(line, line + self._grid[self._axis])
-        return self._decode_segments(numbers[index[self._axis] * self._together :][: self._together])
+        return numbers[index[self._axis] * self._together :][: self._together]
 
     def _decode_segments(self, numbers: range) -> np.ndarray:
         """Those that follow each other along the axis. They are numbered through all pages."""
@@ -177,8 +198,11 @@ class _DecodedPages(ChunkedVoxels, PackedVoxels):
             contents = self._file.read_spans(handle, offsets, counts)
             if self._unpack and not self._is_tiled:
                 values = self._decode_strips(self._unpack, contents, first)
+            elif (row := self._decode_row_of_tiles(contents)) is not None:
+                values = row
             else:
-                values = self._decode_tiles(contents, numbers)
+                each = list(map(self._decode_segment, contents, numbers))
+                values = np.concatenate(each, self._axis) if len(each) > 1 else each[0]
             if self._is_bilevel:  # the fax codecs give integers
                 values = values != 0
             if self._palette is not None:
@@ -193,16 +217,17 @@ class _DecodedPages(ChunkedVoxels, PackedVoxels):
         first_row = first_strip % self._grid[_ALONG_Y] * strip_rows
         return unpack.strips(contents, min(rows, self.shape[_ALONG_Y] - first_row))[None, None, None]
 
-    def _decode_tiles(self, contents: list[Content], numbers: range) -> np.ndarray:
-        """Or the strips of an image codec."""
+    def _decode_row_of_tiles(self, contents: list[Content]) -> np.ndarray | None:
+        """None unless they are flat and full. They are unpacked one below the other, like strips."""
         depth, rows = self._segment[2:4]
-        if self._unpack and self._axis == _ALONG_X and depth == 1:
-            with suppress(ValueError):  # a tile at the image's end may hold only what lies inside
-                stack = self._unpack.strips(contents, len(contents) * rows)  # one below the other
-                side_by_side = stack.reshape(len(contents), rows, *stack.shape[1:]).swapaxes(0, 1)
-                return side_by_side.reshape(1, 1, 1, rows, -1, stack.shape[-1])
-        each = list(map(self._decode_segment, contents, numbers))
-        return np.concatenate(each, self._axis) if len(each) > 1 else each[0]
+        if not self._unpack or self._axis != _ALONG_X or depth > 1:
+            return None
+        try:
+            stack = self._unpack.strips(contents, len(contents) * rows)
+        except TooFewValuesError:  # a tile at the image's end may hold only what lies inside
+            return None
+        side_by_side = stack.reshape(len(contents), rows, *stack.shape[1:]).swapaxes(0, 1)
+        return side_by_side.reshape(1, 1, 1, rows, -1, stack.shape[-1])
 
     def _decode_segment(self, content: Content, number: int) -> np.ndarray:
         page, segment = divmod(number, self._grid_strides[0])

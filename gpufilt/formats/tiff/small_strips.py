@@ -8,10 +8,12 @@ import struct
 from collections.abc import Sequence
 
 import numpy as np
+from tifffile import COMPRESSION
 
 from gpufilt.formats.shared.stored import Content
+from gpufilt.formats.shared.zstd_frames import all_unpack_to
 
-_LZW, _DEFLATE, _ZSTD = 5, (8, 32946), 50000  # TIFF's codes
+_DEFLATE = COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE
 _FEWEST_STRIPS = 3
 _LARGEST_STRIP = 1 << 15  # bytes. Larger ones gain too little to make up for libtiff's slower LZW
 _ADLER_MODULUS = 65521
@@ -23,20 +25,23 @@ def unpack_together(compression: int, strips: Sequence[Content], out: np.ndarray
 
     If not, the caller unpacks strip by strip, which tells an odd file from a damaged one.
     """
-    size = out.shape[1]
-    suits_libtiff = compression in (_LZW, *_DEFLATE) and size <= _LARGEST_STRIP
-    if len(strips) < _FEWEST_STRIPS or not (suits_libtiff or compression == _ZSTD):
+    size, flat = out.shape[1], out.reshape(-1)
+    if len(strips) < _FEWEST_STRIPS or compression not in (COMPRESSION.ZSTD, COMPRESSION.LZW, *_DEFLATE):
         return False
     import imagecodecs
 
     try:
-        if compression == _ZSTD:  # which reads frames that lie end to end
-            return len(imagecodecs.zstd_decode(b"".join(strips), out=out.reshape(-1))) == out.size
+        if compression == COMPRESSION.ZSTD:
+            if not all_unpack_to(size, strips):
+                return False
+            return len(imagecodecs.zstd_decode(b"".join(strips), out=flat)) == len(flat)
+        if size > _LARGEST_STRIP:
+            return False
         imagecodecs.tiff_decode(_as_tiff(compression, strips, size), out=out)
     except RuntimeError:
         return False
     # libtiff stops once a row is full, before it comes to the checksum of a strip that damage has lengthened.
-    return compression == _LZW or imagecodecs.deflate_adler32(out.reshape(-1)) == _checksum(strips, size)
+    return compression not in _DEFLATE or imagecodecs.deflate_adler32(flat) == _checksum(strips, size)
 
 
 def _as_tiff(compression: int, strips: Sequence[Content], size: int) -> bytes:

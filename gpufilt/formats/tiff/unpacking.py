@@ -16,7 +16,11 @@ from gpufilt.formats.tiff.small_strips import unpack_together
 _BYTE_COMPRESSIONS = (1, 5, 8, 32773, 32946, 34925, 34926, 50000)  # none, LZW, deflate, PackBits, LZMA, zstd
 _FLOAT_PREDICTORS = (3, 34894, 34895)  # these order the bytes in their own way
 _LOWEST_BIT_FIRST = 2
-_TOO_FEW = "a strip or tile holds too few values"
+
+
+class TooFewValuesError(ValueError):
+    def __str__(self) -> str:
+        return "a strip or tile holds too few values"
 
 
 def can_unpack(page: TiffPage) -> bool:
@@ -57,7 +61,7 @@ class Unpacker:
         for top, content in zip(range(0, rows, strip_rows)[unpacked:], contents[unpacked:], strict=True):
             size = self._unpack_into(stored[top * self._row_bytes :][:room], content)
             if size < min(strip_rows, rows - top) * self._row_bytes:
-                raise ValueError(_TOO_FEW)
+                raise TooFewValuesError
         return self._finished(self._values(stored[: rows * self._row_bytes]).reshape(rows, columns, samples))
 
     def tile(self, content: Content, inside: Callable[[], Shape]) -> np.ndarray:
@@ -100,5 +104,5 @@ class Unpacker:
             return values.reshape(inside)
         shape = (1, inside[1], columns, samples) if depth == 1 else (inside[0], rows, columns, samples)
         if values.size < math.prod(shape):
-            raise ValueError(_TOO_FEW)
+            raise TooFewValuesError
         return values[: math.prod(shape)].reshape(shape)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpufilt.core.regions import Shape, shape_of
 from gpufilt.formats.shared.stored import Content, reading
-from gpufilt.formats.shared.voxels import RawVoxels, tile_at
+from gpufilt.formats.shared.voxels import tile_at
 from gpufilt.formats.zarr.chunks import COPIES_IN_CODEC, NOT_STORED, ZarrChunks
 from gpufilt.formats.zarr.descriptions import Array
 from gpufilt.formats.zarr.storage import Folder
@@ -22,7 +22,7 @@ class BundledChunks(ZarrChunks):
     def __init__(self, folder: Folder, stored: Array) -> None:
         super().__init__(folder, stored)
         are_small = self._storage.is_remote or self._chunk_bytes <= _LARGEST_ON_DISK
-        self._bundle = self._bundle_of_chunks() if are_small else None
+        self._bundle = self._bundle_of_chunks() if are_small and not self._can_read_rows else None
         if self._bundle:
             self.chunk_shape = tuple(map(min, map(operator.mul, self._bundle, self._chunk), self.shape))
             self.task_memory += COPIES_IN_CODEC * math.prod(self._bundle) * self._chunk_bytes
@@ -54,9 +54,6 @@ class BundledChunks(ZarrChunks):
         if not self._bundle:
             return super()._decode_chunk(index)
         return self._decoded_bundle(index, *self._fetch_bundle(index))
-
-    def _as_rows(self, index: Shape) -> RawVoxels | None:
-        return None if self._bundle else super()._as_rows(index)
 
     def _decoded_bundle(self, index: Shape, name: str, chunks: dict[Shape, Content]) -> np.ndarray:
         with reading(name):

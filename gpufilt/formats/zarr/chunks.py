@@ -48,6 +48,8 @@ class ZarrChunks(ChunkedVoxels):
         self._codecs = CodecChain(codecs, stored.dtype, stored.order)
         self._codec_names = [codec["name"] for codec in codecs]
         self._chunk_bytes = math.prod(self._chunk) * stored.dtype.itemsize
+        is_large = self._chunk_bytes >= _LEAST_PARTED_BYTES
+        self._can_read_rows = self._codecs.is_raw and is_large and bool(folder.path)
         self._index_bytes = 16 * math.prod(self._chunks_in_file)  # each chunk's offset and length
 
         self._first_shard = self._find_a_shard() if self._sharding else None
@@ -187,17 +189,14 @@ class ZarrChunks(ChunkedVoxels):
 
     def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:
         """A few rows of an uncompressed chunk are read alone, unless a cache keeps it for the next ones."""
-        can_part = self._codecs.is_raw and self._chunk_bytes >= _LEAST_PARTED_BYTES and not cache.capacity
         are_few = 4 * math.prod(out.shape[:-1]) <= math.prod(self._chunk[:-1])
-        if can_part and are_few and (rows := self._as_rows(index)):
+        if self._can_read_rows and not cache.capacity and are_few and (rows := self._as_rows(index)):
             rows.read(tuple(range(part.start, part.stop) for part in in_chunk), out)
         else:
             super()._read(index, in_chunk, out, cache)
 
     def _as_rows(self, index: Shape) -> RawVoxels | None:
-        """An uncompressed chunk, if it is whole and on a disk."""
-        if not self._folder.path:
-            return None
+        """An uncompressed chunk, if it is whole."""
         key, span = self._locate(index) if self._sharding else (self._key(index), range(self._chunk_bytes))
         path = self._storage.path(key)
         if not (path and span and len(span) == self._chunk_bytes and path.is_file()):

@@ -9,34 +9,12 @@ import imagecodecs
 import numpy as np
 
 from gpufilt.core.regions import Shape
+from gpufilt.formats.shared.zstd_frames import all_unpack_to
 
 INDEX_TYPE = np.dtype(np.uint64)  # of a shard
 CHECKSUM_BYTES = 4
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _WRAPPING_BYTES = 1024  # more than any codec adds to a small chunk
 _JOINED_BYTES = 1 << 19  # of the small chunks that are decoded in one call
-
-
-def _number(field: bytes) -> int:
-    return int.from_bytes(field, "little")
-
-
-def _zstd_size(content: Any) -> tuple[int, bytes]:
-    """From a frame's header, as RFC 8878 lays it out. With the header up to there."""
-    header = bytes(content[:18])
-    if not header.startswith(_ZSTD_MAGIC):
-        return 0, b""
-    flags = _number(header[4:5])
-    is_one_segment = flags >> 5 & 1
-    start = 6 - is_one_segment + (0, 1, 2, 4)[flags & 3]
-    length = (is_one_segment, 2, 4, 8)[flags >> 6]
-    return _number(header[start : start + length]) + 256 * (length == 2), header[: start + length]
-
-
-def _all_unpack_to(size: int, contents: Sequence[Any]) -> bool:
-    """Whether zstd frames say so. One writer gives them all the same header, so only the first is parsed."""
-    stated, header = _zstd_size(contents[0])
-    return stated == size and all(content[: len(header)] == header for content in contents)
 
 
 def with_checksum(content: bytes) -> bytes:
@@ -46,7 +24,8 @@ def with_checksum(content: bytes) -> bytes:
 
 def _without_checksum(stored: Any) -> bytes:
     content = bytes(stored[:-CHECKSUM_BYTES])
-    if len(stored) < CHECKSUM_BYTES or google_crc32c.value(content) != _number(stored[-CHECKSUM_BYTES:]):
+    checksum = int.from_bytes(stored[-CHECKSUM_BYTES:], "little")
+    if len(stored) < CHECKSUM_BYTES or google_crc32c.value(content) != checksum:
         raise ValueError("its checksum does not match")
     return content
 
@@ -92,16 +71,13 @@ class CodecChain:
         return np.frombuffer(content, self.dtype).reshape(shape, order=self._order)
 
     def decode_in_stacks(self, contents: Sequence[Any], shape: Shape) -> Iterator[np.ndarray]:
-        """The chunks in their order, in stacks of one or more.
-
-        zstd takes long to set up, but reads frames that lie end to end. So its small chunks share a call.
-        """
+        """The chunks in their order, in stacks of one or more. zstd's small chunks share a call."""
         size = math.prod(shape) * self.dtype.itemsize
         can_join = self._ids == ["zstd"] and self._order == "C"
         step = max(1, _JOINED_BYTES // size) if can_join else 1
         for start in range(0, len(contents), step):
             some = contents[start : start + step]
-            if len(some) > 1 and _all_unpack_to(size, some):
+            if len(some) > 1 and all_unpack_to(size, some):
                 yield self.decode(b"".join(some), (len(some), *shape))
             else:
                 yield from (self.decode(content, shape)[np.newaxis] for content in some)
