@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from numpy.testing import assert_array_equal
 from gpufilt.core.regions import whole
 from gpufilt.errors import InputError
 from gpufilt.formats import ReadOptions, open_source
+from gpufilt.formats.shared.stored import read_spans
 from gpufilt.formats.zarr import NODE_FILES
 from gpufilt.formats.zarr.storage import Folder
 from tests.formats.helpers import assert_any_region_reads, noise, read, read_region
@@ -106,6 +108,18 @@ def test_small_chunks_in_shards_are_read_in_bundles(tmp_path, compressors):
     file.write_bytes(file.read_bytes()[300:])  # its index is whole, and points past the end
     with pytest.raises(InputError, match=r"a\.zarr.c.0.0.0 is"):
         read(path)
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 1 << 20])
+def test_a_crop_takes_only_its_own_chunk_of_a_bundle(tmp_path, monkeypatch, cache_bytes):
+    saved(path := tmp_path / "a.zarr", shards=SHARD)
+    monkeypatch.setattr("gpufilt.formats.zarr.storage.read_spans", spy := Mock(wraps=read_spans))
+    with open_source(path) as source:
+        source.use_spare(cache_bytes)
+        crop = read_region(source, (range(3, 4), range(18, 30), range(2, 9)))
+        assert_array_equal(crop, IMAGE[3:4, 18:30, 2:9])
+        assert [len(call.args[1]) for call in spy.call_args_list] == [1]
+        assert_any_region_reads(source, IMAGE)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "float16", "int8"])

@@ -5,29 +5,30 @@ import operator
 
 import numpy as np
 
-from gpufilt.core.regions import Shape, shape_of
+from gpufilt.core.regions import Region, Shape, shape_of, tile_count, within
 from gpufilt.formats.shared.stored import Content, reading
-from gpufilt.formats.shared.voxels import tile_at
+from gpufilt.formats.shared.voxels import ChunkCache, deliver, tile_at
 from gpufilt.formats.zarr.chunks import COPIES_IN_CODEC, NOT_STORED, ZarrChunks
 from gpufilt.formats.zarr.descriptions import Array
 from gpufilt.formats.zarr.storage import Folder
 
 _BUNDLE_BYTES = 2 << 20
 _LARGEST_ON_DISK = 1 << 18  # bytes. Larger chunks gain less than it costs to copy them into a bundle
+_LEAST_SHARE = 1 / 8  # of a bundle. A read that needs no more takes only its own chunks, as a crop does
 
 
 class BundledChunks(ZarrChunks):
-    """Where there are bundles, they count as the array's chunks."""
+    """Where there are bundles, they count as the array's chunks. A box here starts at a chunk's corner."""
 
     def __init__(self, folder: Folder, stored: Array) -> None:
         super().__init__(folder, stored)
-        are_small = self._storage.is_remote or self._chunk_bytes <= _LARGEST_ON_DISK
-        self._bundle = self._bundle_of_chunks() if are_small and not self._can_read_rows else None
-        if self._bundle:
-            self.chunk_shape = tuple(map(min, map(operator.mul, self._bundle, self._chunk), self.shape))
-            self.task_memory += COPIES_IN_CODEC * math.prod(self._bundle) * self._chunk_bytes
+        counts = self._chunks_in_bundle()
+        self._has_bundles = counts is not None
+        if counts:
+            self.chunk_shape = tuple(map(min, map(operator.mul, counts, self._chunk), self.shape))
+            self.task_memory += COPIES_IN_CODEC * math.prod(counts) * self._chunk_bytes
 
-    def _bundle_of_chunks(self) -> Shape | None:
+    def _chunks_in_bundle(self) -> Shape | None:
         """How many along each axis. Those that lie together in the first shard, or else near a cube."""
         if not self._first_shard or self._reads_whole_shards or not self._codecs.is_common:
             return None
@@ -50,26 +51,12 @@ class BundledChunks(ZarrChunks):
             counts = min(doubled, key=scatter)
         return counts if max(counts) > 1 else None
 
-    def _decode_chunk(self, index: Shape) -> np.ndarray:
-        if not self._bundle:
-            return super()._decode_chunk(index)
-        return self._decoded_bundle(index, *self._fetch_bundle(index))
-
-    def _decoded_bundle(self, index: Shape, name: str, chunks: dict[Shape, Content]) -> np.ndarray:
-        with reading(name):
-            values = self._assembled(shape_of(tile_at(index, self.chunk_shape, self.shape)), name, chunks)
-        assert values is not None
-        return values
-
-    def _fetch_bundle(self, index: Shape) -> tuple[str, dict[Shape, Content]]:
-        """The name of its shard, and those of its chunks that are stored, by their indices in it."""
-        assert self._bundle
-        shape = shape_of(tile_at(index, self.chunk_shape, self.shape))
-        file_index, first = zip(
-            *map(divmod, map(operator.mul, index, self._bundle), self._chunks_in_file), strict=True
-        )
+    def _fetch_from_shard(self, box: Region) -> tuple[str, dict[Shape, Content]]:
+        """The name of its shard, and those of its chunks that are stored, by their indices in the box."""
+        corner = (span.start // side for span, side in zip(box, self._chunk, strict=True))
+        file_index, first = zip(*map(divmod, corner, self._chunks_in_file), strict=True)
         key = self._key(file_index)
-        spans = self._spans(self._index_of(key)[tuple(slice(at, None) for at in first)], shape)
+        spans = self._spans(self._index_of(key)[tuple(slice(at, None) for at in first)], shape_of(box))
         with reading(name := self._storage.name(key)):
             try:
                 parts = self._storage.read_parts(key, list(spans.values())) if spans else []
@@ -77,3 +64,36 @@ class BundledChunks(ZarrChunks):
                 self._note_absent(key)
                 return name, {}
         return name, dict(zip(spans, parts, strict=True))
+
+    def _decoded_box(self, box: Region, name: str, chunks: dict[Shape, Content]) -> np.ndarray:
+        with reading(name):
+            values = self._assembled(shape_of(box), name, chunks)
+        assert values is not None
+        return values
+
+
+class LocalChunks(BundledChunks):
+    def _chunks_in_bundle(self) -> Shape | None:
+        are_small = self._chunk_bytes <= _LARGEST_ON_DISK and not self._can_read_rows
+        return super()._chunks_in_bundle() if are_small else None
+
+    def _read(self, index: Shape, in_chunk: tuple[slice, ...], out: np.ndarray, cache: ChunkCache) -> None:
+        if self._has_bundles and not cache.has_or_awaits((self, index)):
+            wanted = tuple(map(range.__getitem__, tile_at(index, self.chunk_shape, self.shape), in_chunk))
+            box = tuple(
+                range(span.start - span.start % side, span.stop)
+                for span, side in zip(wanted, self._chunk, strict=True)
+            )
+            needed = tile_count(shape_of(box), self._chunk) / tile_count(self.chunk_shape, self._chunk)
+            if needed <= _LEAST_SHARE or not cache.capacity:
+                deliver(self._read_box(box)[within(wanted, box)], out)
+                return
+        super()._read(index, in_chunk, out, cache)
+
+    def _decode_chunk(self, index: Shape) -> np.ndarray:
+        if not self._has_bundles:
+            return super()._decode_chunk(index)
+        return self._read_box(tile_at(index, self.chunk_shape, self.shape))
+
+    def _read_box(self, box: Region) -> np.ndarray:
+        return self._decoded_box(box, *self._fetch_from_shard(box))

@@ -9,7 +9,8 @@ import numpy as np
 from gpufilt.core.regions import Region, Shape
 from gpufilt.formats.shared.image import ReadOptions
 from gpufilt.formats.shared.parallel import Task
-from gpufilt.formats.shared.voxels import ChunkCache
+from gpufilt.formats.shared.stored import Content
+from gpufilt.formats.shared.voxels import ChunkCache, tile_at
 from gpufilt.formats.zarr.bundles import BundledChunks
 from gpufilt.formats.zarr.descriptions import Array
 from gpufilt.formats.zarr.downloads import Download, Downloads
@@ -40,8 +41,13 @@ class RemoteChunks(BundledChunks):
         return _downloads.get(cache) or _downloads.setdefault(cache, Downloads(self._download_memory))
 
     def _download(self, index: Shape) -> Download:
-        return Download(self._fetch_bundle if self._bundle else self._fetch, index, self._download_bytes)
+        return Download(self._fetch_bundle if self._has_bundles else self._fetch, index, self._download_bytes)
 
     def _decoded_for(self, index: Shape, cache: ChunkCache) -> np.ndarray:
         name, content = self._downloads_for(cache).take(self._download(index))
-        return (self._decoded_bundle if self._bundle else self._decoded)(index, name, content)
+        if not self._has_bundles:
+            return self._decoded(index, name, content)
+        return self._decoded_box(tile_at(index, self.chunk_shape, self.shape), name, content)
+
+    def _fetch_bundle(self, index: Shape) -> tuple[str, dict[Shape, Content]]:
+        return self._fetch_from_shard(tile_at(index, self.chunk_shape, self.shape))

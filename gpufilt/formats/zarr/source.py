@@ -29,7 +29,7 @@ from gpufilt.formats.shared.stored import COPY_AGAIN, StoredFile, reading
 from gpufilt.formats.shared.urls import Url
 from gpufilt.formats.shared.values import display_keys
 from gpufilt.formats.shared.voxels import StoredImage, delivered_dtype
-from gpufilt.formats.zarr.bundles import BundledChunks
+from gpufilt.formats.zarr.bundles import LocalChunks
 from gpufilt.formats.zarr.descriptions import Array
 from gpufilt.formats.zarr.fetching import RemoteChunks
 from gpufilt.formats.zarr.ngff_read import ImageAxis, Pyramid, find_images
@@ -71,7 +71,7 @@ def _read(name: str, find_root: Callable[[], Folder], options: ReadOptions) -> S
     stored = _full_resolution(pyramid)
 
     array = pyramid.arrays[0]
-    chunks = RemoteChunks(array, stored, options) if array.storage.is_remote else BundledChunks(array, stored)
+    chunks = RemoteChunks(array, stored, options) if array.storage.is_remote else LocalChunks(array, stored)
     chunks.survey()
     unfolded, order = _unfolded(pyramid, stored)
     voxels = TransposedVoxels(reshaped_voxels(chunks, tuple(axis.length for axis in unfolded)), order)
