@@ -134,12 +134,13 @@ def test_a_second_run_of_a_job_that_is_under_way_is_refused(gpufilt, whole_run, 
 def test_two_writers_of_one_file_never_mix_their_bytes(tmp_path):
     (tmp_path / REWRITING).mkdir()
 
-    def overtaken():
-        yield b"a long "
-        Disk(tmp_path).write("chunk", [b"short"])
-        yield b"shard"
+    class Overtaken(list):
+        def __iter__(self):
+            yield self[0]
+            Disk(tmp_path).write("chunk", [b"short"])
+            yield self[1]
 
-    Disk(tmp_path).write("chunk", overtaken())
+    Disk(tmp_path).write("chunk", Overtaken([b"a long ", b"shard"]))
     assert (tmp_path / "chunk").read_bytes() == b"short"
 
 
