@@ -35,7 +35,7 @@ class PixelElement(NamedTuple):
 
 @dataclass
 class PixelFinder:
-    """As pydicom's `stop_when`, it ends the reading at the pixels."""
+    """A `stop_when` for pydicom, which stops it at the pixels and notes where they are."""
 
     handle: BinaryIO
     found: PixelElement | None = None
@@ -84,6 +84,7 @@ def _model_of(dataset: Dataset, syntax: object, handle: io.BufferedReader, span:
         return None
 
     def start_of(element: Any) -> int:
+        """Its tag, type and length come before its value."""
         value_at = element.value_tell if isinstance(element, RawDataElement) else element.file_tell
         return value_at - (12 if not raw.is_implicit_VR and element.VR in EXPLICIT_VR_LENGTH_32 else 8)
 
@@ -103,6 +104,7 @@ def _read_like(model: _Model, handle: io.BufferedReader) -> tuple[Dataset, Pixel
     finder, character_set = PixelFinder(handle), model.dataset.original_character_set
 
     def stops(tag: BaseTag, vr: str | None, length: int) -> bool:
+        """At the pixels, and at a value that is too long to read here."""
         return finder(tag, vr, length) or _MOST_BYTES < length < UNDEFINED_LENGTH
 
     # It parses each element from wherever the handle then is.

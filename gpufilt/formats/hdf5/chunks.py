@@ -51,7 +51,6 @@ class Inflater:
         self._turn, self._readers, self._closing = threading.Lock(), 0, ExitStack()
         self._table: np.ndarray | None = None
         self._chunk_count, self._fetched = tile_count(dataset.shape, self._chunk), 0
-        self._has_tried_table = False
 
     def read(self, region: Region) -> np.ndarray:
         """The region starts at a chunk's corner."""
@@ -97,10 +96,11 @@ class Inflater:
             return self._file.read_spans(handle, offsets, counts)
 
     def _consider_table(self, dataset: h5py.Dataset, fetches: int) -> None:
+        """It is made once, by the read that takes the fetched chunks past their share."""
         with self._turn:
-            self._fetched += fetches
-            if not self._has_tried_table and self._fetched > _SHARE_BEFORE_TABLE * self._chunk_count:
-                self._table, self._has_tried_table = chunk_table(dataset, self._file), True
+            before, self._fetched = self._fetched, self._fetched + fetches
+            if before <= _SHARE_BEFORE_TABLE * self._chunk_count < self._fetched:
+                self._table = chunk_table(dataset, self._file)
 
     def _inflated(self, packed: Sequence[Content | None]) -> np.ndarray:
         """A row of bytes for each chunk."""

@@ -20,7 +20,7 @@ from gpufilt.core.regions import Region, Shape, whole
 from gpufilt.formats.shared.arranging import reshaped_voxels
 from gpufilt.formats.shared.image import ImageInfo, ReadOptions
 from gpufilt.formats.shared.parallel import Task
-from gpufilt.formats.shared.stored import BINARY, Stamp, StoredFile, reading, stamp_of
+from gpufilt.formats.shared.stored import BINARY, Stamp, StoredFile, read_up_to, reading, stamp_of
 from gpufilt.formats.shared.voxels import DIRECT_BYTES, ChunkCache, RawVoxels, StoredImage, Voxels
 
 _MOST_PARTS, _MOST_BYTES = 16, 1 << 20  # that are compared
@@ -32,7 +32,7 @@ LookalikeReader = Callable[[StoredFile], Voxels | None]
 
 
 class CompressedVoxels(ABC):
-    """Their size differs from file to file. So only their format can tell a lookalike."""
+    """Voxels whose stored size differs from file to file, so that only their format can spot a lookalike."""
 
     @abstractmethod
     def lookalike_reader(self) -> LookalikeReader | None: ...
@@ -73,9 +73,7 @@ class _RawModel(NamedTuple):
                 if stamp[0] != self.file.size:
                     return None
                 for offset, content in self.others:
-                    if offset:
-                        os.lseek(file, offset, os.SEEK_SET)
-                    if os.read(file, len(content)) != content:
+                    if read_up_to(file, offset, len(content)) != content:
                         return None
                 return stamp
             finally:

@@ -79,12 +79,22 @@ def _present_stamp(path: Path) -> Stamp:
     return stamp_of(status)
 
 
-def _read(handle: FileIO, offset: int, count: int) -> bytes:
-    """Without a seek where that is possible, since threads queue for the GIL after each system call."""
-    if sys.platform != "win32":
-        return os.pread(handle.fileno(), count, offset)
-    handle.seek(offset)
-    return handle.read(count)
+def read_up_to(file: int, offset: int, count: int) -> bytes:
+    """From a file descriptor. There are fewer than `count` bytes only if the file ends before.
+
+    Only Windows needs a seek. It is spared elsewhere, since threads queue for the GIL after each system call.
+    """
+    content = b""
+    while missing := count - len(content):  # one call reads at most 2 GB
+        if sys.platform == "win32":
+            os.lseek(file, offset + len(content), os.SEEK_SET)
+            more = os.read(file, missing)
+        else:
+            more = os.pread(file, missing, offset + len(content))
+        if not more:
+            break
+        content += more
+    return content
 
 
 def _read_into(handle: FileIO, offset: int, buffer: memoryview) -> int:
@@ -152,11 +162,9 @@ class StoredFile:
             offset, rest = offset + count, rest[count:]
 
     def read_at(self, handle: FileIO, offset: int, count: int) -> bytes:
-        content = b""
-        while len(content) < count:  # one call reads at most 2 GB
-            if not (more := _read(handle, offset + len(content), count - len(content))):
-                raise self._changed(offset + len(content))
-            content += more
+        content = read_up_to(handle.fileno(), offset, count)
+        if len(content) < count:
+            raise self._changed(offset + len(content))
         return content
 
     def read_spans(self, handle: FileIO, offsets: list[int], counts: list[int]) -> list[Content]:

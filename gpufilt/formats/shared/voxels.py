@@ -131,6 +131,7 @@ def delivered_dtype(stored: np.dtype, name: object) -> np.dtype:
 
 
 def deliver(stored: np.ndarray, out: np.ndarray) -> None:
+    """Copy stored values into `out`, which has their `delivered_dtype`."""
     if stored.shape != out.shape:  # NumPy would repeat a lone row
         raise ValueError("a chunk holds too few values")
     if stored.dtype.kind == "b":

@@ -15,9 +15,8 @@ def _zstd_size(content: Any) -> tuple[int, bytes]:
     is_one_segment = flags >> 5 & 1
     start = 6 - is_one_segment + (0, 1, 2, 4)[flags & 3]
     length = (is_one_segment, 2, 4, 8)[flags >> 6]
-    return int.from_bytes(header[start : start + length], "little") + 256 * (length == 2), header[
-        : start + length
-    ]
+    size = int.from_bytes(header[start : start + length], "little") + 256 * (length == 2)
+    return size, header[: start + length]
 
 
 def all_unpack_to(size: int, contents: Sequence[Any]) -> bool:

@@ -148,7 +148,7 @@ class _DecodedPages(ChunkedVoxels, CompressedVoxels):
     def lookalike_reader(self) -> LookalikeReader | None:
         key, shows_palette = self._key, self._palette is not None
         # An image codec has a header of its own, which the tags do not show.
-        if not (self._unpack and (own := lone_page(self._file))):
+        if not (self._unpack and self.shape[0] == 1 and (own := lone_page(self._file))):
             return None
 
         def voxels_in(file: StoredFile) -> Voxels | None:
@@ -184,7 +184,7 @@ class _DecodedPages(ChunkedVoxels, CompressedVoxels):
         return self._decode_segments(self._segments_of(index))
 
     def _segments_of(self, index: Shape) -> range:
-        """NumPy is left out of this arithmetic, since even on a few numbers it hands the GIL on."""
+        """The numbers of a chunk's segments. Not by NumPy, which hands the GIL on even for a few numbers."""
         line = sum(map(operator.mul, index[: self._axis], self._grid_strides))
         numbers = range(line, line + self._grid[self._axis])
         return numbers[index[self._axis] * self._together :][: self._together]

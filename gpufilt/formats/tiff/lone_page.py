@@ -9,8 +9,8 @@ from gpufilt.formats.shared.stored import StoredFile
 from gpufilt.formats.tiff.directory import STRIP_TAGS, TILE_TAGS, TYPE_BYTES, UNSIGNED_TYPES
 
 _BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}  # one page seldom needs BigTIFF
-_UNREAD_TAGS = (269, 297, 306)  # the document's name, the page's number, and the time
-# TIFF's own but for the one that lists further pages, ImageJ's, and the colour profile.
+_UNREAD_TAGS = (269, 297, 306)  # the document's name, the page's number and the time, which no reader uses
+# ImageJ's tags, the colour profile, and all of TIFF's own except 330, which lists further pages.
 # Any other may be the offset of something that is not compared.
 _PLAIN_TAGS = {*range(330), *range(331, 348), 50838, 50839, 34675}
 _ENTRY_BYTES = 12

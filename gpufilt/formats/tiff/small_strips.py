@@ -73,7 +73,7 @@ def _as_tiff(compression: int, strips: Sequence[Content], size: int) -> bytes:
 
 
 def _checksum(strips: Sequence[Content], size: int) -> int:
-    """The Adler-32 (RFC 1950) of all, from that with which each deflated strip of `size` bytes ends.
+    """The Adler-32 (RFC 1950) that all unpacked strips should have together. Each ends with its own.
 
     Its low half is 1 plus the sum of the bytes. Its high half adds up the low half after each byte.
     """

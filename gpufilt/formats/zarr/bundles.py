@@ -14,7 +14,7 @@ from gpufilt.formats.zarr.storage import Folder
 
 _BUNDLE_BYTES = 2 << 20
 _LARGEST_ON_DISK = 1 << 18  # bytes. Larger chunks gain less than it costs to copy them into a bundle
-_LEAST_SHARE = 1 / 8  # of a bundle. A read that needs no more takes only its own chunks, as a crop does
+_SMALL_SHARE = 1 / 8  # of a bundle's chunks. A read that needs no more, such as a crop, takes only those
 
 
 class BundledChunks(ZarrChunks):
@@ -73,6 +73,8 @@ class BundledChunks(ZarrChunks):
 
 
 class LocalChunks(BundledChunks):
+    """On a disk or in a ZIP, where a read is cheap enough to take only a part of a bundle."""
+
     def _chunks_in_bundle(self) -> Shape | None:
         are_small = self._chunk_bytes <= _LARGEST_ON_DISK and not self._can_read_rows
         return super()._chunks_in_bundle() if are_small else None
@@ -85,7 +87,7 @@ class LocalChunks(BundledChunks):
                 for span, side in zip(wanted, self._chunk, strict=True)
             )
             needed = tile_count(shape_of(box), self._chunk) / tile_count(self.chunk_shape, self._chunk)
-            if needed <= _LEAST_SHARE or not cache.capacity:
+            if needed <= _SMALL_SHARE or not cache.capacity:
                 deliver(self._read_box(box)[within(wanted, box)], out)
                 return
         super()._read(index, in_chunk, out, cache)

@@ -17,10 +17,10 @@ from functools import partial
 from pathlib import Path
 
 from gpufilt.errors import InputError
-from gpufilt.formats.shared.stored import BINARY, COPY_AGAIN, Content, read_spans
+from gpufilt.formats.shared.stored import BINARY, COPY_AGAIN, Content, read_spans, read_up_to
 from gpufilt.formats.zarr import NODE_FILES
 
-_BUFFER_BYTES = 1 << 19
+_BUFFER_BYTES = 1 << 19  # in which a shard's small chunks gather, to be written in one call
 
 REWRITING = "rewriting"
 """The folder of an unfinished output in which a file is written that is to replace another."""
@@ -138,7 +138,7 @@ class Disk(Storage):
 
     def read(self, key: str) -> bytes:
         with self._opened(key) as (file, size):
-            return _read_on(file, size, self.name(key))
+            return self._read_at(key, file, size, 0, size)
 
     def read_part(self, key: str, offset: int, length: int) -> bytes:
         with self._opened(key) as (file, size):
@@ -150,9 +150,10 @@ class Disk(Storage):
             return read_spans(partial(self._read_at, key, file, size), offsets, lengths)
 
     def _read_at(self, key: str, file: int, size: int, start: int, length: int) -> bytes:
-        require(self.name(key), size, start + length)
-        os.lseek(file, start, os.SEEK_SET)
-        return _read_on(file, length, self.name(key))
+        require(name := self.name(key), size, start + length)
+        content = read_up_to(file, start, length)
+        require(name, len(content), length)
+        return content
 
     @contextmanager
     def _opened(self, key: str) -> Iterator[tuple[int, int]]:
@@ -193,7 +194,7 @@ class Disk(Storage):
 def _write_new(path: str, parts: Sequence[Content]) -> None:
     file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o666)
     try:
-        if len(parts) > 1:  # a shard, whose small chunks share their writes
+        if len(parts) > 1:  # a shard
             with open(file, "wb", _BUFFER_BYTES, closefd=False) as buffered:
                 buffered.writelines(parts)
             return
@@ -202,14 +203,6 @@ def _write_new(path: str, parts: Sequence[Content]) -> None:
             rest = rest[os.write(file, rest) :]
     finally:
         os.close(file)
-
-
-def _read_on(file: int, length: int, name: str) -> bytes:
-    content = os.read(file, length)
-    while len(content) < length and (more := os.read(file, length - len(content))):
-        content += more
-    require(name, len(content), length)
-    return content
 
 
 def require(name: str, size: int, needed: int) -> None:
