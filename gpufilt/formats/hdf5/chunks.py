@@ -96,7 +96,7 @@ class Inflater:
             return self._file.read_spans(handle, offsets, counts)
 
     def _consider_table(self, dataset: h5py.Dataset, fetches: int) -> None:
-        """It is made once, by the read that takes the fetched chunks past their share."""
+        """Make the table of all chunks' places, once: when enough are fetched for it to pay."""
         with self._turn:
             before, self._fetched = self._fetched, self._fetched + fetches
             if before <= _SHARE_BEFORE_TABLE * self._chunk_count < self._fetched:

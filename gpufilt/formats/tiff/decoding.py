@@ -147,7 +147,7 @@ class _DecodedPages(ChunkedVoxels, CompressedVoxels):
 
     def lookalike_reader(self) -> LookalikeReader | None:
         key, shows_palette = self._key, self._palette is not None
-        # An image codec has a header of its own, which the tags do not show.
+        # Only single pages are compared, and none in an image codec, whose own header the tags do not show.
         if not (self._unpack and self.shape[0] == 1 and (own := lone_page(self._file))):
             return None
 

@@ -18,7 +18,10 @@ _SMALL_SHARE = 1 / 8  # of a bundle's chunks. A read that needs no more, such as
 
 
 class BundledChunks(ZarrChunks):
-    """Where there are bundles, they count as the array's chunks. A box here starts at a chunk's corner."""
+    """Where there are bundles, they count as the array's chunks.
+
+    A `box` is a bundle, or a part of one that starts at the corner of a stored chunk.
+    """
 
     def __init__(self, folder: Folder, stored: Array) -> None:
         super().__init__(folder, stored)
@@ -52,7 +55,7 @@ class BundledChunks(ZarrChunks):
         return counts if max(counts) > 1 else None
 
     def _fetch_from_shard(self, box: Region) -> tuple[str, dict[Shape, Content]]:
-        """The name of its shard, and those of its chunks that are stored, by their indices in the box."""
+        """The name of the box's shard, and the box's stored chunks, by their indices in the box."""
         corner = (span.start // side for span, side in zip(box, self._chunk, strict=True))
         file_index, first = zip(*map(divmod, corner, self._chunks_in_file), strict=True)
         key = self._key(file_index)
